@@ -1,0 +1,3 @@
+from bsn_jax.cli.main import main
+
+main()

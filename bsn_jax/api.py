@@ -1,0 +1,12 @@
+"""The public names, which `bsn_jax` hands out."""
+
+from bsn_jax.ops.overlap import iou
+from bsn_jax.ops.proposals import Proposals
+from bsn_jax.ops.suppression import greedy_nms, soft_nms
+from bsn_jax.temporal.config import Config
+from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.pem import PEM
+from bsn_jax.temporal.pgm import bsp_features, candidates
+from bsn_jax.temporal.recipes import get_config
+from bsn_jax.temporal.runs import load
+from bsn_jax.temporal.tem import TEM, Curves

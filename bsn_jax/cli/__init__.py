@@ -1,0 +1,1 @@
+"""The `bsn` command. Modules here import JAX only once a command needs it."""

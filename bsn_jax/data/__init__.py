@@ -1,0 +1,1 @@
+"""Annotations, features, curves and results, as files and in memory."""

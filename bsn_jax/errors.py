@@ -1,0 +1,14 @@
+"""The error for mistakes that the user can mend."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, flag or setting is wrong. The message names it, and the cure."""
+
+
+def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
+    """The first few items for a message, and how many more there are."""
+    names = [str(item) for item in items]
+    rest = [f"and {len(names) - most} more"] if len(names) > most else []
+    return separator.join(names[:most] + rest)

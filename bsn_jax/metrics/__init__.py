@@ -1,0 +1,1 @@
+"""Scores of results against annotations, in NumPy and float64."""

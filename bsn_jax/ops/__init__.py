@@ -1,0 +1,1 @@
+"""Overlap, interpolation and suppression: pure functions of fixed shapes."""

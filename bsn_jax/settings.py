@@ -1,0 +1,112 @@
+"""Frozen dataclasses that check their own fields, and can be changed by dotted key."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import types
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from bsn_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The closed interval that a number has to lie in."""
+
+    low: float
+    high: float = math.inf
+
+    def __str__(self) -> str:
+        if self.high == math.inf:
+            return f"of at least {self.low}"
+        return f"from {self.low} to {self.high}"
+
+
+Count = Annotated[int, Range(1, 1_000_000)]
+CountOrZero = Annotated[int, Range(0, 1_000_000)]
+Width = Annotated[int, Range(1, 8192)]
+Fraction = Annotated[float, Range(0, 1)]
+Positive = Annotated[float, Range(1e-9)]
+NonNegative = Annotated[float, Range(0)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Base of every config. A field's annotation says which values it takes."""
+
+    def __post_init__(self) -> None:
+        for name, kind in _field_types(type(self)).items():
+            value = getattr(self, name)
+            if not _accepts(kind, value):
+                raise InputError(f"{name} must be {_describe(kind)}, not {value!r}.")
+
+    def flat(self) -> dict[str, Any]:
+        """Every value, under its dotted key."""
+        values = {}
+        for name in _field_types(type(self)):
+            value = getattr(self, name)
+            if isinstance(value, Settings):
+                values |= {f"{name}.{key}": inner for key, inner in value.flat().items()}
+            else:
+                values[name] = value
+        return values
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with other values under some dotted keys, such as `{"tem.hidden": 256}`."""
+        known = self.flat()
+        for key in changes:
+            if key not in known:
+                section = [k for k in known if k.split(".")[0] == key.split(".")[0]]
+                raise InputError(
+                    f"There is no setting {key!r}. Choose from: {', '.join(section or known)}."
+                )
+        fields: dict[str, Any] = {}
+        sections: dict[str, dict[str, Any]] = {}
+        for key, value in changes.items():
+            name, _, rest = key.partition(".")
+            if rest:
+                sections.setdefault(name, {})[rest] = value
+            else:
+                fields[name] = tuple(value) if isinstance(value, list) else value
+        for name, inner in sections.items():
+            try:
+                fields[name] = getattr(self, name).updated(inner)
+            except InputError as error:
+                raise InputError(f"{name}.{error}") from None
+        return dataclasses.replace(self, **fields)
+
+
+@functools.cache
+def _field_types(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls, include_extras=True)
+
+
+def _accepts(kind: Any, value: Any) -> bool:
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        number = numbers.Integral if args[0] is int else numbers.Real
+        is_number = isinstance(value, number) and not isinstance(value, bool)
+        return is_number and args[1].low <= value <= args[1].high and value != math.inf
+    if origin is Literal:
+        return value in args
+    if origin in (typing.Union, types.UnionType):
+        return any(_accepts(option, value) for option in args)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_accepts(args[0], item) for item in value)
+    return isinstance(value, kind)
+
+
+def _describe(kind: Any) -> str:
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated:
+        return f"{'a whole number' if args[0] is int else 'a number'} {args[1]}"
+    if origin is Literal:
+        return " or ".join(map(repr, args))
+    if origin in (typing.Union, types.UnionType):
+        return ", or ".join(map(_describe, args))
+    if origin is tuple:
+        return f"a list in brackets, each item {_describe(args[0])}"
+    return "true or false" if kind is bool else f"a {kind.__name__}"

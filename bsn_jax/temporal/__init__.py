@@ -1,0 +1,1 @@
+"""BSN: its stages, the model that joins them, and their training."""

@@ -1,0 +1,27 @@
+"""Layers over time that padding cannot reach."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+
+class MaskedConv(nn.Module):
+    """A convolution of three taps that reads zeros wherever `valid` is false.
+
+    It is one matrix product over shifted copies: inside a loop on CPU, the gradient of
+    `lax.conv` is about 100 times slower. The kernel is [tap, in, out], as in `nn.Conv`.
+    """
+
+    features: int
+    dilation: int = 1
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "time channels"], valid: Bool[Array, "time"]
+    ) -> Float[Array, "time features"]:
+        length, channels = x.shape
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, channels, self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        padded = jnp.pad(jnp.where(valid[:, None], x, 0), ((self.dilation,) * 2, (0, 0)))
+        taps = [padded[tap * self.dilation :][:length] for tap in range(3)]
+        return jnp.concatenate(taps, axis=1) @ kernel.reshape(-1, self.features) + bias[None]

@@ -1,0 +1,35 @@
+"""The proposal evaluation module: its network and loss (the paper's 3.3 and 3.4)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float
+
+from bsn_jax.temporal.config import PemConfig
+from bsn_jax.training.loop import batch_sum
+
+
+class PEM(nn.Module):
+    """One hidden layer from a BSP feature to the logit of the candidate's confidence."""
+
+    hidden: int = 512
+    layer_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "*batch points"]) -> Float[Array, "*batch"]:
+        x = nn.relu(self.layer_scale * nn.Dense(self.hidden, name="fc1")(features))
+        return self.layer_scale * nn.Dense(1, name="fc2")(x)[..., 0]
+
+
+def pem_loss(
+    logits: Float[Array, "*batch"],
+    best_iou: Float[Array, "*batch"],
+    valid: Bool[Array, "*batch"],
+    config: PemConfig,
+    axis_name: str | None = None,
+) -> Float[Array, ""]:
+    """The mean error of the confidence as an estimate of the IoU (equation 3)."""
+    measure = optax.squared_error if config.loss == "mse" else optax.huber_loss
+    errors = jnp.where(valid, measure(jax.nn.sigmoid(logits), best_iou), 0)
+    return errors.sum() / jnp.maximum(batch_sum(valid.sum(dtype=logits.dtype), axis_name), 1)

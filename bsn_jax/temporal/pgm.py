@@ -1,0 +1,74 @@
+"""The proposal generation module: candidates and their BSP features (the paper's 3.3)."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from bsn_jax.ops.interpolation import Length, sample_curve
+from bsn_jax.ops.proposals import Proposals, strongest
+from bsn_jax.temporal.config import PgmConfig
+from bsn_jax.temporal.tem import Curves
+
+# Where each region lies, in durations from the segment's start, and how many points it has.
+_REGIONS = {"start": (-0.2, 0.2, 8), "centre": (0.0, 1.0, 16), "end": (0.8, 1.2, 8)}
+_PAPER = PgmConfig()
+
+
+def boundaries(
+    curve: Float[Array, "time"], length: Length, config: PgmConfig = _PAPER
+) -> Bool[Array, "time"]:
+    """The snippets whose probability is a strict peak, or above the threshold."""
+    index = jnp.arange(len(curve))
+    inside, inner = index < length, (index > 0) & (index < length - 1)
+    peak = inner & (curve > jnp.roll(curve, 1)) & (curve > jnp.roll(curve, -1))
+    scale = jnp.where(inside, curve, 0).max() if config.relative_threshold else 1
+    return inside & (peak | (curve > config.threshold * scale) | (config.include_ends & ~inner))
+
+
+def candidates(
+    curves: Curves,
+    length: Length,
+    max_duration: int,
+    count: int,
+    min_duration: int = 1,
+    config: PgmConfig = _PAPER,
+) -> Proposals:
+    """Pairs of a start and an end boundary, from centre to centre, scored by p_start × p_end.
+
+    Of a start × duration grid it keeps the `count` strongest cells, or all if there are fewer.
+    """
+    size = len(curves.start)
+    durations = jnp.arange(min_duration, max(min(max_duration, size - 1), min_duration) + 1)
+    ends = jnp.arange(size)[:, None] + durations[None]
+    is_start = boundaries(curves.start, length, config)
+    # -1 marks a snippet that is no end, so that one gather serves both the mask and the score.
+    p_end = jnp.where(boundaries(curves.end, length, config), curves.end, -1)
+    p_end = p_end.at[ends].get(mode="fill", fill_value=-1)
+    scores, valid = curves.start[:, None] * p_end, is_start[:, None] & (p_end >= 0)
+    cells, kept = strongest(scores.ravel(), valid.ravel(), count)
+    starts = cells // len(durations)
+    segments = jnp.stack([starts, starts + min_duration + cells % len(durations)], axis=1) + 0.5
+    return Proposals(segments, scores.ravel()[cells], kept).masked()
+
+
+def bsp_features(
+    actionness: Float[Array, "time"],
+    segments: Float[Array, "n 2"],
+    length: Length,
+    config: PgmConfig = _PAPER,
+) -> Float[Array, "n points"]:
+    """Actionness at 8 points around each segment's start, 16 inside it, and 8 around its end."""
+    offsets = _sample_offsets(config)[:, None, :]
+    starts, ends = segments[None, :, :1], segments[None, :, 1:]
+    return sample_curve(actionness, starts + offsets * (ends - starts), length).mean(axis=0)
+
+
+def bsp_width(config: PgmConfig) -> int:
+    return _sample_offsets(config).shape[1]
+
+
+def _sample_offsets(config: PgmConfig) -> Float[np.ndarray, "samples points"]:
+    """Where the samples of each point lie, in durations from the segment's start."""
+    around = np.array([-1 / 2, -1 / 6, 1 / 6, 1 / 2] if config.bsp_smoothing else [0])[:, None]
+    regions = [np.linspace(*_REGIONS[name], retstep=True) for name in config.bsp_regions]
+    return np.hstack([points + around * step for points, step in regions]).astype(np.float32)

@@ -1,0 +1,70 @@
+"""The configs that ship with the package, and reading one by name or from a file."""
+
+import runpy
+from pathlib import Path
+
+from bsn_jax.errors import InputError
+from bsn_jax.temporal.config import Config
+
+_PAPER = Config()
+
+RECIPES = {
+    "default": Config(),
+    "activitynet_paper": _PAPER.updated(
+        {"rescale_to": 100, "suppression.threshold": 0.8, "max_candidates": 1000}
+        | {"pem.training_candidates": 1000}
+    ),
+    "activitynet_release": _PAPER.updated(
+        {
+            "rescale_to": 100,
+            "min_duration": 1,
+            "max_duration": 99,
+            "max_candidates": 1000,
+            "tem.logit_scale": 0.01,
+            "tem.boundary_width": 0.1,
+            "tem.min_boundary_width": 1.0,
+            "tem.class_weight": 0.5,
+            "tem.schedule.decay_epochs": (7, 14),
+            "tem.schedule.l2": 1e-4,
+            "pgm.threshold": 0.5,
+            "pgm.relative_threshold": True,
+            "pgm.include_ends": True,
+            "pgm.bsp_regions": ("centre", "start", "end"),
+            "pgm.bsp_smoothing": True,
+            "pem.hidden": 256,
+            "pem.layer_scale": 0.1,
+            "pem.loss": "smooth_l1",
+            "pem.sampling": "all",
+            "pem.training_candidates": 500,
+            "pem.schedule.batch_size": 16,
+            "pem.schedule.learning_rate": 1e-2,
+            "pem.schedule.l2": 1e-5,
+            "suppression.threshold_slope": 0.25,
+            "suppression.strict": True,
+        }
+    ),
+    # The paper allows the longest instance; 150 snippets covers over 99% of the training ones.
+    "thumos14_paper": _PAPER.updated({"max_duration": 150, "protocol": "thumos14"}),
+    "hapt_paper": _PAPER,
+}
+RECIPES["charades_paper"] = RECIPES["activitynet_paper"]
+
+
+def get_config(name: str = "default") -> Config:
+    """A recipe by name, or what `get_config()` returns in the Python file of that name."""
+    if name in RECIPES:
+        return RECIPES[name]
+    if not name.endswith(".py"):
+        raise InputError(
+            f"There is no config {name!r}. Choose from: {', '.join(RECIPES)}; or give a .py file."
+        )
+    if not Path(name).is_file():
+        raise InputError(f"There is no config file {name}.")
+    try:
+        make = runpy.run_path(name).get("get_config")
+        config = make() if make else None
+    except Exception as error:  # The user's own code may raise anything.
+        raise InputError(f"{name} failed with {type(error).__name__}: {error}") from error
+    if not isinstance(config, Config):
+        raise InputError(f"{name} needs a function get_config() that returns a bsn_jax.Config.")
+    return config
