@@ -1,13 +1,12 @@
 """Frozen dataclasses that check their own fields, and can be changed by dotted key."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, TypeVar
 
 from bsn_jax.errors import InputError
 
@@ -31,6 +30,7 @@ Width = Annotated[int, Range(1, 8192)]
 Fraction = Annotated[float, Range(0, 1)]
 Positive = Annotated[float, Range(1e-9)]
 NonNegative = Annotated[float, Range(0)]
+_S = TypeVar("_S", bound="Settings")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +38,15 @@ class Settings:
     """Base of every config. A field's annotation says which values it takes."""
 
     def __post_init__(self) -> None:
-        for name, kind in _field_types(type(self)).items():
+        for name, kind in _field_types(self).items():
             value = getattr(self, name)
             if not _accepts(kind, value):
                 raise InputError(f"{name} must be {_describe(kind)}, not {value!r}.")
 
     def flat(self) -> dict[str, Any]:
         """Every value, under its dotted key."""
-        values = {}
-        for name in _field_types(type(self)):
+        values: dict[str, Any] = {}
+        for name in _field_types(self):
             value = getattr(self, name)
             if isinstance(value, Settings):
                 values |= {f"{name}.{key}": inner for key, inner in value.flat().items()}
@@ -54,7 +54,7 @@ class Settings:
                 values[name] = value
         return values
 
-    def updated(self, changes: Mapping[str, Any]) -> Self:
+    def updated(self: _S, changes: Mapping[str, Any]) -> _S:
         """A copy with other values under some dotted keys, such as `{"tem.hidden": 256}`."""
         known = self.flat()
         for key in changes:
@@ -79,9 +79,8 @@ class Settings:
         return dataclasses.replace(self, **fields)
 
 
-@functools.cache
-def _field_types(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
+def _field_types(settings: Settings) -> dict[str, Any]:
+    return {field.name: field.type for field in dataclasses.fields(settings)}
 
 
 def _accepts(kind: Any, value: Any) -> bool:

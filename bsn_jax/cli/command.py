@@ -75,7 +75,8 @@ def required_path(values: flags.FlagValues, name: str) -> Path:
 
 def optional_path(values: flags.FlagValues, name: str) -> Path | None:
     # The shell leaves the ~ in --name=~/file as it is.
-    return Path(values[name].value).expanduser() if values[name].value else None
+    text = values[name].value
+    return Path(text).expanduser() if text else None
 
 
 def check_not_an_input(output: Path, *inputs: Path | None) -> None:

@@ -69,7 +69,7 @@ def timings(values: flags.FlagValues, inputs: Source) -> dict[str, Timing]:
 def setting_changes(values: flags.FlagValues) -> dict[str, Any]:
     """The values of `--set`, by key."""
     changes = {}
-    for assignment in values["set"].value:
+    for assignment in values.set:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")

@@ -1,5 +1,6 @@
 """Reading and writing whole files, with errors that name them."""
 
+import collections
 import contextlib
 import json
 import os
@@ -23,8 +24,7 @@ def read_json(path: Path) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries = dict(pairs)
         if len(entries) < len(pairs):
-            keys = sorted(key for key, _ in pairs)
-            twice = next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)
+            [(twice, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
             raise InputError(f"{path} has the key {twice!r} twice in one object. Merge the two.")
         return entries
 

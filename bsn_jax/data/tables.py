@@ -57,7 +57,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     try:
         top, delimiter, header = _find_header(path, lines, required)
         reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)
-        rows = {top + reader.line_num: row for row in reader if "".join(row).strip()}
+        rows = {n: row for n, row in enumerate(reader, top + 1) if "".join(row).strip()}
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}.") from None
     width = len(header)

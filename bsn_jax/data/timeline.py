@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -44,7 +43,7 @@ class Timing:
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}.")
 
-    def filled_from(self, other: "Timing") -> Self:
+    def filled_from(self, other: "Timing") -> "Timing":
         """This timing, with `other`'s values where it has none."""
         gaps = {name: value for name, value in vars(other).items() if getattr(self, name) is None}
         return dataclasses.replace(self, **gaps)

@@ -1,6 +1,6 @@
 """A variable number of scored segments, in arrays of fixed size."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ class Proposals(NamedTuple):
     scores: Float[Array, "*batch n"]
     valid: Bool[Array, "*batch n"]
 
-    def masked(self) -> Self:
+    def masked(self) -> "Proposals":
         """The same, with zeros in the padding."""
         return self._replace(
             segments=jnp.where(self.valid[..., None], self.segments, 0),

@@ -67,7 +67,7 @@ def _pick_and_rescore(
         scores = jnp.where(slots == index, -jnp.inf, rescore(scores, overlap, segments[index]))
         return done + 1, scores, picks.at[done].set(index), picked_scores.at[done].set(best)
 
-    start = (
+    start: tuple[Array, ...] = (
         jnp.int32(0),
         jnp.where(proposals.valid, proposals.scores, -jnp.inf),
         jnp.zeros(count, slots.dtype),

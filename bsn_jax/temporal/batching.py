@@ -25,7 +25,7 @@ def map_videos(
         members, output = running.popleft()
         leaves, tree = jax.tree.flatten(jax.device_get(output))
         for index, video in enumerate(members):
-            yield video, tree.unflatten([leaf[index] for leaf in leaves])
+            yield video, jax.tree.unflatten(tree, [leaf[index] for leaf in leaves])
 
     for members, size, padded in _batches(videos):
         values = np.zeros((size, padded, members[0].values.shape[1]), np.float32)

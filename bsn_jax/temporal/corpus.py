@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ class Example(Sequence):
     instances: Float[np.ndarray, "n 2"]
     labels: tuple[str, ...]
 
-    def rescaled(self, values: Float[np.ndarray, "cells channels"]) -> Self:
+    def rescaled(self, values: Float[np.ndarray, "cells channels"]) -> "Example":
         """The same video, described by another number of rows."""
         ratio = len(values) / len(self.values)
         old = self.timeline

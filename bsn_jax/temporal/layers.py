@@ -1,8 +1,15 @@
 """Layers over time that padding cannot reach."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+
+def forward(module: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any:
+    """`module.apply`, whose declared type also allows for mutable state, which none here has."""
+    return module.apply(params, *inputs, **options)
 
 
 class MaskedConv(nn.Module):

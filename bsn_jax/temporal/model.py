@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any
 
 import flax.struct
 import jax
@@ -19,6 +19,7 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.config import Config, SuppressionConfig, chosen
+from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.pem import PEM
 from bsn_jax.temporal.pgm import bsp_features, bsp_width, candidates
 from bsn_jax.temporal.tem import TEM, Curves
@@ -55,7 +56,7 @@ class Model(flax.struct.PyTreeNode):
     def pem(self) -> PEM:
         return PEM(self.config.pem.hidden, self.config.pem.layer_scale)
 
-    def without_tem(self) -> Self:
+    def without_tem(self) -> "Model":
         """The same model, taking curves that were made elsewhere."""
         return self.replace(params={"pem": self.params["pem"]}, takes="curves", channels=3)
 
@@ -69,7 +70,7 @@ class Model(flax.struct.PyTreeNode):
         values, cells = self.to_cells(features, length)
         count = max(self.config.max_candidates, _CANDIDATES_PER_PROPOSAL * max_proposals)
         found, bsp = self.describe(self.curves(values, cells), cells, count)
-        confidence = jax.nn.sigmoid(self.pem.apply(self.params["pem"], bsp))
+        confidence = jax.nn.sigmoid(forward(self.pem, self.params["pem"], bsp))
         fused = found._replace(scores=confidence * found.scores)  # equation 4
         picks = suppress(fused, max_proposals, cells, self.config.suppression)
         if self.config.rescale_to:
@@ -89,7 +90,7 @@ class Model(flax.struct.PyTreeNode):
 
     def curves(self, values: Float[Array, "cells channels"], cells: Length) -> Curves:
         if self.takes == "features":
-            values = jax.nn.sigmoid(self.tem.apply(self.params["tem"], values, cells))
+            values = jax.nn.sigmoid(forward(self.tem, self.params["tem"], values, cells))
         return Curves(*values.T)
 
     def describe(
@@ -124,14 +125,14 @@ class Model(flax.struct.PyTreeNode):
         for video, proposals in map_videos(function, videos):
             yield video.id, _in_seconds(proposals, video.timeline)
 
-    def as_sequence(self, features: Any, timing: Timing) -> Sequence:
+    def as_sequence(self, features: Any, timing: Timing, name: str = "") -> Sequence:
         """Checks an array that a caller hands in, and gives it its times."""
         values = as_rows(np.asarray(features), f"The array of {self.takes}")
         self._check_width(values.shape[1])
         if self.takes == "curves" and not 0 <= values.min() <= values.max() <= 1:
             raise InputError("This model takes curves, which are probabilities from 0 to 1.")
         timeline = timing.of_even_snippets(len(values))
-        return Sequence("", values[: timeline.snippets_inside()], timeline)
+        return Sequence(name, values[: timeline.snippets_inside()], timeline)
 
     def _check_width(self, channels: int) -> None:
         if channels != self.channels:

@@ -15,6 +15,7 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.config import PemConfig, Schedule
 from bsn_jax.temporal.corpus import Corpus, Example, pack
+from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.pem import pem_loss
 from bsn_jax.temporal.tem import tem_labels, tem_loss
@@ -60,7 +61,7 @@ def tem_task(model: Model, examples: list[Example]) -> Task:
         lengths = jnp.where(batch.valid, corpus.lengths[videos] - starts, 0)
         offsets = jnp.arange(size)[None]
         features = corpus.rows[(corpus.firsts[videos] + starts)[:, None] + offsets]
-        logits = jax.vmap(functools.partial(model.tem.apply, params))(features, lengths)
+        logits = jax.vmap(functools.partial(forward, model.tem, params))(features, lengths)
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
             corpus.instances[videos] - starts[:, None, None], corpus.valid[videos]
         )
@@ -81,7 +82,7 @@ def pem_task(model: Model, examples: list[Example], seed: int) -> Task:
 
     def group_loss(params: Params, groups: Described, batch: Batch) -> Float[Array, ""]:
         features, best_iou, valid = (array[batch.indices] for array in groups)
-        logits = model.pem.apply(params, features)
+        logits = forward(model.pem, params, features)
         return pem_loss(logits, best_iou, valid & batch.valid[:, None], config, AXIS)
 
     return Task("PEM", group_loss, groups, len(groups.valid), config.schedule.batch_size)

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+from bsn_jax.cli.main import main
+from bsn_jax.data.synthetic import write_synthetic
+
+# Parallel workers share a GPU, where there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+# The reference loops are in float64; a GPU's default products are too coarse to compare with them.
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("BSN_DATA"):
+        pytest.skip("BSN_DATA does not name a folder of real data")
+    return Path(os.environ["BSN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("synthetic")
+    write_synthetic(folder, videos=24, channels=8, snippets=120)
+    return folder
+
+
+@pytest.fixture
+def bsn(capsys):
+    """Runs a command that has to succeed, and returns what it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refusal(bsn, capsys):
+    """Runs a command that has to end with status 2, and returns its standard error."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            bsn(*arguments)
+        assert stop.value.code == 2
+        message = capsys.readouterr().err
+        assert message.count("Error: ") >= 1
+        return message
+
+    return run

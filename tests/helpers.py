@@ -1,0 +1,75 @@
+"""Seeded inputs, and conversions between padded arrays and plain rows."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from bsn_jax import Proposals
+from bsn_jax.data.timeline import Timeline
+from bsn_jax.temporal.corpus import Example
+from bsn_jax.training.loop import train_steps
+
+
+def rows_of(proposals):
+    """(start, end, score) of the valid proposals."""
+    segments, scores, valid = jax.device_get(proposals)
+    return np.column_stack([segments, scores])[valid]
+
+
+def padded(values, size, fill=np.nan):
+    values = np.asarray(values, np.float32)
+    widths = [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1)
+    return jnp.asarray(np.pad(values, widths, constant_values=fill))
+
+
+def as_proposals(rows, size):
+    rows_padded = padded(np.reshape(rows, (-1, 3)), size)
+    return Proposals(rows_padded[:, :2], rows_padded[:, 2], jnp.arange(size) < len(rows))
+
+
+def random_segments(rng, count, length, whole=False):
+    starts = rng.uniform(0, length * 0.8, count)
+    ends = np.minimum(starts + rng.uniform(1, length * 0.4, count), length)
+    segments = np.column_stack([starts, ends])
+    return np.floor(segments) if whole else segments
+
+
+def random_curves(rng, longest):
+    """Curves of every awkward sort: of 1 to 3 snippets, flat, with plateaus and ties, and plain."""
+    for length in [1, 2, 3, 3, 3, longest, *rng.integers(4, longest, 12)]:
+        yield rng.random((length, 3)).astype(np.float32)
+        yield (rng.integers(0, 5, (length, 3)) / 4).astype(np.float32)
+    for level in (0, 0.25, 1):
+        yield np.full((9, 3), level, np.float32)
+
+
+def perturbed(params, seed=0):
+    """Weights with noise, so that biases and zero-initialised layers matter."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda p: p + rng.normal(0, 0.1, p.shape).astype(np.float32), params)
+
+
+def random_examples(lengths, channels=4):
+    """Videos of noise. The first has the most instances, and the last has none."""
+    rng, examples = np.random.default_rng(0), []
+    for index, length in enumerate(lengths):
+        count = 2 * (len(lengths) - 1 - index)
+        values = rng.normal(size=(length, channels)).astype(np.float32)
+        instances = random_segments(rng, count, 100) * length / 100
+        timeline = Timeline(0.5, length / 2)
+        examples.append(Example(str(index), values, timeline, instances, ("a", "b") * (count // 2)))
+    return examples
+
+
+def assert_same_step_on_1_and_4_devices(task, params):
+    """With plain SGD at a rate of 1, a step's change of the weights is its gradient."""
+    params = jax.device_get(params)
+    [one], [four] = (
+        train_steps(task, params, optax.sgd(1.0), 1, 0, jax.devices("cpu")[:n]) for n in (1, 4)
+    )
+    assert one.loss != 0 and abs(four.loss - one.loss) < 1e-5 * abs(one.loss)
+    start, after_one, after_four = (ravel_pytree(p)[0] for p in (params, one.params, four.params))
+    assert np.abs(start - after_one).max() > 1e-3
+    np.testing.assert_allclose(start - after_four, start - after_one, rtol=1e-4, atol=1e-5)

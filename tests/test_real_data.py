@@ -1,0 +1,30 @@
+"""Whole trainings on public data, against the figures in docs/results.md."""
+
+import json
+
+import pytest
+
+
+def trained(bsn, workdir, folder, kind, *flags):
+    inputs = f"--annotations={folder}/annotations.json", f"--{kind}={folder}/{kind}"
+    bsn("train", *inputs, f"--workdir={workdir}", *flags)
+    return json.loads((workdir / "metrics.json").read_text())
+
+
+def test_thumos14_paper_is_near_the_published_recall(real_data, bsn, tmp_path):
+    flags = "--config=thumos14_paper", "--subset=validation"
+    figures = trained(bsn, tmp_path, real_data / "thumos14", "curves", *flags)
+    published = {
+        "AR@50": 37.46,
+        "AR@100": 46.06,
+        "AR@200": 53.21,
+        "AR@500": 60.64,
+        "AR@1000": 64.52,
+    }
+    assert {name: figures[name] for name in published} == pytest.approx(published, abs=1.5)
+
+
+def test_hapt_paper_learns_from_features(real_data, bsn, tmp_path):
+    assert (
+        trained(bsn, tmp_path, real_data / "hapt", "features", "--config=hapt_paper")["AUC"] >= 52
+    )
