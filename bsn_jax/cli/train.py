@@ -66,7 +66,7 @@ def _videos_to_score(
             raise InputError(f"{annotations.path} names no subsets, so none can be scored.")
         return annotations.subset(name)
     files = source.files()
-    others = [other for other in annotations.subset_names() if other != trained_on]
+    others = [other for other in annotations.subset_names() if other != trained_on.casefold()]
     # Validation sets first: a test set is for the very end.
     for other in sorted(others, key=lambda other: not other.lower().startswith("val")):
         videos = [video for video in annotations.subset(other) if len(video.segments)]

@@ -23,6 +23,7 @@ class Video:
 
     id: str
     subset: str | None
+    """In lower case."""
     timing: Timing
     segments: Float[np.ndarray, "instances 2"]
     labels: tuple[str, ...]
@@ -41,9 +42,9 @@ class Annotations:
         names = self.subset_names()
         if name is None or not names:
             return self.videos
-        if name not in names:
+        if name.casefold() not in names:
             raise InputError(f"{self.path} has no subset {name!r}. Choose from: {some_of(names)}.")
-        return [video for video in self.videos if video.subset == name]
+        return [video for video in self.videos if video.subset == name.casefold()]
 
 
 def read_annotations(path: Path) -> Annotations:
@@ -80,7 +81,7 @@ def _parse_video(name: str, entry: Any) -> Video:
     clock = {k: _parse_number(k, entry[k]) for k in ("duration", "fps") if entry.get(k) is not None}
     return Video(
         id=name,
-        subset=None if entry.get("subset") is None else str(entry["subset"]).strip(),
+        subset=parse_label(entry.get("subset")).casefold() or None,
         timing=Timing(**clock),
         segments=np.array(segments, np.float64).reshape(-1, 2),
         labels=tuple(parse_label(instance.get("label")) for instance in instances),
@@ -88,8 +89,8 @@ def _parse_video(name: str, entry: Any) -> Video:
 
 
 def parse_label(label: Any) -> str:
-    """A label as text; empty where there is none."""
-    return "" if label is None else str(label).strip()
+    """A label as text with single, plain spaces; empty where there is none."""
+    return "" if label is None else " ".join(str(label).split())
 
 
 def _parse_segment(instance: Any) -> tuple[float, float]:
@@ -119,13 +120,15 @@ def _read_thumos_csv(path: Path) -> list[Video]:
         raise table.error(int(backward.argmax()), "t-end is before t-init")
     fps = table.numbers("frame-rate")
     durations = table.numbers("video-duration") if "video-duration" in table else None
-    classes = table.text("label-idx") if "label-idx" in table else [""] * len(segments)
+    classes = [""] * len(segments)
+    if "label-idx" in table:
+        classes = [AMBIGUOUS if n == -1 else f"{n:g}" for n in table.numbers("label-idx")]
     videos = []
     for name, rows in table.rows_by("video-name").items():
         try:
             timing = Timing(None if durations is None else durations[rows[0]], fps[rows[0]])
         except InputError as error:
             raise table.error(rows[0], str(error).rstrip(".")) from None
-        labels = tuple(AMBIGUOUS if classes[row] == "-1" else classes[row] for row in rows)
+        labels = tuple(classes[row] for row in rows)
         videos.append(Video(name, None, timing, segments[rows], labels))
     return videos

@@ -50,3 +50,15 @@ def test_real_thumos14_csv_and_json_agree(real_data):
         twin = expected[video.id]
         np.testing.assert_allclose(np.sort(video.segments, 0), np.sort(twin.segments, 0))
         assert video.labels.count("Ambiguous") == twin.labels.count("Ambiguous")
+
+
+def test_the_case_of_subsets_and_the_spaces_in_labels_do_not_matter(tmp_path):
+    entry = {"subset": "Test ", "annotations": [{"segment": [1, 2], "label": "high\xa0jump "}]}
+    [video] = read(tmp_path, with_video(entry)).subset("TEST")
+    assert video.labels == ("high jump",)
+
+
+def test_thumos14_class_numbers_may_have_a_decimal_point(tmp_path):
+    header = "video-name,t-init,t-end,frame-rate,label-idx\n"
+    (tmp_path / "t.csv").write_text(header + "a,0,1,30,-1.0\na,2,3,30,7.0\n")
+    assert read_annotations(tmp_path / "t.csv").videos[0].labels == ("Ambiguous", "7")
