@@ -1,7 +1,8 @@
 """The public names, which `bsn_jax` hands out."""
 
+from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.overlap import iou
-from bsn_jax.ops.proposals import Proposals
+from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model

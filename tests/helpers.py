@@ -14,7 +14,7 @@ from bsn_jax.training.loop import train_steps
 
 def rows_of(proposals):
     """(start, end, score) of the valid proposals."""
-    segments, scores, valid = jax.device_get(proposals)
+    segments, scores, valid = jax.device_get(proposals)[:3]
     return np.column_stack([segments, scores])[valid]
 
 

@@ -131,3 +131,37 @@ def release_soft_nms(rows, count, length):
 
 def greedy_nms(rows, count, threshold):
     return suppress(rows, count, lambda _, shared, score: None if shared >= threshold else score)
+
+
+def cover(segments, weights, count, labels=None, lowest=0.475, highest=0.975):
+    """(start, end, gain) of each pick, computing every gain afresh each time."""
+    segments, labels = (
+        np.asarray(segments, float),
+        np.zeros(len(weights)) if labels is None else labels,
+    )
+    recall = np.zeros((len(segments), len(segments)))
+    for i, (start, end) in enumerate(segments):
+        shared = np.maximum(np.minimum(end, segments[:, 1]) - np.maximum(start, segments[:, 0]), 0)
+        overlap = shared / (end - start + segments[:, 1] - segments[:, 0] - shared)
+        recall[i] = np.clip((overlap - lowest) / (highest - lowest), 0, 1) * (labels == labels[i])
+    covered, picks = np.zeros(len(segments)), []
+    while len(picks) < count:
+        gains = np.maximum(recall - covered, 0) @ np.asarray(weights, float)
+        if gains.max(initial=0) <= 0:
+            break
+        picks.append((*segments[gains.argmax()], gains.max()))
+        covered = np.maximum(covered, recall[gains.argmax()])
+    return np.reshape(picks, (-1, 3))
+
+
+def average_precision(truths, predictions, threshold):
+    """Of (video, segment) instances, and (video, segment, score) predictions."""
+    free, hits = list(truths), []
+    for video, segment, _ in sorted(predictions, key=lambda row: -row[2]):
+        offers = [(iou(segment, s), -i) for i, (v, s) in enumerate(free) if v == video]
+        overlap, index = max(offers, default=(0, 0))
+        hits.append(overlap >= threshold)
+        if hits[-1]:
+            del free[-index]
+    precision = [np.mean(hits[: k + 1]) for k in range(len(hits))]
+    return sum(max(precision[k:]) for k, hit in enumerate(hits) if hit) / len(truths)

@@ -6,7 +6,7 @@ from typing import Any
 from absl import flags
 
 from bsn_jax.cli.command import optional_path
-from bsn_jax.data.annotations import read_annotations
+from bsn_jax.data.annotations import Video, of_classes, read_annotations
 from bsn_jax.data.sequences import Source
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
@@ -28,6 +28,19 @@ def define_source_flags(values: flags.FlagValues, module: str) -> None:
 def define_timing_flags(values: flags.FlagValues, module: str) -> None:
     for name, text in _TIMING_FLAGS.items():
         flags.DEFINE_float(name, None, text, flag_values=values, module_name=module)
+
+
+def define_class_flags(values: flags.FlagValues, module: str) -> None:
+    own: dict[str, Any] = {"flag_values": values, "module_name": module}
+    flags.DEFINE_list("classes", [], "Only these classes' instances, and their videos.", **own)
+    flags.DEFINE_list("other_classes_than", [], "Only the classes that are not listed here.", **own)
+
+
+def with_chosen_classes(values: flags.FlagValues, videos: list[Video]) -> list[Video]:
+    if values.classes and values.other_classes_than:
+        raise InputError("Give either --classes or --other_classes_than.")
+    names = values.classes or values.other_classes_than
+    return of_classes(videos, names, keep=bool(values.classes)) if names else videos
 
 
 def source(values: flags.FlagValues) -> Source:

@@ -3,11 +3,17 @@
 import sys
 
 import bsn_jax
-from bsn_jax.cli import demo, evaluate, propose, train
+from bsn_jax.cli import demo, detect, evaluate, propose, train
 from bsn_jax.cli.command import reporting, run_command
 from bsn_jax.errors import InputError
 
-COMMANDS = {"demo": demo, "train": train, "propose": propose, "evaluate": evaluate}
+COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "propose": propose,
+    "detect": detect,
+    "evaluate": evaluate,
+}
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -2,19 +2,24 @@
 
 import functools
 import logging
+from typing import Any
 
 from absl import flags
 
 from bsn_jax.cli import inputs
 from bsn_jax.cli.command import required_path
-from bsn_jax.cli.evaluate import summary
+from bsn_jax.cli.summary import detection_summary, recall_summary
 from bsn_jax.data.annotations import Annotations, Video, read_annotations
-from bsn_jax.data.sequences import Source
+from bsn_jax.data.sequences import Sequence, Source
 from bsn_jax.errors import InputError
+from bsn_jax.metrics.detection import evaluate_detections
 from bsn_jax.metrics.evaluation import REPORTED_NUMBERS, check_scorable, evaluate
 from bsn_jax.temporal.recipes import RECIPES, get_config
 
 log = logging.getLogger(__name__)
+
+_DETECTIONS = {"activitynet": 100, "thumos14": 200}
+"""For each video, as in the paper."""
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -26,14 +31,15 @@ def define_flags(values: flags.FlagValues) -> None:
     text("config", "default", f"One of {', '.join(RECIPES)}; or a .py file.")
     flags.DEFINE_integer("seed", 0, "Of all random choices.", 0, 2**31 - 1, flag_values=values)
     inputs.define_source_flags(values, __name__)
+    inputs.define_class_flags(values, __name__)
 
 
 def run(values: flags.FlagValues) -> None:
     annotations_path = required_path(values, "annotations")
     workdir, source = required_path(values, "workdir"), inputs.source(values)
-    config = get_config(values.config).updated(inputs.setting_changes(values))
+    config = get_config(values.config).with_overrides(inputs.setting_changes(values))
     annotations = read_annotations(annotations_path)
-    videos = annotations.subset(values.subset)
+    videos = inputs.with_chosen_classes(values, annotations.subset(values.subset))
     scored = _videos_to_score(annotations, source, values.subset, values.eval_subset)
     if scored:
         check_scorable(scored, config.protocol)
@@ -46,13 +52,29 @@ def run(values: flags.FlagValues) -> None:
     model = training.train(config, examples, source.kind, values.seed)
     runs.save(model, workdir)
     log.info("Saved the model in %s.", workdir)
-    if not scored:
-        return
-    most = REPORTED_NUMBERS[config.protocol][-1]
-    results = dict(model.propose_all((sequences[video.id] for video in scored), most))
-    evaluation = evaluate(scored, results, config.protocol, "fixed")
-    runs.save_metrics(evaluation.metrics(), workdir)
-    print(summary(evaluation, scored[0].subset))
+    if scored:
+        inputs_of_scored = [sequences[video.id] for video in scored]
+        runs.save_metrics(_score(model, examples, scored, inputs_of_scored), workdir)
+
+
+def _score(
+    model: Any, examples: list[Any], truth: list[Video], videos: list[Sequence]
+) -> dict[str, float]:
+    """Prints and returns the figures of the model, and of the blind baseline."""
+    from bsn_jax.temporal.blind import blind_results
+
+    protocol = model.config.protocol
+    most = REPORTED_NUMBERS[protocol][-1]
+    ours = evaluate(truth, dict(model.propose_all(videos, most)), protocol, "fixed")
+    blind = evaluate(truth, blind_results(examples, videos, most), protocol, "fixed")
+    print(recall_summary(ours, truth[0].subset, blind))
+    figures = ours.metrics() | {f"blind/{name}": value for name, value in blind.metrics().items()}
+    if not set(model.classes) & {label for video in truth for label in video.labels}:
+        return figures
+    detections = dict(model.propose_all(videos, _DETECTIONS[protocol], labelled=True))
+    scores = evaluate_detections(truth, detections, protocol)
+    print(detection_summary(scores))
+    return figures | scores.metrics() | scores.by_class()
 
 
 def _videos_to_score(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from bsn_jax.errors import InputError, some_of
 
 AMBIGUOUS = "Ambiguous"
 """The label of an instance whose class the annotators could not tell."""
+_NOT_CLASSES = ("", AMBIGUOUS.casefold())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,6 +47,28 @@ class Annotations:
         if name.casefold() not in names:
             raise InputError(f"{self.path} has no subset {name!r}. Choose from: {some_of(names)}.")
         return [video for video in self.videos if video.subset == name.casefold()]
+
+
+def classes_of(labels: Iterable[str]) -> tuple[str, ...]:
+    """The different labels that name a class, in order."""
+    return tuple(sorted({label for label in labels if label.casefold() not in _NOT_CLASSES}))
+
+
+def of_classes(videos: list[Video], names: Iterable[str], keep: bool = True) -> list[Video]:
+    """Only the instances of these classes, or of all others, in the videos that have any."""
+    wanted = {parse_label(name) for name in names}
+    known = classes_of(label for video in videos for label in video.labels)
+    if unknown := sorted(wanted - set(known)):
+        raise InputError(
+            f"The subset has no class {unknown[0]!r}. Choose from: {some_of(known, 30) or 'none'}."
+        )
+    wanted = wanted if keep else set(known) - wanted
+    chosen = []
+    for video in videos:
+        if rows := [row for row, label in enumerate(video.labels) if label in wanted]:
+            labels = tuple(video.labels[row] for row in rows)
+            chosen.append(dataclasses.replace(video, segments=video.segments[rows], labels=labels))
+    return chosen
 
 
 def read_annotations(path: Path) -> Annotations:

@@ -47,12 +47,7 @@ def evaluate(
     """Scores the results on those of the videos that have ground truth."""
     annotated = [video for video in videos if len(video.segments)]
     check_scorable(annotated, protocol)
-    missing = [video.id for video in annotated if video.id not in results]
-    if len(missing) == len(annotated):
-        raise InputError(
-            f"The results ({some_of(results, 3) or 'empty'}) are for none of the annotated videos "
-            f"({some_of(missing, 3)}). Check the subset and the ids."
-        )
+    missing = missing_videos(annotated, results)
     truths = [video.segments for video in annotated]
     ranked = [results[v.id].segments if v.id in results else np.empty((0, 2)) for v in annotated]
     if protocol == "thumos14":
@@ -69,12 +64,29 @@ def evaluate(
     return Evaluation(protocol, budget, curve, len(annotated), len(matches.video), missing, longest)
 
 
+def missing_videos(videos: Sequence[Video], results: Mapping[str, Result]) -> list[str]:
+    """The videos with ground truth that the results lack. Lacking all is a mistake."""
+    annotated = [video.id for video in videos if len(video.segments)]
+    missing = [name for name in annotated if name not in results]
+    if len(missing) == len(annotated):
+        raise InputError(
+            f"The results ({some_of(results, 3) or 'empty'}) are for none of the annotated videos "
+            f"({some_of(missing, 3)}). Check the subset and the ids."
+        )
+    return missing
+
+
+def lack_fps(videos: Sequence[Video], protocol: Protocol) -> list[str]:
+    """The videos whose recall the protocol cannot count."""
+    return [v.id for v in videos if protocol == "thumos14" and len(v.segments) and not v.timing.fps]
+
+
 def check_scorable(videos: Sequence[Video], protocol: Protocol) -> None:
     """Refuses annotations that lack what the protocol needs."""
     annotated = [video for video in videos if len(video.segments)]
     if not annotated:
         raise InputError("The subset has no annotated segments to score on. Choose another.")
-    if protocol == "thumos14" and (unknown := [v.id for v in annotated if not v.timing.fps]):
+    if unknown := lack_fps(annotated, protocol):
         raise InputError(
             f'The thumos14 protocol counts frames, but these videos have no "fps": '
             f"{some_of(unknown)}. Add it to the annotations, or use the activitynet protocol."

@@ -5,9 +5,10 @@ Everything here is floor and gather. A matrix product would round on GPUs and TP
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-Length = Int[ArrayLike, ""]
+Length = Int[Array | np.ndarray, ""] | np.integer | int
 """How many rows of a padded array belong to the video."""
 
 
@@ -40,3 +41,13 @@ def rescale(
 ) -> Float[Array, "{size} channels"]:
     """The video stretched or squeezed to `size` rows."""
     return sample_rows(rows, (jnp.arange(size) + 0.5) * (length / size), length)
+
+
+def downsample(
+    rows: Float[Array, "time channels"], length: Length, factor: int
+) -> tuple[Float[Array, "groups channels"], Length]:
+    """The mean of every `factor` rows, and the new length. The last group may have fewer rows."""
+    rows = jnp.pad(rows, ((0, -len(rows) % factor), (0, 0)))
+    inside = (jnp.arange(len(rows)) < length).reshape(-1, factor, 1)
+    sums = jnp.where(inside, rows.reshape(len(inside), factor, -1), 0).sum(axis=1)
+    return sums / jnp.maximum(inside.sum(axis=1), 1), (length + factor - 1) // factor

@@ -6,22 +6,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from bsn_jax.ops.overlap import iou
-from bsn_jax.ops.proposals import Proposals
+from bsn_jax.ops.proposals import Columns, Found, picked
 
 # Segments on a grid often meet a threshold exactly, and devices round division differently.
 _ROUNDING = 1e-6
 
 
 def soft_nms(
-    proposals: Proposals,
+    proposals: Found,
     count: int,
     threshold: float = 0.65,
     epsilon: float = 0.75,
     *,
     threshold_slope: Float[ArrayLike, ""] = 0.0,
     strict: bool = False,
-) -> Proposals:
+) -> Found:
     """The best `count` proposals after Gaussian Soft-NMS, best first (the paper's equation 5).
 
     Each pick multiplies the others' scores, which must not be negative, by exp(−IoU² / epsilon)
@@ -37,7 +36,7 @@ def soft_nms(
     return _pick_and_rescore(proposals, count, decay)
 
 
-def greedy_nms(proposals: Proposals, count: int, threshold: float = 0.65) -> Proposals:
+def greedy_nms(proposals: Found, count: int, threshold: float = 0.65) -> Found:
     """The best `count` proposals whose IoU with every better one kept is below `threshold`."""
 
     def remove(scores: Array, overlap: Array, _: Array) -> Array:
@@ -53,17 +52,17 @@ def first_maximum(values: Float[Array, "n"]) -> tuple[Float[Array, ""], Int[Arra
 
 
 def _pick_and_rescore(
-    proposals: Proposals, count: int, rescore: Callable[[Array, Array, Array], Array]
-) -> Proposals:
+    proposals: Found, count: int, rescore: Callable[[Array, Array, Array], Array]
+) -> Found:
     """Takes the best proposal, lets `rescore(scores, IoU, pick)` lower the rest, and repeats."""
-    segments = proposals.segments
+    segments, columns = proposals.segments, Columns.of(proposals)
     slots = jnp.arange(len(segments))
     rounds = jnp.minimum(proposals.valid.sum(), count)
 
     def pick(state: tuple[Array, ...]) -> tuple[Array, ...]:
         done, scores, picks, picked_scores = state
         best, index = first_maximum(scores)
-        overlap = iou(segments[index][None], segments)[0]
+        overlap = columns.at(index[None]).overlap(columns)[0]
         scores = jnp.where(slots == index, -jnp.inf, rescore(scores, overlap, segments[index]))
         return done + 1, scores, picks.at[done].set(index), picked_scores.at[done].set(best)
 
@@ -74,4 +73,4 @@ def _pick_and_rescore(
         jnp.full(count, -jnp.inf, proposals.scores.dtype),
     )
     _, _, picks, scores = jax.lax.while_loop(lambda state: state[0] < rounds, pick, start)
-    return Proposals(segments[picks], scores, scores > -jnp.inf).masked()
+    return picked(proposals, picks, scores)

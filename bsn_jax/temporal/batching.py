@@ -1,6 +1,7 @@
 """Runs a compiled function over videos of many lengths, with few compilations."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,12 +14,13 @@ _SHORTEST_BUCKET = 128
 
 
 def map_videos(
-    function: Callable[..., Any], videos: Iterable[Sequence]
+    function: Callable[..., Any], owner: Any, videos: Iterable[Sequence], *static: Any
 ) -> Iterator[tuple[Sequence, Any]]:
-    """Calls `function(values, lengths)` on padded batches, and yields each video with its part.
+    """Yields each video with `function(owner, values, length, *static)`, computed in batches.
 
     Lengths are padded to a power of two, and videos come back in the order their batches fill.
     """
+    owner = jax.device_put(owner)
     running: collections.deque[tuple[list[Sequence], Any]] = collections.deque()
 
     def finish_oldest() -> Iterator[tuple[Sequence, Any]]:
@@ -33,12 +35,24 @@ def map_videos(
         for index, video in enumerate(members):
             lengths[index] = len(video.values)
             values[index, : lengths[index]] = video.values
-        running.append((members, function(values, lengths)))
+        running.append((members, _map_batch(function, static, owner, values, lengths)))
         # One batch stays on the device while the host reads the next.
         if len(running) > 1:
             yield from finish_oldest()
     while running:
         yield from finish_oldest()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _map_batch(
+    function: Callable[..., Any], static: tuple[Any, ...], owner: Any, values: Any, lengths: Any
+) -> Any:
+    def one(video: tuple[Any, Any]) -> Any:
+        return function(owner, *video, *static)
+
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(one, (values, lengths))
+    return jax.vmap(one)((values, lengths))
 
 
 def _batches(videos: Iterable[Sequence]) -> Iterator[tuple[list[Sequence], int, int]]:

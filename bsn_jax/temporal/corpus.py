@@ -1,10 +1,9 @@
 """The training videos with their instances, packed into a few arrays for the device."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,8 +13,9 @@ from bsn_jax.data.annotations import Video
 from bsn_jax.data.sequences import Sequence
 from bsn_jax.data.timeline import Timeline
 from bsn_jax.errors import InputError
-from bsn_jax.ops.interpolation import rescale
 from bsn_jax.temporal.batching import map_videos
+from bsn_jax.temporal.cells import to_cells
+from bsn_jax.temporal.config import Config, chosen
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,13 @@ class Example(Sequence):
 
     instances: Float[np.ndarray, "n 2"]
     labels: tuple[str, ...]
+    snippets_per_cell: float = 1.0
 
-    def rescaled(self, values: Float[np.ndarray, "cells channels"]) -> "Example":
-        """The same video, described by another number of rows."""
-        ratio = len(values) / len(self.values)
+    def in_cells(self, values: Float[np.ndarray, "cells channels"], scale: float) -> "Example":
+        """The same video, described by rows that each stand for `scale` snippets."""
         old = self.timeline
-        timeline = Timeline(old.snippet_seconds / ratio, old.duration, old.offset)
-        return dataclasses.replace(
-            self, values=values, timeline=timeline, instances=self.instances * ratio
-        )
+        timeline = Timeline(old.snippet_seconds * scale, old.duration, old.offset)
+        return Example(self.id, values, timeline, self.instances / scale, self.labels, scale)
 
 
 class Corpus(NamedTuple):
@@ -46,6 +44,7 @@ class Corpus(NamedTuple):
     lengths: Int[Array, "videos"]
     instances: Float[Array, "videos most 2"]
     valid: Bool[Array, "videos most"]
+    snippets_per_cell: Float[Array, "videos"]
 
 
 def make_examples(videos: Iterable[Video], sequences: Iterable[Sequence]) -> list[Example]:
@@ -82,12 +81,21 @@ def make_examples(videos: Iterable[Video], sequences: Iterable[Sequence]) -> lis
     return examples
 
 
-def rescale_examples(examples: list[Example], size: int) -> list[Example]:
-    """Every video at `size` rows, by the same function as at inference."""
-    function = jax.jit(jax.vmap(functools.partial(rescale, size=size)))
-    others = (example for example in examples if len(example.values) != size)
-    values = {video.id: rows for video, rows in map_videos(function, others)}
-    return [e.rescaled(values[e.id]) if e.id in values else e for e in examples]
+def in_cells(examples: list[Example], config: Config) -> list[Example]:
+    """The videos as the networks see them, by the same function as at inference."""
+
+    def scale(example: Example) -> float:
+        size = chosen(config.rescale_to)
+        return len(example.values) / size if size else chosen(config.downsample)
+
+    others = (example for example in examples if scale(example) != 1)
+    converted = map_videos(_to_cells, None, others, config)
+    values = {video.id: rows[:cells] for video, (rows, cells, _) in converted}
+    return [e.in_cells(values[e.id], float(scale(e))) if e.id in values else e for e in examples]
+
+
+def _to_cells(_: None, values: Array, length: Array, config: Config) -> tuple[Any, ...]:
+    return to_cells(config, values, length)
 
 
 def pack(examples: list[Example]) -> Corpus:
@@ -98,4 +106,5 @@ def pack(examples: list[Example]) -> Corpus:
     instances[valid] = np.concatenate([example.instances for example in examples])
     rows = np.concatenate([example.values for example in examples])
     firsts = np.cumsum(lengths, dtype=np.int32) - lengths
-    return Corpus(*jax.device_put((rows, firsts, lengths, instances, valid)))
+    scales = np.array([example.snippets_per_cell for example in examples], np.float32)
+    return Corpus(*jax.device_put((rows, firsts, lengths, instances, valid, scales)))

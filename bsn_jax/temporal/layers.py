@@ -32,3 +32,20 @@ class MaskedConv(nn.Module):
         padded = jnp.pad(jnp.where(valid[:, None], x, 0), ((self.dilation,) * 2, (0, 0)))
         taps = [padded[tap * self.dilation :][:length] for tap in range(3)]
         return jnp.concatenate(taps, axis=1) @ kernel.reshape(-1, self.features) + bias[None]
+
+
+class Residual(nn.Module):
+    """x + ReLU(conv(norm(x))). Given a `dropout` key, it drops whole channels of the branch."""
+
+    dilation: int = 1
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "time channels"], valid: Bool[Array, "time"]
+    ) -> Float[Array, "time channels"]:
+        branch = MaskedConv(x.shape[1], self.dilation, name="conv")(
+            nn.LayerNorm(name="norm")(x), valid
+        )
+        drop = nn.Dropout(self.dropout, (0,), deterministic=not self.has_rng("dropout"))
+        return x + drop(nn.relu(branch))

@@ -1,6 +1,5 @@
 """The model that joins the stages: one pure function from features to final proposals."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,17 +11,20 @@ from jaxtyping import Array, ArrayLike, Float, Key
 
 from bsn_jax.data.results import Result
 from bsn_jax.data.sequences import CURVE_NAMES, Kind, Sequence, as_rows
-from bsn_jax.data.timeline import Timeline, Timing
+from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
-from bsn_jax.ops.interpolation import Length, rescale
-from bsn_jax.ops.proposals import Proposals
+from bsn_jax.ops.coverage import cover
+from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.proposals import Detections, Found, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.batching import map_videos
+from bsn_jax.temporal.cells import to_cells
+from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, chosen
 from bsn_jax.temporal.layers import forward
-from bsn_jax.temporal.pem import PEM
-from bsn_jax.temporal.pgm import bsp_features, bsp_width, candidates
-from bsn_jax.temporal.tem import TEM, Curves
+from bsn_jax.temporal.scaling import standardise, unit_scaling
+from bsn_jax.temporal.scorers import GridScorer, PeakScorer
+from bsn_jax.temporal.tem import Curves
 
 _CANDIDATES_PER_PROPOSAL = 8
 
@@ -34,31 +36,56 @@ class Model(flax.struct.PyTreeNode):
     config: Config = flax.struct.field(pytree_node=False)
     takes: Kind = flax.struct.field(pytree_node=False)
     channels: int = flax.struct.field(pytree_node=False)
+    classes: tuple[str, ...] = flax.struct.field(pytree_node=False, default=())
+    """The classifier's labels, if there is one."""
 
     @classmethod
-    def create(cls, config: Config, takes: Kind, channels: int, seed: int = 0) -> "Model":
+    def create(
+        cls,
+        config: Config,
+        takes: Kind,
+        channels: int,
+        seed: int = 0,
+        classes: tuple[str, ...] = (),
+    ) -> "Model":
         """A model with random weights."""
-        empty = cls({}, config, takes, channels)
+        empty = cls({}, config, takes, channels, classes)
         return empty.replace(params=jax.jit(cls.initial_params)(empty, jax.random.key(seed)))
 
     def initial_params(self, key: Key[Array, ""]) -> dict[str, Any]:
-        tem_key, pem_key = jax.random.split(key)
-        params = {"pem": self.pem.init(pem_key, jnp.zeros(bsp_width(self.config.pgm)))}
-        if self.takes == "features":
-            params["tem"] = self.tem.init(tem_key, jnp.zeros((1, self.channels)), 1)
+        params = self.scorer.init(key, self.channels)
+        if self.classes or self.config.scorer == "grid":
+            params["scaling"] = unit_scaling(self.channels)
+        if self.classes:
+            inputs = jnp.zeros((1, self.channels)), pooled_rows(jnp.zeros((1, 2)), 1), jnp.ones(1)
+            params["classifier"] = self.classifier.init(jax.random.fold_in(key, 1), *inputs)
         return params
 
     @property
-    def tem(self) -> TEM:
-        return TEM(self.config.tem.hidden, self.config.tem.logit_scale)
+    def scorer(self) -> GridScorer | PeakScorer:
+        return (GridScorer if self.config.scorer == "grid" else PeakScorer)(self.config, self.takes)
 
     @property
-    def pem(self) -> PEM:
-        return PEM(self.config.pem.hidden, self.config.pem.layer_scale)
+    def classifier(self) -> Classifier:
+        return Classifier(len(self.classes), self.config.classifier.hidden)
 
     def without_tem(self) -> "Model":
         """The same model, taking curves that were made elsewhere."""
-        return self.replace(params={"pem": self.params["pem"]}, takes="curves", channels=3)
+        if self.takes == "curves":
+            return self
+        if self.config.scorer == "grid":
+            raise InputError(
+                "This model's PEM reads its TEM's hidden features, so curves cannot stand in for "
+                "them. Give it features, or train a model on the curves."
+            )
+        return Model({"pem": self.params["pem"]}, self.config, "curves", 3)
+
+    def for_detection(self) -> "Model":
+        """The same model, suppressing proposals as it does detections."""
+        changes = {
+            f"suppression.{k}": v for k, v in self.config.detection.suppression.flat().items()
+        }
+        return self.replace(config=self.config.updated(changes))
 
     def apply(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
@@ -67,39 +94,40 @@ class Model(flax.struct.PyTreeNode):
 
         Rows of `features` from `length` on are padding, and may hold anything.
         """
-        values, cells = self.to_cells(features, length)
-        count = max(self.config.max_candidates, _CANDIDATES_PER_PROPOSAL * max_proposals)
-        found, bsp = self.describe(self.curves(values, cells), cells, count)
-        confidence = jax.nn.sigmoid(forward(self.pem, self.params["pem"], bsp))
-        fused = found._replace(scores=confidence * found.scores)  # equation 4
-        picks = suppress(fused, max_proposals, cells, self.config.suppression)
-        if self.config.rescale_to:
-            return picks._replace(segments=picks.segments * (length / self.config.rescale_to))
-        return picks
+        values, cells, scale = self._to_cells(features, length)
+        found = self.scorer.score(
+            self.params, values, cells, scale, self._candidates(max_proposals)
+        )
+        picks = suppress(found, max_proposals, cells, self.config.suppression)
+        return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
 
-    def to_cells(
-        self, features: Float[ArrayLike, "time channels"], length: Length
-    ) -> tuple[Float[Array, "cells channels"], Length]:
-        """The video as the networks see it, rescaled or not, and its length in those cells."""
-        values = jnp.asarray(features, jnp.float32)
-        self._check_width(values.shape[1])
-        length = jnp.minimum(length, len(values))
-        if not (size := self.config.rescale_to):
-            return values, length
-        return rescale(values, length, size), jnp.where(length > 0, size, 0)
+    def apply_with_labels(
+        self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
+    ) -> Detections:
+        """As `apply`, with each row's index into `classes`."""
+        if not self.classes:
+            raise InputError(
+                "This model has no classifier: that takes training on features, with several "
+                "labels. Give video-level class scores instead."
+            )
+        values, cells, scale = self._to_cells(features, length)
+        count, config = self._candidates(max_proposals), self.config.detection
+        found = self.scorer.score(self.params, values, cells, scale, count)
+        logits = forward(
+            self.classifier,
+            self.params["classifier"],
+            standardise(values, self.params["scaling"], self.takes),
+            pooled_rows(found.segments, cells),
+            jnp.diff(found.segments)[:, 0] * scale,
+        )
+        labelled = label(found, logits, config.top_classes, count)
+        picks = suppress(labelled, max_proposals, cells, config.suppression)
+        return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
 
-    def curves(self, values: Float[Array, "cells channels"], cells: Length) -> Curves:
-        if self.takes == "features":
-            values = jax.nn.sigmoid(forward(self.tem, self.params["tem"], values, cells))
-        return Curves(*values.T)
-
-    def describe(
-        self, curves: Curves, cells: Length, count: int
-    ) -> tuple[Proposals, Float[Array, "n points"]]:
-        """PGM: the strongest candidates, and their BSP features."""
-        low, high = chosen(self.config.min_duration), chosen(self.config.max_duration)
-        found = candidates(curves, cells, high, count, low, self.config.pgm)
-        return found, bsp_features(curves.action, found.segments, cells, self.config.pgm)
+    def curves(self, features: Float[ArrayLike, "time channels"], length: Length) -> Curves:
+        """TEM's three curves, with one value for each cell."""
+        values, cells, _ = self._to_cells(features, length)
+        return self.scorer.curves(self.params, values, cells)
 
     def propose(
         self,
@@ -110,20 +138,35 @@ class Model(flax.struct.PyTreeNode):
         max_proposals: int = 100,
     ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
         """One video's segments in seconds and their scores, best first."""
-        [(_, result)] = self.propose_all(
-            [self.as_sequence(features, Timing(duration, None, snippet_seconds))], max_proposals
-        )
+        video = self.as_sequence(features, Timing(duration, None, snippet_seconds))
+        [(_, result)] = self.propose_all([video], max_proposals)
         return result.segments, result.scores
 
+    def detect(
+        self,
+        features: Any,
+        duration: float | None = None,
+        *,
+        snippet_seconds: float | None = None,
+        max_proposals: int = 100,
+    ) -> Result:
+        """One video's segments in seconds, their scores and their labels, best first."""
+        video = self.as_sequence(features, Timing(duration, None, snippet_seconds))
+        [(_, result)] = self.propose_all([video], max_proposals, labelled=True)
+        return result
+
     def propose_all(
-        self, videos: Iterable[Sequence], max_proposals: int = 100
+        self, videos: Iterable[Sequence], max_proposals: int = 100, labelled: bool = False
     ) -> Iterator[tuple[str, Result]]:
         """Each video's id and proposals, in the order in which they finish."""
         if max_proposals < 1:
             raise InputError(f"max_proposals must be at least 1, not {max_proposals}.")
-        function = functools.partial(_apply_to_batch, jax.device_put(self), max_proposals)
-        for video, proposals in map_videos(function, videos):
-            yield video.id, _in_seconds(proposals, video.timeline)
+        function = Model.apply_with_labels if labelled else Model.apply
+        for video, found in map_videos(function, self, videos, max_proposals):
+            segments = video.timeline.to_seconds(found.segments)
+            keep = found.valid & (segments[:, 1] > segments[:, 0])
+            labels = tuple(self.classes[i] for i in found.labels[keep]) if labelled else None
+            yield video.id, Result(segments[keep], found.scores[keep], labels)
 
     def as_sequence(self, features: Any, timing: Timing, name: str = "") -> Sequence:
         """Checks an array that a caller hands in, and gives it its times."""
@@ -134,6 +177,16 @@ class Model(flax.struct.PyTreeNode):
         timeline = timing.of_even_snippets(len(values))
         return Sequence(name, values[: timeline.snippets_inside()], timeline)
 
+    def _candidates(self, max_proposals: int) -> int:
+        return max(chosen(self.config.max_candidates), _CANDIDATES_PER_PROPOSAL * max_proposals)
+
+    def _to_cells(
+        self, features: Float[ArrayLike, "time channels"], length: Length
+    ) -> tuple[Float[Array, "cells channels"], Length, Float[Array, ""]]:
+        values = jnp.asarray(features, jnp.float32)
+        self._check_width(values.shape[1])
+        return to_cells(self.config, values, length)
+
     def _check_width(self, channels: int) -> None:
         if channels != self.channels:
             names = f" ({', '.join(CURVE_NAMES)})" if self.takes == "curves" else ""
@@ -143,24 +196,15 @@ class Model(flax.struct.PyTreeNode):
             )
 
 
-def suppress(found: Proposals, count: int, cells: Length, config: SuppressionConfig) -> Proposals:
+def suppress(found: Found, count: int, cells: Length, config: SuppressionConfig) -> Found:
     """The final `count` proposals, by the config's method."""
+    if config.method == "coverage":
+        picks = cover(found, count, config.lowest_iou, config.highest_iou)
+        # From an expected number of instances to the chance of at least one.
+        return picks._replace(scores=-jnp.expm1(-picks.scores))
     if config.method == "greedy":
         return greedy_nms(found, count, config.threshold)
     slope = config.threshold_slope / jnp.maximum(cells, 1)
     return soft_nms(
         found, count, config.threshold, config.epsilon, threshold_slope=slope, strict=config.strict
     )
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _apply_to_batch(
-    model: Model, max_proposals: int, values: Float[Array, "videos time channels"], lengths: Array
-) -> Proposals:
-    return jax.vmap(functools.partial(model.apply, max_proposals=max_proposals))(values, lengths)
-
-
-def _in_seconds(proposals: Proposals, timeline: Timeline) -> Result:
-    segments = timeline.to_seconds(np.asarray(proposals.segments))
-    keep = proposals.valid & (segments[:, 1] > segments[:, 0])
-    return Result(segments[keep], np.asarray(proposals.scores)[keep])

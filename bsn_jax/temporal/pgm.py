@@ -45,10 +45,8 @@ def candidates(
     p_end = jnp.where(boundaries(curves.end, length, config), curves.end, -1)
     p_end = p_end.at[ends].get(mode="fill", fill_value=-1)
     scores, valid = curves.start[:, None] * p_end, is_start[:, None] & (p_end >= 0)
-    cells, kept = strongest(scores.ravel(), valid.ravel(), count)
-    starts = cells // len(durations)
-    segments = jnp.stack([starts, starts + min_duration + cells % len(durations)], axis=1) + 0.5
-    return Proposals(segments, scores.ravel()[cells], kept).masked()
+    segments = jnp.stack([ends - durations[None], ends], axis=-1).reshape(-1, 2) + 0.5
+    return strongest(Proposals(segments, scores.ravel(), valid.ravel()), count)
 
 
 def bsp_features(

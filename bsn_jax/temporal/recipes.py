@@ -6,20 +6,39 @@ from pathlib import Path
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 
-_PAPER = Config()
+_PAPER = Config().updated(
+    {
+        "scorer": "peaks",
+        "rescale_to": 0,
+        "downsample": 1,
+        "max_candidates": 4000,
+        "tem.hidden": 512,
+        "tem.min_boundary_width": 0.0,
+        "tem.class_weight": 1.0,
+        "tem.window": 100,
+        "pem.hidden": 512,
+        "suppression.method": "soft",
+        "detection.suppression.method": "soft",
+    }
+)
+_RESCALED = _PAPER.updated(
+    {
+        "rescale_to": 100,
+        "max_candidates": 1000,
+        "detection.top_classes": 1,
+        "detection.rule": "keep",
+    }
+)
 
 RECIPES = {
     "default": Config(),
-    "activitynet_paper": _PAPER.updated(
-        {"rescale_to": 100, "suppression.threshold": 0.8, "max_candidates": 1000}
-        | {"pem.training_candidates": 1000}
+    "activitynet_paper": _RESCALED.updated(
+        {"suppression.threshold": 0.8, "pem.training_candidates": 1000}
     ),
-    "activitynet_release": _PAPER.updated(
+    "activitynet_release": _RESCALED.updated(
         {
-            "rescale_to": 100,
             "min_duration": 1,
             "max_duration": 99,
-            "max_candidates": 1000,
             "tem.logit_scale": 0.01,
             "tem.boundary_width": 0.1,
             "tem.min_boundary_width": 1.0,

@@ -36,6 +36,7 @@ def save(model: Model, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "takes": model.takes,
         "channels": model.channels,
+        "classes": model.classes,
         "config": model.config.flat(),
     }
     # Last, so that a folder with a description is complete.
@@ -62,7 +63,9 @@ def load(folder: str | os.PathLike[str]) -> Model:
                 "Upgrade bsn-jax."
             )
         config = Config().updated(description["config"])
-        model = Model({}, config, description["takes"], description["channels"])
+        model = Model(
+            {}, config, description["takes"], description["channels"], tuple(description["classes"])
+        )
         shapes = jax.eval_shape(lambda: model.initial_params(jax.random.key(0)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

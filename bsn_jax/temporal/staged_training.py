@@ -13,11 +13,12 @@ from jaxtyping import Array, Bool, Float, Int
 from bsn_jax.ops.overlap import iou
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
-from bsn_jax.temporal.config import PemConfig, Schedule
+from bsn_jax.temporal.config import PemConfig, Schedule, chosen
 from bsn_jax.temporal.corpus import Corpus, Example, pack
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.pem import pem_loss
+from bsn_jax.temporal.scorers import PeakScorer
 from bsn_jax.temporal.tem import tem_labels, tem_loss
 from bsn_jax.training.loop import AXIS, Batch, Params, Task, fit
 
@@ -43,6 +44,8 @@ class Described(NamedTuple):
 def train_in_stages(model: Model, examples: list[Example], seed: int) -> Model:
     if model.takes == "features":
         model = _fit_stage(model, "tem", tem_task(model, examples), model.config.tem.schedule, seed)
+    if not model.config.pem.enabled:
+        return model
     task = pem_task(model, examples, seed)
     if not task.examples:
         log.warning("PEM stays untrained: the curves gave no candidates to learn from.")
@@ -52,7 +55,7 @@ def train_in_stages(model: Model, examples: list[Example], seed: int) -> Model:
 
 def tem_task(model: Model, examples: list[Example]) -> Task:
     config = model.config.tem
-    size = model.config.rescale_to or config.window
+    size = chosen(model.config.rescale_to) or chosen(config.window)
     places = [(i, at) for i, e in enumerate(examples) for at in range(0, len(e.values), size)]
 
     def window_loss(params: Params, windows: Windows, batch: Batch) -> Float[Array, ""]:
@@ -61,7 +64,7 @@ def tem_task(model: Model, examples: list[Example]) -> Task:
         lengths = jnp.where(batch.valid, corpus.lengths[videos] - starts, 0)
         offsets = jnp.arange(size)[None]
         features = corpus.rows[(corpus.firsts[videos] + starts)[:, None] + offsets]
-        logits = jax.vmap(functools.partial(forward, model.tem, params))(features, lengths)
+        logits = jax.vmap(functools.partial(forward, model.scorer.tem, params))(features, lengths)
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
             corpus.instances[videos] - starts[:, None, None], corpus.valid[videos]
         )
@@ -82,7 +85,7 @@ def pem_task(model: Model, examples: list[Example], seed: int) -> Task:
 
     def group_loss(params: Params, groups: Described, batch: Batch) -> Float[Array, ""]:
         features, best_iou, valid = (array[batch.indices] for array in groups)
-        logits = forward(model.pem, params, features)
+        logits = forward(model.scorer.pem, params, features)
         return pem_loss(logits, best_iou, valid & batch.valid[:, None], config, AXIS)
 
     return Task("PEM", group_loss, groups, len(groups.valid), config.schedule.batch_size)
@@ -92,24 +95,20 @@ def _describe_videos(model: Model, examples: list[Example]) -> list[tuple[np.nda
     """For each video, its candidates' BSP features and their best IoU with an instance."""
     by_id = {example.id: example for example in examples}
     described = {}
-    function = functools.partial(_describe_batch, jax.device_put(model))
-    for video, (found, features) in map_videos(function, examples):
+    for video, (found, features) in map_videos(_describe, model, examples):
         overlap = iou(found.segments[found.valid], by_id[video.id].instances)
         described[video.id] = features[found.valid], overlap.max(axis=1, initial=0)
     # Batches differ between devices; the order of the examples must not.
     return [described[example.id] for example in examples]
 
 
-@jax.jit
-def _describe_batch(
-    model: Model, values: Float[Array, "videos time channels"], lengths: Int[Array, "videos"]
-) -> tuple[Proposals, Float[Array, "videos n points"]]:
-    def describe(values: Array, length: Array) -> tuple[Proposals, Array]:
-        values, cells = model.to_cells(values, length)
-        count = model.config.pem.training_candidates
-        return model.describe(model.curves(values, cells), cells, count)
-
-    return jax.vmap(describe)(values, lengths)
+def _describe(
+    model: Model, values: Float[Array, "size channels"], cells: Int[Array, ""]
+) -> tuple[Proposals, Float[Array, "n points"]]:
+    scorer = PeakScorer(model.config, model.takes)
+    # A rescaled video fills only part of its bucket.
+    values = values[: chosen(model.config.rescale_to) or None]
+    return scorer.describe(model.params, values, cells, model.config.pem.training_candidates)
 
 
 def _balanced_sample(

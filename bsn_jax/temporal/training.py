@@ -1,34 +1,85 @@
 """From annotated videos to a trained model."""
 
 import logging
-import math
 
 import numpy as np
 
+from bsn_jax.data.annotations import Video, classes_of
+from bsn_jax.data.results import Result
 from bsn_jax.data.sequences import Kind
+from bsn_jax.data.timeline import Timing
+from bsn_jax.metrics.evaluation import evaluate
+from bsn_jax.temporal import choices
+from bsn_jax.temporal.blind import blind_results
+from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.corpus import Example, rescale_examples
+from bsn_jax.temporal.corpus import Example, in_cells
+from bsn_jax.temporal.grid_training import rehearse, train_on_all
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.scaling import measure_scaling
 from bsn_jax.temporal.staged_training import train_in_stages
 
 log = logging.getLogger(__name__)
 
+_FEWEST_TO_HOLD_OUT = 5
+
 
 def train(config: Config, examples: list[Example], takes: Kind, seed: int = 0) -> Model:
     """Settles what the config leaves to the data, and trains every network."""
-    if config.rescale_to:
-        examples = rescale_examples(examples, config.rescale_to)
-    config = _with_durations(config, examples)
-    model = Model.create(config, takes, examples[0].values.shape[1], seed)
-    return train_in_stages(model, examples, seed)
+    held_out = 0
+    if config.scorer == "grid":
+        examples, held_out = _held_out_last(examples, config.grid.held_out, seed)
+    settled = choices.with_cells(config, examples)
+    cells = in_cells(examples, settled)
+    settled = choices.with_the_rest(settled, cells)
+    chosen = [f"{k}={v}" for k, v in settled.used().items() if config.flat()[k] == "auto"]
+    if chosen:
+        log.info("Chosen from the data: %s", "  ".join(chosen))
+    model = _untrained(settled, cells, takes, seed)
+    if config.scorer == "peaks":
+        model = train_in_stages(model, cells, seed)
+    else:
+        model, trust = rehearse(model, cells, held_out, seed)
+        may_add_position = config.grid.position == "auto" and not settled.grid.position
+        if may_add_position and held_out and _loses_to_blind(model, examples, held_out):
+            log.info("Position says more than the features do, so: grid.position=True")
+            model = _untrained(settled.updated({"grid.position": True}), cells, takes, seed)
+            model, trust = rehearse(model, cells, held_out, seed)
+        model = train_on_all(model, cells, trust, seed)
+    return train_classifier(model, cells, seed) if model.classes else model
 
 
-def _with_durations(config: Config, examples: list[Example]) -> Config:
-    durations = np.concatenate([np.diff(example.instances).ravel() for example in examples])
-    low, high = config.min_duration, config.max_duration
-    if high == "auto":
-        high = max(math.ceil(durations.max()), 1 if low == "auto" else low)
-    if low == "auto":
-        low = min(max(math.floor(durations.min()), 1), high)
-    log.info("Durations: %d to %d cells.", low, high)
-    return config.updated({"min_duration": low, "max_duration": high})
+def _untrained(config: Config, examples: list[Example], takes: Kind, seed: int) -> Model:
+    classes = classes_of(label for example in examples for label in example.labels)
+    if takes == "curves" or len(classes) < 2 or not config.classifier.enabled:
+        classes = ()
+    model = Model.create(config, takes, examples[0].values.shape[1], seed, classes)
+    if "scaling" not in model.params:
+        return model
+    scaling = measure_scaling([example.values for example in examples], takes)
+    return model.replace(params=model.params | {"scaling": scaling})
+
+
+def _held_out_last(examples: list[Example], share: float, seed: int) -> tuple[list[Example], int]:
+    """The examples with a random share of the annotated ones at the end, and how many those are."""
+    annotated = [index for index, example in enumerate(examples) if len(example.instances)]
+    if not share or len(annotated) < _FEWEST_TO_HOLD_OUT:
+        return examples, 0
+    count = max(round(share * len(annotated)), 1)
+    last = np.random.default_rng(seed).permutation(annotated)[:count]
+    order = [*np.setdiff1d(np.arange(len(examples)), last), *last]
+    return [examples[index] for index in order], count
+
+
+def _loses_to_blind(model: Model, examples: list[Example], held_out: int) -> bool:
+    training, videos = examples[:-held_out], examples[-held_out:]
+    truth = [
+        Video(e.id, None, Timing(), e.timeline.to_seconds(e.instances), e.labels) for e in videos
+    ]
+
+    def auc(results: dict[str, Result]) -> float:
+        return evaluate(truth, results, budget="fixed").metrics()["AUC"]
+
+    ours, blind = auc(dict(model.propose_all(videos))), auc(blind_results(training, videos, 100))
+    log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", held_out, ours, blind)
+    return ours < blind

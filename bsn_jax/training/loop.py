@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key, Num
 
 from bsn_jax.errors import InputError
 
@@ -22,7 +22,6 @@ Params = Any
 AXIS = "batch"
 """The name of the device axis, for the collectives in a loss."""
 _STEPS_PER_CALL = 32
-_REPORTS = 10
 
 
 class Batch(NamedTuple):
@@ -58,17 +57,22 @@ class Progress(NamedTuple):
     params: Params
 
 
-def batch_sum(values: Float[Array, "*shape"], axis_name: str | None) -> Float[Array, "*shape"]:
+def batch_sum(values: Num[Array, "*shape"], axis_name: str | None) -> Num[Array, "*shape"]:
     """Adds up a batch statistic across the devices, where there is a device axis."""
     return values if axis_name is None else jax.lax.psum(values, axis_name)
 
 
 def fit(
-    task: Task, params: Params, optimizer: optax.GradientTransformation, steps: int, seed: int
+    task: Task,
+    params: Params,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    seed: int,
+    reports: int = 10,
 ) -> Params:
     """Trains for so many steps, logs its progress, and returns the last parameters."""
     began = time.monotonic()
-    for progress in train_steps(task, params, optimizer, steps, seed):
+    for progress in train_steps(task, params, optimizer, steps, seed, reports=reports):
         elapsed = time.monotonic() - began
         log.info(
             "%s  step %d/%d  loss %.4f  %.0f s",
@@ -84,6 +88,7 @@ def train_steps(
     steps: int,
     seed: int,
     devices: Sequence[Any] | None = None,
+    reports: int = 10,
 ) -> Iterator[Progress]:
     """Trains, and reports at even intervals. Each batch follows from the seed and the step."""
     devices = devices or jax.local_devices()
@@ -99,7 +104,7 @@ def train_steps(
     )
     batches = _shuffled_batches(task, seed, len(devices))
     done = 0
-    for goal in sorted({math.ceil(steps * (i + 1) / _REPORTS) for i in range(_REPORTS)}):
+    for goal in sorted({math.ceil(steps * (i + 1) / reports) for i in range(reports)}):
         losses = []
         for first in range(done, goal, _STEPS_PER_CALL):
             count = min(_STEPS_PER_CALL, goal - first)

@@ -54,13 +54,15 @@ def test_a_file_needs_no_annotations_and_equals_the_library(run, synthetic, bsn,
     np.testing.assert_allclose([row["score"] for row in rows], scores[:7], rtol=1e-5)
 
 
-def test_a_paper_model_also_takes_curves(run, bsn, tmp_path):
+def test_a_paper_model_also_takes_curves(run, bsn, refusal, tmp_path):
     (tmp_path / "a.csv").write_text("frame,action,start,end\n" + "".join(
         f"{5 * t},0.5,{int(t == 2)},{int(t == 12)}\n" for t in range(20)
     ))  # fmt: skip
     bsn("propose", f"--model={run}", f"--curves={tmp_path}", "--fps=10", f"--output={tmp_path}/p")
     [row] = json.loads((tmp_path / "p").read_text())["results"]["a"]
     assert row["segment"] == pytest.approx([1, 6])
+    flags = f"--model={run}", f"--curves={tmp_path}", "--fps=10", f"--output={tmp_path}/d"
+    assert "Give --class_scores" in refusal("detect", *flags)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +94,8 @@ def test_a_bad_file_stops_training_before_it_starts(
         ("--config=thumos14_paper", 'no "fps"'),
         ("--set=tem.hidden", "KEY=VALUE"),
         ("--set=tem.hidden=many", "must be a whole number"),
+        ("--set=tem.schedule.epochs=3", "no effect with scorer=grid"),
+        ("--classes=jmp", "no class 'jmp'. Choose from: jump, throw, wave"),
         ("--curves=x", "either --features or --curves"),
         ("--featurs=x", "Did you mean: features"),
         ("--seed=x", "--seed"),

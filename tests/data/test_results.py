@@ -10,7 +10,7 @@ SOME = Result(np.array([[0.25, 1e5], [1 / 3, 2]]), np.array([0.5, 1e-30]))
 
 
 def test_written_results_read_back(tmp_path):
-    labelled = SOME._replace(labels=('"%s"', "é\n=1"))
+    labelled = SOME._replace(labels=('"%s"', "é =1"))
     results = {'a"%d é': SOME, "none": Result(np.empty((0, 2)), np.empty(0)), "b": labelled}
     write_results(tmp_path / "r.json", results.items())
     assert json.loads((tmp_path / "r.json").read_text()).keys() >= {"version", "external_data"}

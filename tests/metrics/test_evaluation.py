@@ -93,7 +93,7 @@ def test_what_cannot_be_scored_gets_a_message(videos, protocol, message):
         evaluate(videos, {"a": result([[1, 2]])}, protocol)
 
 
-@pytest.mark.parametrize("index", [0, 1, 3])
+@pytest.mark.parametrize("index", range(4))
 def test_real_cases_equal_the_official_figures(real_data, bsn, tmp_path, index):
     case = json.loads((real_data / "evaluator_cases/expected.json").read_text())[index]
     printed = bsn(

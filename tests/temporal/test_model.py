@@ -137,3 +137,10 @@ def test_inference_lowers_for_cuda_and_tpu_without_callbacks(name):
     assert exported.platforms == ("cuda", "tpu")
     assert "stablehlo.while" in exported.mlir_module()
     assert "callback" not in str(jax.make_jaxpr(function)(*shapes))
+
+
+def test_without_pem_the_score_is_that_of_the_boundaries():
+    model, curves = random_model("own_length", "curves"), np.zeros((30, 3))
+    curves[5, 1], curves[20, 2] = 0.5, 0.4
+    model = model.replace(config=model.config.updated({"pem.enabled": False}))
+    assert model.propose(curves, 30.0)[1] == pytest.approx([0.2])

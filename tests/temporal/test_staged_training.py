@@ -7,7 +7,7 @@ from bsn_jax import InputError, Model, get_config
 from bsn_jax.data.annotations import Video
 from bsn_jax.data.sequences import Sequence
 from bsn_jax.data.timeline import Timeline, Timing
-from bsn_jax.temporal.corpus import make_examples, rescale_examples
+from bsn_jax.temporal.corpus import in_cells, make_examples
 from bsn_jax.temporal.staged_training import pem_task, tem_task
 from bsn_jax.temporal.training import train
 from bsn_jax.training.loop import train_steps
@@ -52,14 +52,15 @@ def test_pem_gets_all_positives_and_twice_as_many_negatives():
 
 
 def test_curves_without_candidates_still_give_a_finite_model():
-    examples = [e.rescaled(np.zeros((50, 3), np.float32)) for e in random_examples([50, 50])]
+    examples = [e.in_cells(np.zeros((50, 3), np.float32), 1.0) for e in random_examples([50, 50])]
     model = train(get_config("hapt_paper"), examples, "curves")
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params))
 
 
 def test_rescaling_keeps_each_instance_at_its_time():
     examples = random_examples([250, 20, 3])
-    for old, new in zip(examples, rescale_examples(examples, 20), strict=True):
+    rescaled = in_cells(examples, get_config().updated({"rescale_to": 20}))
+    for old, new in zip(examples, rescaled, strict=True):
         np.testing.assert_allclose(new.values, reference.rescale(old.values, 20), atol=1e-4)
         seconds = new.timeline.to_seconds(new.instances)
         np.testing.assert_allclose(seconds, old.timeline.to_seconds(old.instances))

@@ -1,0 +1,149 @@
+"""The two ways from a video's cells to scored candidates: pairs of peaks, or the whole grid."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Key
+
+from bsn_jax.data.sequences import Kind
+from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.proposals import Proposals, strongest
+from bsn_jax.temporal.config import Config, chosen
+from bsn_jax.temporal.grid import Grid, Level, make_grid, pyramid
+from bsn_jax.temporal.grid_networks import DilatedTEM, GridPEM, Place, Prior
+from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.pem import PEM
+from bsn_jax.temporal.pgm import bsp_features, bsp_width, candidates
+from bsn_jax.temporal.scaling import standardise
+from bsn_jax.temporal.tem import TEM, Curves
+
+Params = dict[str, Any]
+_SHORTEST = 0.1
+"""Cells that remain of a segment whose ends are shifted towards each other."""
+
+
+@dataclasses.dataclass(frozen=True)
+class PeakScorer:
+    """The paper's: TEM's peaks are paired, and PEM rates each pair by its BSP feature."""
+
+    config: Config
+    takes: Kind
+
+    @property
+    def tem(self) -> TEM:
+        return TEM(self.config.tem.hidden, self.config.tem.logit_scale)
+
+    @property
+    def pem(self) -> PEM:
+        return PEM(self.config.pem.hidden, self.config.pem.layer_scale)
+
+    def init(self, key: Key[Array, ""], channels: int) -> Params:
+        tem_key, pem_key = jax.random.split(key)
+        params = {"pem": self.pem.init(pem_key, jnp.zeros(bsp_width(self.config.pgm)))}
+        if self.takes == "features":
+            params["tem"] = self.tem.init(tem_key, jnp.zeros((1, channels)), 1)
+        return params
+
+    def curves(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> Curves:
+        if self.takes == "features":
+            values = jax.nn.sigmoid(forward(self.tem, params["tem"], values, cells))
+        return Curves(*values.T)
+
+    def describe(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length, count: int
+    ) -> tuple[Proposals, Float[Array, "n points"]]:
+        """PGM: the strongest candidates, and their BSP features."""
+        curves = self.curves(params, values, cells)
+        low, high = chosen(self.config.min_duration), chosen(self.config.max_duration)
+        found = candidates(curves, cells, high, count, low, self.config.pgm)
+        return found, bsp_features(curves.action, found.segments, cells, self.config.pgm)
+
+    def score(
+        self,
+        params: Params,
+        values: Float[Array, "size channels"],
+        cells: Length,
+        snippets_per_cell: Float[Array, ""],
+        count: int,
+    ) -> Proposals:
+        found, bsp = self.describe(params, values, cells, count)
+        if not self.config.pem.enabled:
+            return found
+        confidence = jax.nn.sigmoid(forward(self.pem, params["pem"], bsp))
+        return found._replace(scores=confidence * found.scores)  # equation 4
+
+
+@dataclasses.dataclass(frozen=True)
+class GridScorer:
+    """The default: a segment's expected number of instances is exp(prior + trust × evidence)."""
+
+    config: Config
+    takes: Kind
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return pyramid(chosen(self.config.max_duration), chosen(self.config.grid.durations))
+
+    @property
+    def tem(self) -> DilatedTEM:
+        return DilatedTEM(
+            self.config.tem.hidden, self.config.tem.dilations, self.config.grid.dropout
+        )
+
+    @property
+    def pem(self) -> GridPEM:
+        return GridPEM(self.levels, self.config.pem.hidden, self.config.grid.dropout)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior(self.levels, chosen(self.config.grid.position))
+
+    def init(self, key: Key[Array, ""], channels: int) -> Params:
+        tem_key, pem_key, prior_key = jax.random.split(key, 3)
+        return {
+            "tem": self.tem.init(tem_key, jnp.zeros((1, channels)), 1),
+            "pem": self.pem.init(pem_key, jnp.zeros((1, self.config.tem.hidden)), 1),
+            "prior": self.prior.init(prior_key, 1, Place(*jnp.ones(3))),
+            "trust": {"weight": jnp.ones(()), "bias": jnp.zeros(())},
+        }
+
+    def grid(self, size: int, cells: Length) -> Grid:
+        return make_grid(self.levels, size, cells, chosen(self.config.min_duration))
+
+    def curves(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> Curves:
+        return Curves(*jax.nn.sigmoid(self._encode(params, values, cells)[0]).T)
+
+    def score(
+        self,
+        params: Params,
+        values: Float[Array, "size channels"],
+        cells: Length,
+        snippets_per_cell: Float[Array, ""],
+        count: int,
+    ) -> Proposals:
+        grid, trust = self.grid(len(values), cells), params["trust"]
+        evidence = forward(self.pem, params["pem"], self._encode(params, values, cells)[1], cells)
+        place = Place(jnp.float32(0), jnp.float32(cells), snippets_per_cell)
+        prior = forward(self.prior, params["prior"], len(values), place)
+        log_rates = prior + trust["weight"] * evidence.log_ratio + trust["bias"]
+        segments = grid.segments
+        if self.config.grid.shifts:
+            shifts = jnp.minimum(trust["weight"], 1) * evidence.shifts.clip(-0.5, 0.5)
+            starts, ends = (segments + shifts * grid.strides[:, None]).T
+            starts = starts.clip(0, cells - _SHORTEST)
+            segments = jnp.stack([starts, ends.clip(starts + _SHORTEST, cells)], axis=1)
+        found = strongest(Proposals(segments, log_rates, grid.valid), count)
+        # A segment holds at most one instance, however sure an unfamiliar input makes PEM.
+        return found._replace(scores=jnp.where(found.valid, jnp.exp(found.scores.clip(max=0)), 0))
+
+    def _encode(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
+        scaled = standardise(values, params["scaling"], self.takes)
+        return forward(self.tem, params["tem"], scaled, cells)
