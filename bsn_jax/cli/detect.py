@@ -24,7 +24,7 @@ def run(values: flags.FlagValues) -> None:
     if path := optional_path(values, "class_scores"):
         check_not_an_input(job.output, path)
         class_scores = read_class_scores(path, job.timings)
-    model = job.load_model(settings=("detection.", "max_candidates"))
+    model = job.load_model(settings=("detection.", "max_candidates", "precision"))
     videos, config = job.source.read(job.timings, model.channels), model.config.detection
     if path:
         # A video's classes are the same all along it, so one suppression serves them all.

@@ -44,8 +44,10 @@ class Job:
 
     def load_model(self, settings: tuple[str, ...]) -> Any:
         """The model, ready for the source. `settings` are the keys that `--set` may change."""
+        from bsn_jax.compiling import enable_cache
         from bsn_jax.temporal.runs import load
 
+        enable_cache()
         model = load(self.model)
         config = model.config.updated(self.changes)
         if fixed := [key for key in self.changes if not key.startswith(settings)]:

@@ -16,7 +16,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     job = inference.Job.from_flags(values)
-    model = job.load_model(settings=("suppression.", "max_candidates"))
+    model = job.load_model(settings=("suppression.", "max_candidates", "precision"))
     videos = job.source.read(job.timings, model.channels)
     write_results(job.output, model.propose_all(videos, values.max_proposals))
     log.info("Wrote the proposals of %d videos to %s.", len(job.timings), job.output)

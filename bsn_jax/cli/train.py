@@ -44,8 +44,10 @@ def run(values: flags.FlagValues) -> None:
     if scored:
         check_scorable(scored, config.protocol)
 
+    from bsn_jax.compiling import enable_cache
     from bsn_jax.temporal import corpus, runs, training
 
+    enable_cache()
     runs.check_free(workdir)
     sequences = {s.id: s for s in source.read({v.id: v.timing for v in videos + scored})}
     examples = corpus.make_examples(videos, sequences.values())

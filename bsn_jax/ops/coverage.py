@@ -38,10 +38,10 @@ def cover(
     of thresholds that p passes. The gain of p is Σ score × max(q − the best q so far, 0).
 
     This is lazy greedy selection (Minoux, 1978): only gains that might be the best are computed
-    again. Over `tile` candidates are put in order of time, and each sees at least `tile` / 2
+    again. Over 2 × `tile` candidates are put in order of time, and each sees at least `tile` / 2
     neighbours on either side, so the cost of a pick does not grow with the video.
     """
-    tile = _round_up(min(tile, len(found.scores)), _REFRESHED)
+    tile = _round_up(tile if len(found.scores) > 2 * tile else len(found.scores), _REFRESHED)
     tiles = _round_up(len(found.scores), tile) // tile
     halo = tile // 2 if tiles > 1 else 0
     if tiles > 1:

@@ -1,75 +1,118 @@
 """Runs a compiled function over videos of many lengths, with few compilations."""
 
 import collections
+import concurrent.futures
 import functools
+import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from bsn_jax.compiling import compiler_options
 from bsn_jax.data.sequences import Sequence
 
 _SHORTEST_BUCKET = 128
+_FINE_BUCKETS_FROM = 2**14
+_MOST_SNIPPETS_IN_FLIGHT = 2**18
+
+
+class _Batch(NamedTuple):
+    videos: list[Sequence]
+    size: int
+    padded_length: int
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        values = np.zeros((self.size, self.padded_length, self.videos[0].values.shape[1]), "f")
+        lengths = np.zeros(self.size, np.int32)
+        for index, video in enumerate(self.videos):
+            lengths[index] = len(video.values)
+            values[index, : lengths[index]] = video.values
+        return values, lengths
 
 
 def map_videos(
-    function: Callable[..., Any], owner: Any, videos: Iterable[Sequence], *static: Any
+    function: Callable[..., Any],
+    owner: Any,
+    videos: Iterable[Sequence],
+    *static: Any,
+    usual_length: int = 0,
 ) -> Iterator[tuple[Sequence, Any]]:
     """Yields each video with `function(owner, values, length, *static)`, computed in batches.
 
-    Lengths are padded to a power of two, and videos come back in the order their batches fill.
+    Videos are padded to a few lengths, and come back in the order their batches fill. Those of
+    `usual_length` need no padding. Threads keep every core or local accelerator busy, while this
+    one reads and writes.
     """
-    owner = jax.device_put(owner)
-    running: collections.deque[tuple[list[Sequence], Any]] = collections.deque()
+    on_cpu = jax.default_backend() == "cpu"
+    devices = jax.local_devices()[: 1 if on_cpu else None]
+    workers = _usable_cores() if on_cpu else 2 * len(devices)
+    owner_on = functools.cache(lambda device: jax.device_put(owner, device))
+    programs: dict[Any, concurrent.futures.Future[Any]] = {}
+    running: collections.deque[tuple[_Batch, concurrent.futures.Future[Any]]] = collections.deque()
+
+    def run(program: concurrent.futures.Future[Any], weights: Any, batch: _Batch) -> Any:
+        return jax.device_get(program.result()(weights, *batch.arrays()))
 
     def finish_oldest() -> Iterator[tuple[Sequence, Any]]:
-        members, output = running.popleft()
-        leaves, tree = jax.tree.flatten(jax.device_get(output))
-        for index, video in enumerate(members):
-            yield video, jax.tree.unflatten(tree, [leaf[index] for leaf in leaves])
+        batch, output = running.popleft()
+        leaves, tree = jax.tree.flatten(output.result())
+        outputs = (jax.tree.unflatten(tree, parts) for parts in zip(*leaves, strict=True))
+        return zip(batch.videos, outputs, strict=False)
 
-    for members, size, padded in _batches(videos):
-        values = np.zeros((size, padded, members[0].values.shape[1]), np.float32)
-        lengths = np.zeros(size, np.int32)
-        for index, video in enumerate(members):
-            lengths[index] = len(video.values)
-            values[index, : lengths[index]] = video.values
-        running.append((members, _map_batch(function, static, owner, values, lengths)))
-        # One batch stays on the device while the host reads the next.
-        if len(running) > 1:
-            yield from finish_oldest()
-    while running:
-        yield from finish_oldest()
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _map_batch(
-    function: Callable[..., Any], static: tuple[Any, ...], owner: Any, values: Any, lengths: Any
-) -> Any:
-    def one(video: tuple[Any, Any]) -> Any:
-        return function(owner, *video, *static)
-
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(one, (values, lengths))
-    return jax.vmap(one)((values, lengths))
-
-
-def _batches(videos: Iterable[Sequence]) -> Iterator[tuple[list[Sequence], int, int]]:
-    """Groups of videos, each with its batch size and padded length."""
     # Small batches stay in a CPU's cache; an accelerator needs large ones.
-    snippets_per_batch = 2**11 if jax.default_backend() == "cpu" else 2**15
+    batches = _batches(videos, 1600 if on_cpu else 2**15, usual_length)
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        for batch, device in zip(batches, itertools.cycle(devices)):
+            if (key := (batch.size, batch.padded_length, device)) not in programs:
+                lowered = _mapped(on_cpu).lower(function, static, owner_on(device), *batch.arrays())
+                programs[key] = pool.submit(lowered.compile)
+            running.append((batch, pool.submit(run, programs[key], owner_on(device), batch)))
+            while len(running) > 2 * workers or _snippets(running) > _MOST_SNIPPETS_IN_FLIGHT:
+                yield from finish_oldest()
+        while running:
+            yield from finish_oldest()
+
+
+@functools.cache
+def _mapped(on_cpu: bool) -> Any:
+    def map_batch(function: Any, static: Any, owner: Any, values: Any, lengths: Any) -> Any:
+        return jax.vmap(lambda rows, length: function(owner, rows, length, *static))(
+            values, lengths
+        )
+
+    return jax.jit(map_batch, static_argnums=(0, 1), compiler_options=compiler_options(on_cpu))
+
+
+def _batches(videos: Iterable[Sequence], snippets: int, usual_length: int) -> Iterator[_Batch]:
     waiting = collections.defaultdict(list)
     compiled_sizes = {}
     for video in videos:
-        padded = max(_SHORTEST_BUCKET, _power_of_two(len(video.values)))
+        length = len(video.values)
+        padded = length if length == usual_length else _bucket(length)
         waiting[padded].append(video)
-        if len(waiting[padded]) * padded >= snippets_per_batch:
+        if len(waiting[padded]) * padded >= snippets:
             compiled_sizes[padded] = len(waiting[padded])
-            yield waiting.pop(padded), compiled_sizes[padded], padded
+            yield _Batch(waiting.pop(padded), compiled_sizes[padded], padded)
     for padded, members in waiting.items():
-        yield members, compiled_sizes.get(padded, _power_of_two(len(members))), padded
+        yield _Batch(members, compiled_sizes.get(padded, _power_of_two(len(members))), padded)
+
+
+def _bucket(length: int) -> int:
+    """A power of two. Where padding costs more than compiling, the next sixteenth of that."""
+    power = max(_SHORTEST_BUCKET, _power_of_two(length))
+    return power if power <= _FINE_BUCKETS_FROM else length + -length % (power // 16)
 
 
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
+
+
+def _snippets(running: Iterable[tuple[_Batch, Any]]) -> int:
+    return sum(batch.size * batch.padded_length for batch, _ in running)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

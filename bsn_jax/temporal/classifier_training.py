@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Int
 from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import chosen
 from bsn_jax.temporal.corpus import Corpus, Example, pack
-from bsn_jax.temporal.crops import add_noise
-from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.scaling import standardise
 from bsn_jax.training.loop import AXIS, Batch, Params, Task, batch_sum, fit
@@ -54,11 +53,11 @@ def classifier_task(model: Model, examples: list[Example]) -> Task:
         )
         rows = pooled_rows(segment[None], corpus.lengths[video])
         features = corpus.rows[corpus.firsts[video] + rows.ravel()]
-        features = standardise(features, model.params["scaling"], model.takes)
+        scaled = standardise(features, model.params["scaling"], model.takes)
         [logits] = forward(
             model.classifier,
             params,
-            add_noise(features, _NOISE, noise_key),
+            add_noise(jnp.asarray(scaled), _NOISE, noise_key),
             jnp.arange(rows.size).reshape(rows.shape),
             jnp.diff(segment) * corpus.snippets_per_cell[video],
             rngs={"dropout": dropout_key},

@@ -97,9 +97,11 @@ class GridConfig(Settings):
     """On the finest level. Each further level has half as many, at twice the stride."""
     position: bool | Auto = "auto"
     """Whether the prior knows where in its video a segment lies."""
+    change: bool = True
+    """Whether TEM also reads how fast its input changes."""
     shifts: bool = True
     """Whether PEM moves boundaries by up to half a stride."""
-    temperature: Annotated[float, Range(1e-3, 1)] = 0.025
+    temperature: Annotated[float, Range(1e-3, 1)] = 0.02
     """An instance's target falls by a factor of e with each so much IoU."""
     stretch: Fraction | Auto = "auto"
     """Crops play faster or slower by a factor of up to exp(stretch)."""
@@ -107,7 +109,7 @@ class GridConfig(Settings):
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
     held_out: Annotated[float, Range(0, 0.5)] = 0.2
     """The share of the training videos that decides when to stop, and how far to trust PEM."""
-    prior_steps: Count = 400
+    prior_steps: Count = 2000
     steps: Count | Auto = "auto"
     batch_size: Count | Auto = "auto"
     learning_rate: Positive = 3e-3
@@ -180,6 +182,8 @@ class Config(Settings):
     """The strongest candidates that go on to suppression; at least 8 for each proposal asked."""
     protocol: Literal["activitynet", "thumos14"] = "activitynet"
     """Of the score that training ends with."""
+    precision: Literal["default", "bfloat16"] = "default"
+    """Of the inputs to the networks' matrix products. All else stays in float32."""
     tem: TemConfig = TemConfig()
     pgm: PgmConfig = PgmConfig()
     pem: PemConfig = PemConfig()

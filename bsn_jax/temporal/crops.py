@@ -83,12 +83,3 @@ def grid_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
     ]
     shifts = jnp.stack(moved, axis=1) / (jnp.maximum(mass, 1e-12) * grid.strides)[:, None]
     return Targets(mass, shifts.clip(-0.5, 0.5), valid)
-
-
-def add_noise(
-    values: Float[Array, "time channels"], deviation: float, key: Key[Array, ""]
-) -> Float[Array, "time channels"]:
-    """Uniform noise from single bytes, which costs a tenth of normal noise on CPU."""
-    words = jax.random.bits(key, (-(-values.size // 4),), jnp.uint32)
-    noise = jax.lax.bitcast_convert_type(words, jnp.int8).ravel()[: values.size]
-    return values + (noise.reshape(values.shape) + 0.5) * (deviation * math.sqrt(12) / 256)

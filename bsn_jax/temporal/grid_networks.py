@@ -1,5 +1,6 @@
 """The default recipe's networks: a dilated TEM, a PEM over the whole grid, and the prior."""
 
+import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -21,10 +22,18 @@ class DilatedTEM(nn.Module):
 
     @nn.compact
     def __call__(
-        self, features: Float[Array, "time channels"], length: Length
+        self,
+        features: Float[Array, "time channels"],
+        change: Float[Array, "time scales"],
+        length: Length,
     ) -> tuple[Float[Array, "time 3"], Float[Array, "time hidden"]]:
         valid = jnp.arange(len(features)) < length
-        x = nn.Dense(self.hidden, name="stem")(jnp.where(valid[:, None], features, 0))
+        # A few videos teach that actions begin where the picture changes, but not what each of
+        # 2,048 channels means. At full weight, those would be learned by heart first.
+        weight = min(2 / math.sqrt(features.shape[1]), 1)
+        x = weight * nn.Dense(self.hidden, name="content")(features)
+        x += nn.Dense(self.hidden, use_bias=False, name="change")(change) / 2
+        x = jnp.where(valid[:, None], x, 0)
         for index, dilation in enumerate(self.dilations):
             x = Residual(dilation, self.dropout, name=f"block{index}")(x, valid)
         x = nn.LayerNorm(name="norm")(x)

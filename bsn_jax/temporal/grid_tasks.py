@@ -8,21 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Int
 
 from bsn_jax.temporal.config import chosen
 from bsn_jax.temporal.corpus import Corpus, Example, pack
 from bsn_jax.temporal.crops import (
     Crop,
     Targets,
-    add_noise,
     grid_targets,
     most_instances,
     random_crop,
 )
-from bsn_jax.temporal.grid_networks import Evidence
 from bsn_jax.temporal.layers import forward
-from bsn_jax.temporal.scaling import standardise
 from bsn_jax.temporal.scorers import GridScorer
 from bsn_jax.temporal.tem import tem_labels, tem_loss
 from bsn_jax.training.loop import AXIS, Batch, Params, Task, batch_sum
@@ -68,12 +65,15 @@ class GridTasks:
 
     def evidence_task(self, params: Params, videos: int) -> Task:
         """Trains TEM and PEM together, on the first so many videos."""
-        config = self.scorer.config
+        scorer, config = self.scorer, self.scorer.config
 
         def crop_loss(params: Params, data: Data, index: Array, key: Array) -> tuple[Array, ...]:
-            crop_key, key = jax.random.split(key)
+            crop_key, tem_key, pem_key = jax.random.split(key, 3)
             crop, targets = self._crop(data, index, crop_key, chosen(config.grid.stretch))
-            logits, evidence = self._look(data.fixed | params, crop, key)
+            logits, hidden = scorer.run_tem(data.fixed | params, crop.values, crop.length, tem_key)
+            evidence = forward(
+                scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
+            )
             loss = poisson_loss(
                 self._prior(data.fixed["prior"], crop) + evidence.log_ratio, targets
             )
@@ -97,7 +97,8 @@ class GridTasks:
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
         """A plain crop's instances, their evidence, and the number expected under each trust."""
         crop, targets = self._crop(data, index, jax.random.key(index), 0.0)
-        log_ratio = self._look(data.fixed, crop, None)[1].log_ratio
+        hidden = self.scorer.encode(data.fixed, crop.values, crop.length)
+        log_ratio = forward(self.scorer.pem, data.fixed["pem"], hidden, crop.length).log_ratio
         log_rates = (
             self._prior(data.fixed["prior"], crop)[None] + weights[:, None] * log_ratio[None]
         )
@@ -126,17 +127,6 @@ class GridTasks:
 
     def _prior(self, params: Params, crop: Crop) -> Float[Array, "n"]:
         return forward(self.scorer.prior, params, len(crop.values), crop.place)
-
-    def _look(
-        self, params: Params, crop: Crop, key: Key[Array, ""] | None
-    ) -> tuple[Float[Array, "size 3"], Evidence]:
-        """TEM's logits and PEM's evidence. With a key, under noise and dropout."""
-        values, rngs = standardise(crop.values, params["scaling"], self.scorer.takes), {}
-        if key is not None:
-            noise_key, rngs["dropout"] = jax.random.split(key)
-            values = add_noise(values, self.scorer.config.grid.noise, noise_key)
-        logits, hidden = forward(self.scorer.tem, params["tem"], values, crop.length, rngs=rngs)
-        return logits, forward(self.scorer.pem, params["pem"], hidden, crop.length, rngs=rngs)
 
 
 def poisson_loss(log_rates: Float[Array, "n"], targets: Targets) -> Float[Array, ""]:

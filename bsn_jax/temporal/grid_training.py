@@ -41,12 +41,14 @@ def rehearse(
     """Fits the prior. Then trains without the last `held_out` videos, until those stop gaining."""
     config, tasks = model.config.grid, _tasks(model, examples)
     steps = chosen(config.steps)
-    optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, config.prior_steps))
+    # A prior over duration alone is one curve, and quickly found.
+    prior_steps = config.prior_steps if config.position else math.ceil(config.prior_steps / 5)
+    optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, prior_steps))
     prior = fit(
         tasks.prior_task(model.params),
         model.params["prior"],
         optimizer,
-        config.prior_steps,
+        prior_steps,
         seed,
         reports=2,
     )

@@ -1,10 +1,13 @@
-"""Layers over time that padding cannot reach."""
+"""Building blocks of the networks. Padding reaches none of them."""
 
+import contextlib
+import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Key
 
 
 def forward(module: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any:
@@ -49,3 +52,19 @@ class Residual(nn.Module):
         )
         drop = nn.Dropout(self.dropout, (0,), deterministic=not self.has_rng("dropout"))
         return x + drop(nn.relu(branch))
+
+
+def add_noise(
+    values: Float[Array, "time channels"], deviation: float, key: Key[Array, ""]
+) -> Float[Array, "time channels"]:
+    """Uniform noise from single bytes, which costs a tenth of normal noise on CPU."""
+    words = jax.random.bits(key, (-(-values.size // 4),), jnp.uint32)
+    noise = jax.lax.bitcast_convert_type(words, jnp.int8).ravel()[: values.size]
+    return values + (noise.reshape(values.shape) + 0.5) * (deviation * math.sqrt(12) / 256)
+
+
+def matrix_precision(name: str) -> contextlib.AbstractContextManager[Any]:
+    """A context in which matrix products take a config's `precision`."""
+    if name == "bfloat16":
+        return jax.default_matmul_precision("BF16_BF16_F32")
+    return contextlib.nullcontext()

@@ -1,5 +1,6 @@
 """The model that joins the stages: one pure function from features to final proposals."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,13 +16,14 @@ from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.mapping import one_by_one_on_cpu
 from bsn_jax.ops.proposals import Detections, Found, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.cells import to_cells
 from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, chosen
-from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.layers import forward, matrix_precision
 from bsn_jax.temporal.scaling import standardise, unit_scaling
 from bsn_jax.temporal.scorers import GridScorer, PeakScorer
 from bsn_jax.temporal.tem import Curves
@@ -94,12 +96,7 @@ class Model(flax.struct.PyTreeNode):
 
         Rows of `features` from `length` on are padding, and may hold anything.
         """
-        values, cells, scale = self._to_cells(features, length)
-        found = self.scorer.score(
-            self.params, values, cells, scale, self._candidates(max_proposals)
-        )
-        picks = suppress(found, max_proposals, cells, self.config.suppression)
-        return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
+        return self._find(features, length, max_proposals, labelled=False)
 
     def apply_with_labels(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
@@ -110,19 +107,7 @@ class Model(flax.struct.PyTreeNode):
                 "This model has no classifier: that takes training on features, with several "
                 "labels. Give video-level class scores instead."
             )
-        values, cells, scale = self._to_cells(features, length)
-        count, config = self._candidates(max_proposals), self.config.detection
-        found = self.scorer.score(self.params, values, cells, scale, count)
-        logits = forward(
-            self.classifier,
-            self.params["classifier"],
-            standardise(values, self.params["scaling"], self.takes),
-            pooled_rows(found.segments, cells),
-            jnp.diff(found.segments)[:, 0] * scale,
-        )
-        labelled = label(found, logits, config.top_classes, count)
-        picks = suppress(labelled, max_proposals, cells, config.suppression)
-        return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
+        return self._find(features, length, max_proposals, labelled=True)
 
     def curves(self, features: Float[ArrayLike, "time channels"], length: Length) -> Curves:
         """TEM's three curves, with one value for each cell."""
@@ -162,7 +147,8 @@ class Model(flax.struct.PyTreeNode):
         if max_proposals < 1:
             raise InputError(f"max_proposals must be at least 1, not {max_proposals}.")
         function = Model.apply_with_labels if labelled else Model.apply
-        for video, found in map_videos(function, self, videos, max_proposals):
+        usual = chosen(self.config.rescale_to)
+        for video, found in map_videos(function, self, videos, max_proposals, usual_length=usual):
             segments = video.timeline.to_seconds(found.segments)
             keep = found.valid & (segments[:, 1] > segments[:, 0])
             labels = tuple(self.classes[i] for i in found.labels[keep]) if labelled else None
@@ -177,8 +163,42 @@ class Model(flax.struct.PyTreeNode):
         timeline = timing.of_even_snippets(len(values))
         return Sequence(name, values[: timeline.snippets_inside()], timeline)
 
-    def _candidates(self, max_proposals: int) -> int:
-        return max(chosen(self.config.max_candidates), _CANDIDATES_PER_PROPOSAL * max_proposals)
+    def _find(
+        self,
+        features: Float[ArrayLike, "time channels"],
+        length: Length,
+        count: int,
+        labelled: bool,
+    ) -> Any:
+        values, cells, scale = self._to_cells(features, length)
+        with matrix_precision(self.config.precision):
+            encoded = self.scorer.encode(self.params, values, cells)
+            choose = one_by_one_on_cpu(functools.partial(Model._choose, count=count))
+            picks = choose(self, encoded, values if labelled else None, cells, scale)
+        return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
+
+    def _choose(
+        self,
+        encoded: Float[Array, "size _"],
+        to_classify: Float[Array, "size channels"] | None,
+        cells: Length,
+        scale: Float[Array, ""],
+        count: int,
+    ) -> Proposals | Detections:
+        """Everything after TEM."""
+        most = max(chosen(self.config.max_candidates), _CANDIDATES_PER_PROPOSAL * count)
+        found = self.scorer.score(self.params, encoded, cells, scale, most)
+        if to_classify is None:
+            return suppress(found, count, cells, self.config.suppression)
+        logits = forward(
+            self.classifier,
+            self.params["classifier"],
+            standardise(to_classify, self.params["scaling"], self.takes),
+            pooled_rows(found.segments, cells),
+            jnp.diff(found.segments)[:, 0] * scale,
+        )
+        labelled = label(found, logits, self.config.detection.top_classes, most)
+        return suppress(labelled, count, cells, self.config.detection.suppression)
 
     def _to_cells(
         self, features: Float[ArrayLike, "time channels"], length: Length

@@ -13,10 +13,10 @@ from bsn_jax.ops.proposals import Proposals, strongest
 from bsn_jax.temporal.config import Config, chosen
 from bsn_jax.temporal.grid import Grid, Level, make_grid, pyramid
 from bsn_jax.temporal.grid_networks import DilatedTEM, GridPEM, Place, Prior
-from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.pem import PEM
 from bsn_jax.temporal.pgm import bsp_features, bsp_width, candidates
-from bsn_jax.temporal.scaling import standardise
+from bsn_jax.temporal.scaling import CHANGE_CHANNELS, standardise, standardised_change
 from bsn_jax.temporal.tem import TEM, Curves
 
 Params = dict[str, Any]
@@ -46,18 +46,24 @@ class PeakScorer:
             params["tem"] = self.tem.init(tem_key, jnp.zeros((1, channels)), 1)
         return params
 
+    def encode(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> Float[Array, "size 3"]:
+        """TEM's curves."""
+        if self.takes == "curves":
+            return values
+        return jax.nn.sigmoid(forward(self.tem, params["tem"], values, cells))
+
     def curves(
         self, params: Params, values: Float[Array, "size channels"], cells: Length
     ) -> Curves:
-        if self.takes == "features":
-            values = jax.nn.sigmoid(forward(self.tem, params["tem"], values, cells))
-        return Curves(*values.T)
+        return Curves(*self.encode(params, values, cells).T)
 
     def describe(
-        self, params: Params, values: Float[Array, "size channels"], cells: Length, count: int
+        self, encoded: Float[Array, "size 3"], cells: Length, count: int
     ) -> tuple[Proposals, Float[Array, "n points"]]:
         """PGM: the strongest candidates, and their BSP features."""
-        curves = self.curves(params, values, cells)
+        curves = Curves(*encoded.T)
         low, high = chosen(self.config.min_duration), chosen(self.config.max_duration)
         found = candidates(curves, cells, high, count, low, self.config.pgm)
         return found, bsp_features(curves.action, found.segments, cells, self.config.pgm)
@@ -65,12 +71,12 @@ class PeakScorer:
     def score(
         self,
         params: Params,
-        values: Float[Array, "size channels"],
+        encoded: Float[Array, "size 3"],
         cells: Length,
         snippets_per_cell: Float[Array, ""],
         count: int,
     ) -> Proposals:
-        found, bsp = self.describe(params, values, cells, count)
+        found, bsp = self.describe(encoded, cells, count)
         if not self.config.pem.enabled:
             return found
         confidence = jax.nn.sigmoid(forward(self.pem, params["pem"], bsp))
@@ -105,7 +111,9 @@ class GridScorer:
     def init(self, key: Key[Array, ""], channels: int) -> Params:
         tem_key, pem_key, prior_key = jax.random.split(key, 3)
         return {
-            "tem": self.tem.init(tem_key, jnp.zeros((1, channels)), 1),
+            "tem": self.tem.init(
+                tem_key, jnp.zeros((1, channels)), jnp.zeros((1, CHANGE_CHANNELS)), 1
+            ),
             "pem": self.pem.init(pem_key, jnp.zeros((1, self.config.tem.hidden)), 1),
             "prior": self.prior.init(prior_key, 1, Place(*jnp.ones(3))),
             "trust": {"weight": jnp.ones(()), "bias": jnp.zeros(())},
@@ -114,23 +122,47 @@ class GridScorer:
     def grid(self, size: int, cells: Length) -> Grid:
         return make_grid(self.levels, size, cells, chosen(self.config.min_duration))
 
-    def curves(
-        self, params: Params, values: Float[Array, "size channels"], cells: Length
-    ) -> Curves:
-        return Curves(*jax.nn.sigmoid(self._encode(params, values, cells)[0]).T)
-
-    def score(
+    def run_tem(
         self,
         params: Params,
         values: Float[Array, "size channels"],
         cells: Length,
+        key: Key[Array, ""] | None = None,
+    ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
+        """TEM's logits and hidden features. With a key, under noise and dropout."""
+        values = jnp.where(jnp.arange(len(values))[:, None] < cells, values, 0)
+        content = standardise(values, params["scaling"], self.takes)
+        change = standardised_change(content, cells, params["scaling"]) * self.config.grid.change
+        inputs, rngs = [jnp.asarray(content), jnp.asarray(change)], {}
+        if key is not None:
+            *keys, rngs["dropout"] = jax.random.split(key, 3)
+            inputs = [
+                add_noise(x, self.config.grid.noise, k) for x, k in zip(inputs, keys, strict=True)
+            ]
+        return forward(self.tem, params["tem"], *inputs, cells, rngs=rngs)
+
+    def encode(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> Float[Array, "size hidden"]:
+        return self.run_tem(params, values, cells)[1]
+
+    def curves(
+        self, params: Params, values: Float[Array, "size channels"], cells: Length
+    ) -> Curves:
+        return Curves(*jax.nn.sigmoid(self.run_tem(params, values, cells)[0]).T)
+
+    def score(
+        self,
+        params: Params,
+        encoded: Float[Array, "size hidden"],
+        cells: Length,
         snippets_per_cell: Float[Array, ""],
         count: int,
     ) -> Proposals:
-        grid, trust = self.grid(len(values), cells), params["trust"]
-        evidence = forward(self.pem, params["pem"], self._encode(params, values, cells)[1], cells)
+        grid, trust = self.grid(len(encoded), cells), params["trust"]
+        evidence = forward(self.pem, params["pem"], encoded, cells)
         place = Place(jnp.float32(0), jnp.float32(cells), snippets_per_cell)
-        prior = forward(self.prior, params["prior"], len(values), place)
+        prior = forward(self.prior, params["prior"], len(encoded), place)
         log_rates = prior + trust["weight"] * evidence.log_ratio + trust["bias"]
         segments = grid.segments
         if self.config.grid.shifts:
@@ -141,9 +173,3 @@ class GridScorer:
         found = strongest(Proposals(segments, log_rates, grid.valid), count)
         # A segment holds at most one instance, however sure an unfamiliar input makes PEM.
         return found._replace(scores=jnp.where(found.valid, jnp.exp(found.scores.clip(max=0)), 0))
-
-    def _encode(
-        self, params: Params, values: Float[Array, "size channels"], cells: Length
-    ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
-        scaled = standardise(values, params["scaling"], self.takes)
-        return forward(self.tem, params["tem"], scaled, cells)

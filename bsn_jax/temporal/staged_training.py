@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from bsn_jax.ops.mapping import one_by_one_on_cpu
 from bsn_jax.ops.overlap import iou
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
@@ -95,7 +96,8 @@ def _describe_videos(model: Model, examples: list[Example]) -> list[tuple[np.nda
     """For each video, its candidates' BSP features and their best IoU with an instance."""
     by_id = {example.id: example for example in examples}
     described = {}
-    for video, (found, features) in map_videos(_describe, model, examples):
+    usual = chosen(model.config.rescale_to)
+    for video, (found, features) in map_videos(_describe, model, examples, usual_length=usual):
         overlap = iou(found.segments[found.valid], by_id[video.id].instances)
         described[video.id] = features[found.valid], overlap.max(axis=1, initial=0)
     # Batches differ between devices; the order of the examples must not.
@@ -106,9 +108,8 @@ def _describe(
     model: Model, values: Float[Array, "size channels"], cells: Int[Array, ""]
 ) -> tuple[Proposals, Float[Array, "n points"]]:
     scorer = PeakScorer(model.config, model.takes)
-    # A rescaled video fills only part of its bucket.
-    values = values[: chosen(model.config.rescale_to) or None]
-    return scorer.describe(model.params, values, cells, model.config.pem.training_candidates)
+    describe = functools.partial(scorer.describe, count=model.config.pem.training_candidates)
+    return one_by_one_on_cpu(describe)(scorer.encode(model.params, values, cells), cells)
 
 
 def _balanced_sample(
@@ -136,11 +137,15 @@ def _whole_videos(described: list[tuple[np.ndarray, np.ndarray]]) -> Described:
     return Described(features, best_iou, valid)
 
 
-def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, seed: int) -> Model:
-    drops = {epoch * task.steps_per_epoch: 0.1 for epoch in schedule.decay_epochs}
-    optimizer = optax.chain(
+def scheduled_adam(schedule: Schedule, steps_per_epoch: int) -> optax.GradientTransformation:
+    drops = {epoch * steps_per_epoch: 0.1 for epoch in schedule.decay_epochs}
+    return optax.chain(
         optax.add_decayed_weights(schedule.l2),
         optax.adam(optax.piecewise_constant_schedule(schedule.learning_rate, drops)),
     )
+
+
+def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, seed: int) -> Model:
+    optimizer = scheduled_adam(schedule, task.steps_per_epoch)
     params = fit(task, model.params[name], optimizer, schedule.epochs * task.steps_per_epoch, seed)
     return model.replace(params=model.params | {name: params})

@@ -15,6 +15,7 @@ from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.corpus import Example, in_cells
 from bsn_jax.temporal.grid_training import rehearse, train_on_all
+from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.scaling import measure_scaling
 from bsn_jax.temporal.staged_training import train_in_stages
@@ -26,6 +27,11 @@ _FEWEST_TO_HOLD_OUT = 5
 
 def train(config: Config, examples: list[Example], takes: Kind, seed: int = 0) -> Model:
     """Settles what the config leaves to the data, and trains every network."""
+    with matrix_precision(config.precision):
+        return _train(config, examples, takes, seed)
+
+
+def _train(config: Config, examples: list[Example], takes: Kind, seed: int) -> Model:
     held_out = 0
     if config.scorer == "grid":
         examples, held_out = _held_out_last(examples, config.grid.held_out, seed)

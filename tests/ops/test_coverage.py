@@ -38,7 +38,7 @@ def test_tiles_change_nothing_where_they_hold_all_neighbours():
     np.testing.assert_allclose(rows_of(found)[:, 2], expected[:, 2], atol=1e-3)
 
 
-@pytest.mark.parametrize("method", [cover, functools.partial(cover, tile=48), soft_nms, greedy_nms])
+@pytest.mark.parametrize("method", [cover, functools.partial(cover, tile=29), soft_nms, greedy_nms])
 def test_classes_do_not_suppress_each_other(method):
     rng = np.random.default_rng(1)
     rows, labels = weighted(rng, 60), np.arange(60) % 3

@@ -54,7 +54,8 @@ def test_detections_equal_the_plain_greedy_choice_among_labelled_candidates():
 
     @jax.jit
     def candidates(values):
-        found = model.scorer.score(model.params, values, 256, jnp.float32(1), 2500)
+        hidden = model.scorer.encode(model.params, values, 256)
+        found = model.scorer.score(model.params, hidden, 256, jnp.float32(1), 2500)
         scaled = standardise(values, model.params["scaling"], "features")
         pooling = pooled_rows(found.segments, 256), jnp.diff(found.segments)[:, 0]
         logits = model.classifier.apply(model.params["classifier"], scaled, *pooling)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from bsn_jax.temporal.corpus import pack
-from bsn_jax.temporal.crops import add_noise, grid_targets, most_instances, random_crop
+from bsn_jax.temporal.crops import grid_targets, most_instances, random_crop
 from bsn_jax.temporal.grid import make_grid, pyramid
 from bsn_jax.temporal.grid_networks import GridPEM
+from bsn_jax.temporal.layers import add_noise
 from bsn_jax.temporal.scaling import measure_scaling, standardise
 from tests import reference
 from tests.helpers import padded, perturbed, random_examples

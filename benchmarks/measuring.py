@@ -1,0 +1,74 @@
+"""Timing, and the rows of the table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Row(NamedTuple):
+    what: str
+    result: str
+    ours: float | None = None
+    """Seconds, as are the next three."""
+    other: float | None = None
+    compiling: float | None = None
+    process: float | None = None
+
+    def cells(self) -> list[str]:
+        return [self.what, self.result, *map(_duration, self[2:])]
+
+
+HEADER = ["Measurement", "Result", "Ours", "Other", "Compiling", "Whole process"]
+
+
+class DisagreementError(Exception):
+    """Two sides computed different things, so their times don't compare."""
+
+
+def agree(what: str, difference: float, limit: float) -> float:
+    if not difference <= limit:
+        raise DisagreementError(f"{what} differ by {difference:.2g}, more than {limit:g}.")
+    return float(difference)
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    function()
+    return time.perf_counter() - began
+
+
+def warm(function: Callable[[], Any], repeats: int = 3) -> tuple[float, float]:
+    """The median time of later calls, and how much longer the first one took."""
+    first = seconds(function)
+    usual = statistics.median(seconds(function) for _ in range(repeats))
+    return usual, max(first - usual, 0)
+
+
+def python_process(arguments: list[str], cache: Path) -> tuple[float, int]:
+    """The seconds and peak bytes of a new Python process, with its caches in this folder."""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(cache), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    began = time.perf_counter()
+    command = [sys.executable, *arguments]
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE) as process:
+        assert process.stderr
+        messages = process.stderr.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{messages}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - began, usage.ru_maxrss * unit
+
+
+def _duration(value: float | None) -> str:
+    if value is None:
+        return ""
+    unit, name = next((pair for pair in ((1, "s"), (1e-3, "ms")) if value >= pair[0]), (1e-6, "µs"))
+    return f"{float(f'{value / unit:.3g}'):g} {name}"

@@ -1,0 +1,27 @@
+"""Options for XLA, and the cache of compiled programs."""
+
+import os
+from pathlib import Path
+
+import jax
+
+_CACHE_BYTES = 2**30
+
+
+def compiler_options(on_cpu: bool) -> dict[str, int]:
+    # XLA keeps to 256 bits, even on CPUs that run these loops nearly twice as fast with 512.
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu else {}
+
+
+def enable_cache() -> None:
+    """Keeps compiled programs between commands, unless JAX's own cache is set up already."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "bsn-jax"
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return  # Without a home to write to, each command compiles anew.
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
