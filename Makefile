@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/bsn demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
 
 def throughput(work: Workload) -> list[Row]:
     examples = work.examples(work.count)
-    features = jax.device_put(np.stack([example.values for example in examples]))
+    features = jax.device_put(np.stack([example.values[:] for example in examples]))
     lengths = jax.device_put(np.full(len(examples), CELLS))
     truth = [Video(e.id, None, Timing(), e.timeline.to_seconds(e.instances), ()) for e in examples]
     apply = jax.jit(jax.vmap(Model.apply, (None, 0, 0)))

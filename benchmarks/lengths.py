@@ -9,8 +9,12 @@ import numpy as np
 from benchmarks.measuring import Row, python_process, warm
 from benchmarks.workload import Workload
 from bsn_jax import Model, get_config
-from bsn_jax.data.annotations import Video, read_annotations
-from bsn_jax.data.sequences import Sequence, Source
+from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations import Video
+from bsn_jax.data.reading import read_all
+from bsn_jax.data.results import Result
+from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.sources import open_source
 from bsn_jax.metrics.evaluation import RECALL_THRESHOLDS
 from bsn_jax.metrics.recall import match
 from bsn_jax.temporal import runs
@@ -24,12 +28,12 @@ def long_recording(work: Workload) -> list[Row]:
     if not work.data:
         return [Row("A HAPT recording, repeated", "needs --data")]
     annotations = read_annotations(work.data / "hapt" / "annotations.json")
-    source = Source("features", work.data / "hapt" / "features")
+    source = open_source("features", work.data / "hapt" / "features")
     training, truth = annotations.subset("training"), annotations.subset("validation")[0]
-    examples = make_examples(training, source.read({v.id: v.timing for v in training}))
+    examples = make_examples(training, read_all(source, {v.id: v.timing for v in training}))
     config = get_config().updated({"grid.held_out": 0.0, "classifier.enabled": False})
     model = train(config, examples, "features")
-    [single] = source.read({truth.id: truth.timing})
+    [single] = read_all(source, {truth.id: truth.timing})
     rows, times = [], []
     for snippets in (len(single.values), 22_000, 220_000):
         repeats = round(snippets / len(single.values))
@@ -39,7 +43,7 @@ def long_recording(work: Workload) -> list[Row]:
         what = f"A HAPT recording × {repeats}, {len(video.values):,} snippets"
         rows.append(Row(what, f"AR {recall:.1f}", ours, compiling=compiling))
     runs.save(model, work.scratch / "hapt")
-    np.save(work.scratch / "long.npy", video.values)
+    np.save(work.scratch / "long.npy", video.values[:])
     command = ["-m", "bsn_jax", "propose", f"--model={work.scratch}/hapt"]
     command += [f"--features={work.scratch}/long.npy", f"--output={work.scratch}/long.json"]
     command += [f"--duration={video.timeline.duration}", f"--max_proposals={_PER_REPEAT * repeats}"]
@@ -52,13 +56,13 @@ def _repeated(single: Sequence, truth: Video, repeats: int) -> tuple[Sequence, n
     duration = single.timeline.duration
     timeline = dataclasses.replace(single.timeline, duration=repeats * duration)
     instances = np.concatenate([truth.segments + index * duration for index in range(repeats)])
-    return Sequence("long", np.tile(single.values, (repeats, 1)), timeline), instances
+    return Sequence("long", np.tile(single.values[:], (repeats, 1)), timeline), instances
 
 
 def _time_and_recall(
     model: Model, video: Sequence, instances: np.ndarray, count: int
 ) -> tuple[float, float, float]:
-    results = {}
+    results: dict[str, Result] = {}
     ours, compiling = warm(lambda: results.update(model.propose_all([video], count)))
     matches = match([instances], [results["long"].segments], RECALL_THRESHOLDS["activitynet"])
     return ours, compiling, 100 * float(np.isfinite(matches.needed).mean())
@@ -68,8 +72,8 @@ def many_lengths(work: Workload) -> list[Row]:
     if not work.data:
         return [Row("Compilations for THUMOS14's lengths", "needs --data")]
     test = read_annotations(work.data / "thumos14" / "annotations.json").subset("test")
-    source = Source("curves", work.data / "thumos14" / "curves")
-    videos = list(source.read({video.id: video.timing for video in test}))
+    source = open_source("curves", work.data / "thumos14" / "curves")
+    videos = read_all(source, {video.id: video.timing for video in test})
     model = Model.create(get_config("thumos14_paper").updated({"min_duration": 1}), "curves", 3)
     compiled = []
 
@@ -86,7 +90,7 @@ def many_lengths(work: Workload) -> list[Row]:
 
 def short_file(work: Workload) -> list[Row]:
     [video], cache = work.examples(1), work.scratch / "cache"
-    np.save(work.scratch / "short.npy", video.values)
+    np.save(work.scratch / "short.npy", video.values[:])
     bare = statistics.median(python_process(["-c", "import jax"], cache)[0] for _ in range(5))
     rows = []
     for recipe in ("activitynet_release", "default"):

@@ -11,8 +11,9 @@ import torch
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, seconds, warm
 from benchmarks.workload import CELLS, CHANNELS, Workload
+from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.staged_training import scheduled_adam, tem_task
-from bsn_jax.training.loop import train_steps
+from bsn_jax.training.loop import initial_state, train_steps
 
 _MOST_VIDEOS = 1024
 
@@ -52,14 +53,18 @@ def tem_training(work: Workload) -> list[Row]:
     on_gpu = jax.default_backend() == "gpu"
     device, schedule = "cuda" if on_gpu else "cpu", model.config.tem.schedule
     network = peer.tem(jax.device_get(model.params["tem"]["params"]), device)
-    features = torch.from_numpy(np.stack([e.values.T for e in examples])).to(device)
+    features = torch.from_numpy(np.stack([e.values[:].T for e in examples])).to(device)
     logits = np.asarray(model.scorer.tem.apply(model.params["tem"], examples[0].values, CELLS))
     difference = np.abs(0.01 * network(features[:1])[0].T.numpy(force=True) - logits).max()
     agree("TEM's logits", difference, 1e-2 if on_gpu else 1e-4)
 
-    task = tem_task(model, examples)
-    optimizer, steps = scheduled_adam(schedule, task.steps_per_epoch), 4 * task.steps_per_epoch
-    epochs = train_steps(task, model.params["tem"], optimizer, steps, 0, reports=4)
+    task = tem_task(model, Corpus.of(examples))
+    optimizer = scheduled_adam(schedule, task.steps_per_epoch)
+    stops, state = (
+        [n * task.steps_per_epoch for n in range(5)],
+        initial_state(model.params["tem"], optimizer),
+    )
+    epochs = (p for p in train_steps(task, state, optimizer, stops, 0) if p.step in stops)
     ours, compiling = warm(lambda: next(epochs))
     batches = [(x, (x[:, :3] > 0).float()) for x in features.split(schedule.batch_size)]
     adam = torch.optim.Adam(network.parameters(), 1e-3, weight_decay=schedule.l2)

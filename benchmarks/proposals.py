@@ -14,7 +14,9 @@ from benchmarks.workload import CELLS, Workload
 from bsn_jax.data.results import Result
 from bsn_jax.metrics.evaluation import evaluate
 from bsn_jax.temporal import runs
+from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
+from bsn_jax.temporal.scorers import PeakScorer
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -52,15 +54,16 @@ def curves_to_proposals(work: Workload) -> list[Row]:
 
 
 def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stages]) -> list[Row]:
-    describe = jax.jit(lambda values: model.scorer.describe(values, CELLS, 1000))
-    rate = jax.jit(lambda bsp: jax.nn.sigmoid(model.scorer.pem.apply(model.params["pem"], bsp)))
+    scorer = PeakScorer(model.config, model.takes)
+    describe = jax.jit(lambda values: scorer.describe(values, CELLS, 1000))
+    rate = jax.jit(lambda bsp: jax.nn.sigmoid(forward(scorer.pem, model.params["pem"], bsp)))
     choose = jax.jit(lambda found: suppress(found, 100, CELLS, model.config.suppression))
     worst = np.zeros(4)
     for values, stages in zip(curves, theirs, strict=False):
         found, bsp = jax.device_get(describe(values))
         count = int(found.valid.sum())
         agree("The numbers of candidates", abs(count - len(stages.bsp)), 0)
-        segments = np.float64(found.segments[:count]) / CELLS
+        segments = found.segments[:count].astype(float) / CELLS
         # Equal scores may come in either order, so the candidates are paired by their place.
         distances = np.abs(segments[:, None] - stages.candidates[None, :, :2]).max(axis=2)
         twin, untied = distances.argmin(axis=1), found.scores[:count] > found.scores[-1] + 1e-7

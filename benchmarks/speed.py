@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from absl import app, flags, logging
 
-from benchmarks import accelerator, lengths, networks, proposals
+from benchmarks import accelerator, lengths, networks, proposals, streaming
 from benchmarks.measuring import HEADER
 from benchmarks.workload import Workload
 
@@ -22,7 +22,8 @@ _EVERYWHERE = [
     lengths.short_file,
 ]
 _ON_ACCELERATORS = [accelerator.throughput, accelerator.whole_training]
-PARTS = {part.__name__: part for part in _EVERYWHERE + _ON_ACCELERATORS}
+_ON_REQUEST = [streaming.streamed_memory]
+PARTS = {part.__name__: part for part in _EVERYWHERE + _ON_ACCELERATORS + _ON_REQUEST}
 
 _PARTS = flags.DEFINE_multi_enum("part", [], list(PARTS), "Only these. Repeatable.")
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from bsn_jax import Model, get_config
-from bsn_jax.data.annotations import Video, read_annotations
+from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations import Video
 from bsn_jax.data.timeline import Timeline, Timing
 from bsn_jax.temporal.corpus import Example
 from bsn_jax.temporal.training import train
 
 CELLS, CHANNELS = 100, 400
-_BRIEF_TRAINING = {
+_BRIEF_TRAINING: dict[str, dict[str, float]] = {
     "activitynet_release": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 5},
     "activitynet_paper": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 2},
     "default": {"grid.steps": 150, "grid.prior_steps": 300, "grid.held_out": 0.0},

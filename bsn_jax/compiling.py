@@ -15,6 +15,10 @@ def compiler_options(on_cpu: bool) -> dict[str, int]:
 
 def enable_cache() -> None:
     """Keeps compiled programs between commands, unless JAX's own cache is set up already."""
+    if jax.default_backend() == "cpu" and jax.device_count() > 1:
+        # In a CPU program from the cache, independent collectives get mixed up (jaxlib 0.10).
+        jax.config.update("jax_enable_compilation_cache", False)
+        return
     if jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "bsn-jax"

@@ -1,10 +1,14 @@
-"""The error for mistakes that the user can mend."""
+"""The ends of a command that get a message, not a traceback."""
 
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """A file, flag or setting is wrong. The message names it, and the cure."""
+
+
+class TerminatedError(Exception):
+    """SIGTERM arrived, and training has saved its state."""
 
 
 def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:

@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from bsn_jax import Proposals
 from bsn_jax.data.timeline import Timeline
 from bsn_jax.temporal.corpus import Example
-from bsn_jax.training.loop import train_steps
+from bsn_jax.training.loop import initial_state, train_steps
 
 
 def rows_of(proposals):
@@ -63,13 +63,20 @@ def random_examples(lengths, channels=4):
     return examples
 
 
+def one_step(task, params, devices=None):
+    """The loss, and the weights after plain SGD at a rate of 1."""
+    optimizer = optax.sgd(1.0)
+    state = initial_state(params, optimizer)
+    [progress] = train_steps(task, state, optimizer, [0, 1], 0, devices=devices)
+    return progress.loss, ravel_pytree(jax.device_get(progress.state.params))[0]
+
+
 def assert_same_step_on_1_and_4_devices(task, params):
     """With plain SGD at a rate of 1, a step's change of the weights is its gradient."""
-    params = jax.device_get(params)
-    [one], [four] = (
-        train_steps(task, params, optax.sgd(1.0), 1, 0, jax.devices("cpu")[:n]) for n in (1, 4)
+    start = ravel_pytree(jax.device_get(params))[0]
+    (one, after_one), (four, after_four) = (
+        one_step(task, params, jax.devices("cpu")[:n]) for n in (1, 4)
     )
-    assert one.loss != 0 and abs(four.loss - one.loss) < 1e-5 * abs(one.loss)
-    start, after_one, after_four = (ravel_pytree(p)[0] for p in (params, one.params, four.params))
+    assert one != 0 and abs(four - one) < 1e-5 * abs(one)
     assert np.abs(start - after_one).max() > 1e-3
     np.testing.assert_allclose(start - after_four, start - after_one, rtol=1e-4, atol=1e-5)

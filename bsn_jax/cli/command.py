@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
+import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 
 from absl import app, flags
 
-from bsn_jax.errors import InputError
+from bsn_jax.data.files import AnyPath, as_path
+from bsn_jax.errors import InputError, TerminatedError
 
 
 @contextlib.contextmanager
@@ -24,6 +25,9 @@ def reporting() -> Iterator[None]:
     except (InputError, flags.Error) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except TerminatedError as error:
+        print(error, file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
@@ -66,19 +70,18 @@ def launch(command: ModuleType) -> None:
     app.run(main, flags_parser=parse_flags)
 
 
-def required_path(values: flags.FlagValues, name: str) -> Path:
+def required_path(values: flags.FlagValues, name: str) -> AnyPath:
     path = optional_path(values, name)
     if path is None:
         raise InputError(f"--{name} is required: {values[name].help}")
     return path
 
 
-def optional_path(values: flags.FlagValues, name: str) -> Path | None:
-    # The shell leaves the ~ in --name=~/file as it is.
+def optional_path(values: flags.FlagValues, name: str) -> AnyPath | None:
     text = values[name].value
-    return Path(text).expanduser() if text else None
+    return as_path(text) if text else None
 
 
-def check_not_an_input(output: Path, *inputs: Path | None) -> None:
+def check_not_an_input(output: AnyPath, *inputs: AnyPath | None) -> None:
     if output.resolve() in [path.resolve() for path in inputs if path]:
         raise InputError(f"Writing {output} would overwrite an input. Choose another name.")

@@ -8,7 +8,8 @@ from absl import flags
 from bsn_jax.cli import inputs
 from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
 from bsn_jax.cli.summary import detection_summary, recall_summary
-from bsn_jax.data.annotations import Video, read_annotations
+from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations import Video
 from bsn_jax.data.files import write_json
 from bsn_jax.data.results import Result, read_results
 from bsn_jax.errors import InputError, some_of
@@ -19,7 +20,7 @@ from bsn_jax.metrics.evaluation import Budget, Protocol, evaluate, lack_fps, mis
 def define_flags(values: flags.FlagValues) -> None:
     text = functools.partial(flags.DEFINE_string, flag_values=values)
     choice = functools.partial(flags.DEFINE_enum, flag_values=values)
-    text("annotations", None, "The ground truth: ActivityNet JSON, or THUMOS14's CSV.")
+    text("annotations", None, "The ground truth, in any form that `train` reads.")
     text("subset", None, "The subset to score on.")
     text("results", None, "The output of `propose` or `detect`, or a THUMOS14 CSV of proposals.")
     text("output", None, "A JSON file for the figures.")

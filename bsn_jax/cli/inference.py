@@ -1,63 +1,95 @@
-"""What `propose` and `detect` share: their flags, and the model and videos that these name."""
+"""What `propose` and `detect` share: their flags, and running a model over the videos."""
 
+import collections
 import dataclasses
 import functools
-from pathlib import Path
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from absl import flags
 
-from bsn_jax.cli import inputs
-from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
-from bsn_jax.data.sequences import Source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.cli import cluster, inputs, overrides
+from bsn_jax.cli.command import check_not_an_input, required_path
+from bsn_jax.data import sequences
+from bsn_jax.data.reading import Reader
+from bsn_jax.data.result_formats import Results, check_output, write_results
 from bsn_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def define_flags(values: flags.FlagValues, module: str) -> None:
     own: dict[str, Any] = {"flag_values": values, "module_name": module}
     text = functools.partial(flags.DEFINE_string, **own)
-    text("model", None, "A run folder, from `bsn train`.")
-    text("output", None, "The JSON file to write.")
-    text("annotations", None, "Names the videos, and gives their durations.")
+    text("model", None, "A run folder, from `bsn train` or `bsn import`.")
+    text("output", None, "The file to write: .json, .csv, or .vtt with {video} in its name.")
     text("subset", None, "Only these videos of the annotations.")
     flags.DEFINE_integer("max_proposals", 100, "Rows for a video.", 1, 10**6, **own)
-    inputs.define_source_flags(values, module)
-    inputs.define_timing_flags(values, module)
+    flags.DEFINE_float("min_score", 0, "Leaves out rows with a lower score.", 0, 1, **own)
+    inputs.define_data_flags(values, module)
+    overrides.define_flag(values, module)
+    cluster.define_flags(values, module)
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    model: Path
-    source: Source
-    timings: dict[str, Timing]
-    changes: dict[str, Any]
-    output: Path
+def prepare(values: flags.FlagValues, settings: tuple[str, ...]) -> tuple[Any, Reader]:
+    """The model, and the reader of its input. `settings` are the keys that --set may change."""
+    folder, output = required_path(values, "model"), required_path(values, "output")
+    data, changes = inputs.Data.from_flags(values), overrides.setting_changes(values)
+    source = data.required_source()
+    check_not_an_input(output, *data.paths, folder / "run.json", folder / "training.json")
 
-    @classmethod
-    def from_flags(cls, values: flags.FlagValues) -> "Job":
-        folder, output = required_path(values, "model"), required_path(values, "output")
-        source, annotations = inputs.source(values), optional_path(values, "annotations")
-        check_not_an_input(output, source.path, annotations, folder / "run.json")
-        timings = inputs.timings(values, source)
-        return cls(folder, source, timings, inputs.setting_changes(values), output)
+    from bsn_jax.temporal.runs import load
 
-    def load_model(self, settings: tuple[str, ...]) -> Any:
-        """The model, ready for the source. `settings` are the keys that `--set` may change."""
-        from bsn_jax.compiling import enable_cache
-        from bsn_jax.temporal.runs import load
+    model = load(folder)
+    config = model.config.updated(changes)
+    if fixed := [key for key in changes if not key.startswith(settings)]:
+        raise InputError(
+            f"{fixed[0]} was fixed by training, or belongs to another command. Here --set "
+            f"takes: {', '.join(key for key in config.flat() if key.startswith(settings))}."
+        )
+    model = model.replace(config=model.config.with_overrides(changes))
+    if source.kind == "curves":
+        model = model.without_tem()
+    elif model.takes == "curves":
+        raise InputError(f"{folder} was trained on curves, so it needs --curves.")
+    if not (data.timing.snippet_seconds or data.timing.snippet_frames):
+        data = dataclasses.replace(data, timing=data.timing.filled_from(model.stride))
+    timings = data.timings(values.subset)
+    check_output(output, len(timings))
+    if (
+        output.resolve().parent in [path.resolve() for path in data.paths]
+        and output.stem in timings
+    ):
+        raise InputError(f"Writing {output} would overwrite an input. Choose another name.")
+    return model, Reader(source, timings)
 
-        enable_cache()
-        model = load(self.model)
-        config = model.config.updated(self.changes)
-        if fixed := [key for key in self.changes if not key.startswith(settings)]:
-            raise InputError(
-                f"{fixed[0]} was fixed by training, or belongs to another command. Here --set "
-                f"takes: {', '.join(key for key in config.flat() if key.startswith(settings))}."
-            )
-        model = model.replace(config=model.config.with_overrides(self.changes))
-        if self.source.kind == "curves":
-            return model.without_tem()
-        if model.takes == "curves":
-            raise InputError(f"{self.model} was trained on curves, so it needs --curves.")
-        return model
+
+def write(
+    values: flags.FlagValues,
+    reader: Reader,
+    channels: int,
+    function: Callable[[Iterable[sequences.Sequence]], Results],
+) -> None:
+    """Runs the function on every video, each on one host. The first host writes the results."""
+    from bsn_jax.training import hosts
+
+    output, names = required_path(values, "output"), list(reader.timings)
+    if not values.skip_bad:
+        reader.settle(skip_bad=False)
+
+    def on_some(names: Sequence[str]) -> Results:
+        return function(reader.stream(names, channels))
+
+    def results() -> Iterator[tuple[str, Any]]:
+        for name, result in hosts.in_rounds(on_some, names):
+            yield name, result.at_least(values.min_score)
+        for problems in hosts.each(lambda: reader.problems):
+            reader.problems |= problems
+        reader.settle(values.skip_bad)
+
+    if hosts.is_first():
+        write_results(output, results())
+    else:
+        collections.deque(results(), maxlen=0)
+    log.info("Wrote the results of %d videos to %s.", len(names) - len(reader.bad()), output)

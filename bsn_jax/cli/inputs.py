@@ -1,33 +1,41 @@
-"""The flags that several commands take: where the inputs are, their timing, and the config."""
+"""The flags that name the data: annotations, features or curves, their timing, and classes."""
 
-import ast
+import dataclasses
+import functools
 from typing import Any
 
 from absl import flags
 
 from bsn_jax.cli.command import optional_path
-from bsn_jax.data.annotations import Video, of_classes, read_annotations
-from bsn_jax.data.sequences import Source
+from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations import Annotations, Video, of_classes
+from bsn_jax.data.files import AnyPath, as_path
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.sources import Source, open_source
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 
 _TIMING_FLAGS = {
     "snippet_seconds": "Seconds from one snippet to the next.",
-    "fps": "Frames a second, for curves with a `frame` column.",
+    "snippet_frames": "Frames from one snippet to the next.",
+    "offset_seconds": "(window − stride) / 2, where a snippet was computed from a longer window.",
+    "offset_frames": "The same, in frames.",
+    "fps": "Frames a second, in place of what the annotations say.",
     "duration": "The video's length in seconds, for a single file.",
 }
 
 
-def define_source_flags(values: flags.FlagValues, module: str) -> None:
+def define_data_flags(values: flags.FlagValues, module: str) -> None:
     own: dict[str, Any] = {"flag_values": values, "module_name": module}
-    flags.DEFINE_string("features", None, "A folder of ID.npy files, snippets × channels.", **own)
-    flags.DEFINE_string("curves", None, "A folder of ID.csv files with TEM's outputs.", **own)
-    flags.DEFINE_multi_string("set", [], "KEY=VALUE: changes one setting. Repeatable.", **own)
-
-
-def define_timing_flags(values: flags.FlagValues, module: str) -> None:
-    for name, text in _TIMING_FLAGS.items():
-        flags.DEFINE_float(name, None, text, flag_values=values, module_name=module)
+    text = functools.partial(flags.DEFINE_string, **own)
+    text("annotations", None, "JSON, a table of video, start and end, or THUMOS14's folder.")
+    about = "A folder with a file for each video, or one file. Repeat it to join by channel."
+    flags.DEFINE_multi_string("features", [], about, **own)
+    text("curves", None, "A folder of ID.csv files with TEM's outputs, in place of features.")
+    text("dataset", None, "The output of `bsn prepare`, in place of annotations and features.")
+    flags.DEFINE_bool("skip_bad", False, "Leaves out videos whose input is missing or bad.", **own)
+    for name, about in _TIMING_FLAGS.items():
+        flags.DEFINE_float(name, None, about, **own)
 
 
 def define_class_flags(values: flags.FlagValues, module: str) -> None:
@@ -43,59 +51,79 @@ def with_chosen_classes(values: flags.FlagValues, videos: list[Video]) -> list[V
     return of_classes(videos, names, keep=bool(values.classes)) if names else videos
 
 
-def source(values: flags.FlagValues) -> Source:
-    features, curves = optional_path(values, "features"), optional_path(values, "curves")
-    if features and not curves:
-        return Source("features", features)
-    if curves and not features:
-        return Source("curves", curves)
-    raise InputError("Give either --features or --curves.")
+@dataclasses.dataclass(frozen=True)
+class Data:
+    annotations: Annotations | None
+    source: Source | None
+    timing: Timing
+    """From the flags. It wins over the annotations."""
+    paths: list[AnyPath]
 
+    @classmethod
+    def from_flags(cls, values: flags.FlagValues) -> "Data":
+        timing = Timing(**{name: values[name].value for name in _TIMING_FLAGS})
+        names = "annotations", "curves", "dataset"
+        annotations, curves, dataset = given = [optional_path(values, name) for name in names]
+        features = [path for text in values.features for path in _paths_in(text)]
+        paths = [path for path in [*given, *features] if path]
+        if dataset:
+            if len(paths) > 1 or timing.given():
+                raise InputError(
+                    "--dataset has its own annotations, features and timing. Give it alone."
+                )
+            from bsn_jax.data.dataset import open_dataset
 
-def timings(values: flags.FlagValues, inputs: Source) -> dict[str, Timing]:
-    """The videos to run on, each with what the annotations and the flags say about its times."""
-    given = {name: values[name].value for name in _TIMING_FLAGS if values[name].value is not None}
-    if len(given) > 1:
-        raise InputError("Give only one of --snippet_seconds, --fps and --duration.")
-    timing, files = Timing(**given), inputs.files()
-    if timing.duration and len(files) > 1:
-        raise InputError(
-            f"--duration describes one video, but {inputs.path} holds {len(files)}. "
-            "Give --snippet_seconds or --annotations."
-        )
-    if not (path := optional_path(values, "annotations")):
-        if values.subset:
-            raise InputError("--subset needs --annotations.")
-        if not given:
+            return cls(*open_dataset(dataset), paths)
+        if features and curves:
+            raise InputError("Give either --features or --curves.")
+        source = open_source("curves", curves) if curves else None
+        source = open_source("features", *features) if features else source
+        if timing.duration and source and len(source.ids) > 1:
             raise InputError(
-                f"The times of {inputs.path} are unknown. "
-                "Give --annotations, or one of --snippet_seconds, --fps and --duration."
+                f"--duration describes one video, but {source.name} holds {len(source.ids)}. "
+                "Give --snippet_seconds or --annotations."
             )
-        return dict.fromkeys(files, timing)
-    videos = {video.id: video for video in read_annotations(path).subset(values.subset)}
-    names = files if inputs.path.is_file() else videos
-    if unknown := names.keys() - videos.keys():
-        raise InputError(f"{path} has no video {unknown.pop()!r} in this subset.")
-    return {name: timing.filled_from(videos[name].timing) for name in names}
+        return cls(read_annotations(annotations) if annotations else None, source, timing, paths)
+
+    def required_annotations(self) -> Annotations:
+        if not self.annotations:
+            raise InputError("--annotations is required, or --dataset.")
+        return self.annotations
+
+    def required_source(self) -> Source:
+        if not self.source:
+            raise InputError("Give either --features or --curves, or --dataset.")
+        return self.source
+
+    def timed(self, videos: list[Video]) -> list[Video]:
+        """The videos, with the flags' timing."""
+        if not self.timing.given():
+            return videos
+        return [dataclasses.replace(v, timing=self.timing.filled_from(v.timing)) for v in videos]
+
+    def timings(self, subset: str | None) -> dict[str, Timing]:
+        """The videos to run a model on, and what is known about their times."""
+        source = self.required_source()
+        if not self.annotations:
+            if subset:
+                raise InputError("--subset needs --annotations.")
+            if not self.timing.given():
+                raise InputError(
+                    f"The times of {source.name} are unknown. Give --annotations, --duration, "
+                    "--snippet_seconds, or --fps with --snippet_frames or a frame column."
+                )
+            return dict.fromkeys(source.ids, self.timing)
+        timings = {video.id: video.timing for video in self.timed(self.annotations.subset(subset))}
+        if not source.is_one_file:
+            return timings
+        if not (twins := match_ids(source.ids, timings)):
+            raise InputError(
+                f"{self.annotations.path} has no video {source.ids[0]!r} in this subset."
+            )
+        return {name: timings[name] for name in twins.values()}
 
 
-def setting_changes(values: flags.FlagValues) -> dict[str, Any]:
-    """The values of `--set`, by key."""
-    changes = {}
-    for assignment in values.set:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        changes[key.strip()] = _parse_value(text)
-    return changes
-
-
-def _parse_value(text: str) -> Any:
-    """A number, true or false, a word, or a list of those in brackets."""
-    text = text.strip()
-    if text[:1] + text[-1:] in ("[]", "()"):
-        return [_parse_value(item) for item in text[1:-1].split(",") if item.strip()]
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return {"true": True, "false": False}.get(text.lower(), text)
+def _paths_in(text: str) -> list[AnyPath]:
+    """One path, or several with commas between."""
+    whole = as_path(text)
+    return [whole] if whole.exists() else [as_path(part) for part in text.split(",") if part]

@@ -3,7 +3,7 @@
 import sys
 
 import bsn_jax
-from bsn_jax.cli import demo, detect, evaluate, propose, train
+from bsn_jax.cli import check, demo, detect, evaluate, export, importing, prepare, propose, train
 from bsn_jax.cli.command import reporting, run_command
 from bsn_jax.errors import InputError
 
@@ -13,6 +13,10 @@ COMMANDS = {
     "propose": propose,
     "detect": detect,
     "evaluate": evaluate,
+    "check": check,
+    "prepare": prepare,
+    "import": importing,
+    "export": export,
 }
 
 

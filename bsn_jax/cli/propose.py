@@ -1,22 +1,48 @@
 """Finds the segments in which something happens, with a trained model."""
 
-import logging
+from collections.abc import Iterable
+from typing import Any
 
 from absl import flags
 
-from bsn_jax.cli import inference
-from bsn_jax.data.results import write_results
-
-log = logging.getLogger(__name__)
+from bsn_jax.cli import cluster, inference
+from bsn_jax.cli.command import optional_path
+from bsn_jax.data.curves import write_curves
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.reading import Reader
+from bsn_jax.data.result_formats import Results, file_name
+from bsn_jax.data.sequences import Sequence
+from bsn_jax.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
     inference.define_flags(values, __name__)
+    text = "A new folder, for a CSV file with TEM's curves of each video."
+    flags.DEFINE_string("curves_output", None, text, flag_values=values)
 
 
 def run(values: flags.FlagValues) -> None:
-    job = inference.Job.from_flags(values)
-    model = job.load_model(settings=("suppression.", "max_candidates", "precision"))
-    videos = job.source.read(job.timings, model.channels)
-    write_results(job.output, model.propose_all(videos, values.max_proposals))
-    log.info("Wrote the proposals of %d videos to %s.", len(job.timings), job.output)
+    folder = optional_path(values, "curves_output")
+    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Choose another for the curves.")
+    with cluster.running(values):
+        model, reader = inference.prepare(values, ("suppression.", "max_candidates", "precision"))
+
+        def propose(videos: Iterable[Sequence]) -> Results:
+            return model.propose_all(videos, values.max_proposals)
+
+        inference.write(values, reader, model.channels, propose)
+        if folder:
+            _write_all_curves(folder, model, reader)
+
+
+def _write_all_curves(folder: AnyPath, model: Any, reader: Reader) -> None:
+    from bsn_jax.training import hosts
+
+    def curves_of(names: Any) -> Iterable[Any]:
+        return model.curves_of_all(reader.stream(names, model.channels))
+
+    for name, curves, seconds, duration in hosts.in_rounds(curves_of, list(reader.timings)):
+        if hosts.is_first():
+            whole = duration * (reader.timings[name].covered or 1)
+            write_curves(folder / f"{file_name(name)}.csv", curves, seconds / whole)

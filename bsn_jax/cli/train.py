@@ -1,82 +1,110 @@
-"""Trains BSN on annotated videos, and scores it on another subset."""
+"""Trains BSN on annotated videos, and scores it on another subset. Run again, it continues."""
 
+import contextlib
+import dataclasses
 import functools
 import logging
-from typing import Any
 
 from absl import flags
 
-from bsn_jax.cli import inputs
+from bsn_jax.cli import cluster, inputs, overrides
+from bsn_jax.cli.check import read_checked
 from bsn_jax.cli.command import required_path
-from bsn_jax.cli.summary import detection_summary, recall_summary
-from bsn_jax.data.annotations import Annotations, Video, read_annotations
-from bsn_jax.data.sequences import Sequence, Source
+from bsn_jax.data.annotations import Annotations, Video
+from bsn_jax.data.files import remove_tree
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.sources import Source
 from bsn_jax.errors import InputError
-from bsn_jax.metrics.detection import evaluate_detections
-from bsn_jax.metrics.evaluation import REPORTED_NUMBERS, check_scorable, evaluate
+from bsn_jax.metrics.evaluation import check_scorable
+from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.recipes import RECIPES, get_config
 
 log = logging.getLogger(__name__)
 
-_DETECTIONS = {"activitynet": 100, "thumos14": 200}
-"""For each video, as in the paper."""
-
 
 def define_flags(values: flags.FlagValues) -> None:
     text = functools.partial(flags.DEFINE_string, flag_values=values)
-    text("annotations", None, "The ground truth, as ActivityNet JSON.")
-    text("workdir", None, "The run folder to create.")
-    text("subset", "training", "The subset to train on.")
+    number = functools.partial(flags.DEFINE_float, lower_bound=0, flag_values=values)
+    text("workdir", None, "The run folder.")
+    text("subset", None, "The subset to train on. By default, `training` or `train`.")
     text("eval_subset", "auto", "The subset to score on at the end; `none` for no score.")
     text("config", "default", f"One of {', '.join(RECIPES)}; or a .py file.")
     flags.DEFINE_integer("seed", 0, "Of all random choices.", 0, 2**31 - 1, flag_values=values)
-    inputs.define_source_flags(values, __name__)
+    number("checkpoint_seconds", 60, "From one checkpoint to the next.")
+    number("memory_gb", None, "Data beyond this is streamed; with 0, all. By default, what fits.")
+    overrides.define_flag(values, __name__)
+    inputs.define_data_flags(values, __name__)
     inputs.define_class_flags(values, __name__)
+    cluster.define_flags(values, __name__)
 
 
 def run(values: flags.FlagValues) -> None:
-    annotations_path = required_path(values, "annotations")
-    workdir, source = required_path(values, "workdir"), inputs.source(values)
-    config = get_config(values.config).with_overrides(inputs.setting_changes(values))
-    annotations = read_annotations(annotations_path)
-    videos = inputs.with_chosen_classes(values, annotations.subset(values.subset))
-    scored = _videos_to_score(annotations, source, values.subset, values.eval_subset)
+    required_path(values, "workdir")
+    config = get_config(values.config).with_overrides(overrides.setting_changes(values))
+    data = inputs.Data.from_flags(values)
+    annotations, source = data.required_annotations(), data.required_source()
+    subset = values.subset or ("train" if "train" in annotations.subset_names() else "training")
+    videos = data.timed(inputs.with_chosen_classes(values, annotations.subset(subset)))
+    scored = data.timed(_videos_to_score(annotations, source, subset, values.eval_subset))
     if scored:
         check_scorable(scored, config.protocol)
+    with cluster.running(values):
+        _train(values, config, data, videos, scored)
 
-    from bsn_jax.compiling import enable_cache
+
+def _train(
+    values: flags.FlagValues,
+    config: Config,
+    data: inputs.Data,
+    videos: list[Video],
+    scored: list[Video],
+) -> None:
+    from bsn_jax.cli.scoring import score
     from bsn_jax.temporal import corpus, runs, training
+    from bsn_jax.training import hosts, workdir
+    from bsn_jax.training.fitting import Trainer, memory_for_data
+    from bsn_jax.training.logs import Logs
 
-    enable_cache()
-    runs.check_free(workdir)
-    sequences = {s.id: s for s in source.read({v.id: v.timing for v in videos + scored})}
+    folder, source = required_path(values, "workdir"), data.required_source()
+    identity = {"seed": values.seed, "takes": source.kind} | config.used()
+    # Before the data is read, which may take long.
+    hosts.on_first(lambda: workdir.check_belongs(folder, identity))
+    memory = memory_for_data() if values.memory_gb is None else 1e9 * values.memory_gb
+    everything = list({video.id: video for video in videos + scored}.values())
+    sequences, outlines = read_checked(source, everything, values.skip_bad, memory, hosts.spread)
+    videos, scored = (
+        [video for video in part if video.id in outlines] for part in (videos, scored)
+    )
     examples = corpus.make_examples(videos, sequences.values())
-    model = training.train(config, examples, source.kind, values.seed)
-    runs.save(model, workdir)
-    log.info("Saved the model in %s.", workdir)
-    if scored:
-        inputs_of_scored = [sequences[video.id] for video in scored]
-        runs.save_metrics(_score(model, examples, scored, inputs_of_scored), workdir)
+    identity["data"] = corpus.fingerprint(examples, {n: o.checksum for n, o in outlines.items()})
+    trainer = Trainer(values.seed, folder / "checkpoints", values.checkpoint_seconds, memory)
+    with contextlib.ExitStack() as stack:
 
+        def begin() -> None:
+            stack.enter_context(workdir.claimed(folder, identity))
+            if not (folder / "metrics.json").exists() and (scored or not runs.is_finished(folder)):
+                trainer.logs = stack.enter_context(contextlib.closing(Logs(folder / "logs")))
 
-def _score(
-    model: Any, examples: list[Any], truth: list[Video], videos: list[Sequence]
-) -> dict[str, float]:
-    """Prints and returns the figures of the model, and of the blind baseline."""
-    from bsn_jax.temporal.blind import blind_results
+        hosts.on_first(begin)
+        if model := hosts.on_first(lambda: runs.is_finished(folder) and runs.load(folder)):
+            log.info("%s is trained already.", folder)
+        else:
+            model = training.train(config, examples, source.kind, trainer)
+            model = model.replace(stride=dataclasses.replace(data.timing, duration=None))
+            hosts.on_first(lambda: runs.save(model, folder))
+            log.info("Saved the model in %s.", folder)
+        hosts.on_first(lambda: remove_tree(folder / "checkpoints"))
+        if not scored:
+            return
+        figures, text = score(model, examples, scored, [sequences[video.id] for video in scored])
 
-    protocol = model.config.protocol
-    most = REPORTED_NUMBERS[protocol][-1]
-    ours = evaluate(truth, dict(model.propose_all(videos, most)), protocol, "fixed")
-    blind = evaluate(truth, blind_results(examples, videos, most), protocol, "fixed")
-    print(recall_summary(ours, truth[0].subset, blind))
-    figures = ours.metrics() | {f"blind/{name}": value for name, value in blind.metrics().items()}
-    if not set(model.classes) & {label for video in truth for label in video.labels}:
-        return figures
-    detections = dict(model.propose_all(videos, _DETECTIONS[protocol], labelled=True))
-    scores = evaluate_detections(truth, detections, protocol)
-    print(detection_summary(scores))
-    return figures | scores.metrics() | scores.by_class()
+        def report() -> None:
+            if trainer.logs:
+                trainer.logs.write("Score", 0, figures)
+            runs.save_metrics(figures, folder)
+            print(text)
+
+        hosts.on_first(report)
 
 
 def _videos_to_score(
@@ -89,12 +117,11 @@ def _videos_to_score(
         if not annotations.subset_names():
             raise InputError(f"{annotations.path} names no subsets, so none can be scored.")
         return annotations.subset(name)
-    files = source.files()
     others = [other for other in annotations.subset_names() if other != trained_on.casefold()]
     # Validation sets first: a test set is for the very end.
-    for other in sorted(others, key=lambda other: not other.lower().startswith("val")):
+    for other in sorted(others, key=lambda other: not other.startswith("val")):
         videos = [video for video in annotations.subset(other) if len(video.segments)]
-        if any(video.id in files for video in videos):
+        if match_ids([video.id for video in videos], source.ids):
             return videos
     log.info("No other subset has annotations and %s, so there will be no score.", source.kind)
     return []

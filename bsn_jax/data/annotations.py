@@ -1,16 +1,14 @@
-"""Ground truth: ActivityNet JSON, and THUMOS14's CSV."""
+"""Ground truth in memory, whichever file it came from."""
 
 import dataclasses
-import math
+import unicodedata
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.files import read_json
-from bsn_jax.data.tables import read_table
+from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError, some_of
 
@@ -19,7 +17,7 @@ AMBIGUOUS = "Ambiguous"
 _NOT_CLASSES = ("", AMBIGUOUS.casefold())
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Video:
     """One video's annotations, in seconds."""
 
@@ -33,7 +31,7 @@ class Video:
 
 @dataclasses.dataclass(frozen=True)
 class Annotations:
-    path: Path
+    path: AnyPath
     videos: list[Video]
 
     def subset_names(self) -> list[str]:
@@ -47,6 +45,15 @@ class Annotations:
         if name.casefold() not in names:
             raise InputError(f"{self.path} has no subset {name!r}. Choose from: {some_of(names)}.")
         return [video for video in self.videos if video.subset == name.casefold()]
+
+
+def parse_label(label: Any) -> str:
+    """A label as text with single, plain spaces; empty where there is none."""
+    return "" if label is None else " ".join(unicodedata.normalize("NFC", str(label)).split())
+
+
+def parse_subset(name: Any) -> str | None:
+    return parse_label(name).casefold() or None
 
 
 def classes_of(labels: Iterable[str]) -> tuple[str, ...]:
@@ -69,90 +76,3 @@ def of_classes(videos: list[Video], names: Iterable[str], keep: bool = True) -> 
             labels = tuple(video.labels[row] for row in rows)
             chosen.append(dataclasses.replace(video, segments=video.segments[rows], labels=labels))
     return chosen
-
-
-def read_annotations(path: Path) -> Annotations:
-    videos = _read_thumos_csv(path) if path.suffix.lower() == ".csv" else _read_json(path)
-    return Annotations(path, videos)
-
-
-def _read_json(path: Path) -> list[Video]:
-    content = read_json(path)
-    database = content.get("database") if isinstance(content, dict) else None
-    if not isinstance(database, dict) or not database:
-        raise InputError(
-            f'{path} holds no videos. Annotations look like {{"database": {{"ID": {{"subset": '
-            '"training", "duration": 60.0, "annotations": [{"segment": [1.5, 4.0]}]}}}.'
-        )
-    videos = []
-    for name, entry in database.items():
-        try:
-            videos.append(_parse_video(name, entry))
-        except InputError as error:
-            raise InputError(f"{path}, video {name!r}: {error}") from None
-    named = [video for video in videos if video.subset is not None]
-    if 0 < len(named) < len(videos):
-        unnamed = some_of(video.id for video in videos if video.subset is None)
-        raise InputError(f'{path}: these videos have no "subset", while others do: {unnamed}.')
-    return videos
-
-
-def _parse_video(name: str, entry: Any) -> Video:
-    instances = (entry.get("annotations") or []) if isinstance(entry, dict) else None
-    if not isinstance(instances, list):
-        raise InputError('expected an object with a list of "annotations".')
-    segments = [_parse_segment(instance) for instance in instances]
-    clock = {k: _parse_number(k, entry[k]) for k in ("duration", "fps") if entry.get(k) is not None}
-    return Video(
-        id=name,
-        subset=parse_label(entry.get("subset")).casefold() or None,
-        timing=Timing(**clock),
-        segments=np.array(segments, np.float64).reshape(-1, 2),
-        labels=tuple(parse_label(instance.get("label")) for instance in instances),
-    )
-
-
-def parse_label(label: Any) -> str:
-    """A label as text with single, plain spaces; empty where there is none."""
-    return "" if label is None else " ".join(str(label).split())
-
-
-def _parse_segment(instance: Any) -> tuple[float, float]:
-    segment = instance.get("segment") if isinstance(instance, dict) else None
-    if not isinstance(segment, list) or len(segment) != 2:
-        raise InputError(f'each annotation needs a "segment": [start, end], but one is {instance}.')
-    start, end = (_parse_number("a segment's time", time) for time in segment)
-    if end < start:
-        raise InputError(f"the segment {segment} ends before it starts. Write [start, end].")
-    return start, end
-
-
-def _parse_number(what: str, value: Any) -> float:
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(f"{what} is {value!r}. Write a plain number, such as 62.5.")
-    return number
-
-
-def _read_thumos_csv(path: Path) -> list[Video]:
-    table = read_table(path, ["video-name", "t-init", "t-end", "frame-rate"])
-    segments = np.stack([table.numbers("t-init"), table.numbers("t-end")], axis=1)
-    if (backward := segments[:, 1] < segments[:, 0]).any():
-        raise table.error(int(backward.argmax()), "t-end is before t-init")
-    fps = table.numbers("frame-rate")
-    durations = table.numbers("video-duration") if "video-duration" in table else None
-    classes = [""] * len(segments)
-    if "label-idx" in table:
-        classes = [AMBIGUOUS if n == -1 else f"{n:g}" for n in table.numbers("label-idx")]
-    videos = []
-    for name, rows in table.rows_by("video-name").items():
-        try:
-            timing = Timing(None if durations is None else durations[rows[0]], fps[rows[0]])
-        except InputError as error:
-            raise table.error(rows[0], str(error).rstrip(".")) from None
-        labels = tuple(classes[row] for row in rows)
-        videos.append(Video(name, None, timing, segments[rows], labels))
-    return videos

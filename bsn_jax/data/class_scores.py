@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bsn_jax.data.annotations import classes_of, parse_label
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.ids import match_ids
 from bsn_jax.data.results import Result, read_rows_by_video
 from bsn_jax.errors import InputError, some_of
 
 
-def read_class_scores(path: Path, videos: Iterable[str]) -> dict[str, dict[str, float]]:
+def read_class_scores(path: AnyPath, videos: Iterable[str]) -> dict[str, dict[str, float]]:
     """For each of these videos, its classes' scores, best first."""
-    rows, names = read_rows_by_video(path), list(videos)
+    stored, names = read_rows_by_video(path), list(videos)
+    rows = {name: stored[twin] for name, twin in match_ids(names, stored).items()}
     if missing := [name for name in names if not rows.get(name)]:
         raise InputError(
             f"{path} lacks the class scores of {len(missing)} of the {len(names)} videos: "

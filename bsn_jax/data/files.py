@@ -1,26 +1,50 @@
-"""Reading and writing whole files, with errors that name them."""
+"""Reading and writing whole files, on disk or in a bucket, with errors that name them."""
 
 import collections
 import contextlib
+import io
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+from etils import epath
 
 from bsn_jax.errors import InputError
 
+AnyPath: TypeAlias = Path | epath.Path
 
-def read_text(path: Path) -> str:
+
+def as_path(name: str | os.PathLike[str]) -> AnyPath:
+    """A local path, or one in a bucket such as gs://bucket/folder."""
+    if "://" not in (text := os.fspath(name)):
+        # The shell leaves the ~ in --name=~/file as it is.
+        return Path(text).expanduser()
+    if not text.startswith(("gs://", "s3://", "az://")):
+        raise InputError(f"{text} is neither a local path nor one in gs://, s3:// or az://.")
+    path = epath.Path(text)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        path.exists()
+    except (ImportError, OSError) as error:
+        raise InputError(f"Cannot reach {text}: {error}") from None
+    return path
+
+
+def read_text(path: AnyPath) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(path.read_bytes()), "utf-8-sig").read()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {path}: {error.strerror or repr(error)}.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(
+            f'{path} is not UTF-8 text. Save it as UTF-8; in a spreadsheet, as "CSV UTF-8".'
+        ) from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: AnyPath) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entries = dict(pairs)
         if len(entries) < len(pairs):
@@ -30,28 +54,70 @@ def read_json(path: Path) -> Any:
 
     try:
         return json.loads(read_text(path), object_pairs_hook=unique)
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
 
 
+def visible_children(folder: AnyPath) -> list[AnyPath]:
+    """What a folder holds, without what systems and office programs leave there."""
+    children: list[AnyPath] = [*folder.iterdir()]
+    kept = (child for child in children if not child.name.startswith((".", "~$", "__MACOSX")))
+    return sorted(kept, key=lambda child: child.name)
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: AnyPath) -> Iterator[Path]:
     """Gives a scratch file to write. It becomes `path` only if the block ends without an error."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-        try:
-            yield scratch
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        if isinstance(path, Path):
+            scratch = path.with_name(f".{os.getpid()}.{path.name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scratch.touch()
+            try:
+                yield scratch
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                yield (scratch := Path(folder, path.name))
+                copy_tree(scratch, path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: AnyPath, content: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+
+@contextlib.contextmanager
+def on_disk(path: AnyPath, write: bool = False) -> Iterator[Path]:
+    """A file or folder for a library that knows no buckets: a copy to read, or one to upload."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        local = Path(folder, path.name)
+        if not write:
+            copy_tree(path, local)
+        yield local
+        if write:
+            copy_tree(local, path)
+
+
+def copy_tree(source: AnyPath, target: AnyPath) -> None:
+    if source.is_dir():
+        for child in source.iterdir():
+            copy_tree(child, target / child.name)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reading, target.open("wb") as writing:
+        shutil.copyfileobj(reading, writing)
+
+
+def remove_tree(folder: AnyPath) -> None:
+    if folder.exists():
+        epath.Path(folder).rmtree()

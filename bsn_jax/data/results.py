@@ -1,17 +1,20 @@
-"""Proposals and detections as files: ActivityNet JSON, and THUMOS14's CSV for reading."""
+"""Proposals and detections in memory, and read from ActivityNet JSON or CSV."""
 
-import json
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.annotation_tables import VIDEO_COLUMNS
 from bsn_jax.data.annotations import parse_label
-from bsn_jax.data.files import read_json, replacing
+from bsn_jax.data.files import AnyPath, read_json
+from bsn_jax.data.ids import match_ids
 from bsn_jax.data.tables import read_table
 from bsn_jax.errors import InputError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "'")
+"""In a CSV, text that begins with one of these follows an apostrophe."""
 
 
 class Result(NamedTuple):
@@ -21,31 +24,21 @@ class Result(NamedTuple):
     scores: Float[np.ndarray, "n"]
     labels: tuple[str, ...] | None = None
 
-
-def write_results(path: Path, results: Iterable[tuple[str, Result]]) -> None:
-    """Writes each video as it arrives, so that memory doesn't grow with their number."""
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.write('{"version": "VERSION 1.3", "external_data": {}, "results": {')
-        for index, (name, result) in enumerate(results):
-            file.write(f"{',' if index else ''}\n{json.dumps(name)}: [{_format_rows(result)}]")
-        file.write("\n}}\n")
+    def at_least(self, score: float) -> "Result":
+        count = int((self.scores >= score).sum())
+        return Result(
+            self.segments[:count], self.scores[:count], self.labels and self.labels[:count]
+        )
 
 
-def _format_rows(result: Result) -> str:
-    # One format call a video is several times quicker than json.dumps of a dict a row.
-    columns = [*result.segments.T.tolist(), result.scores.tolist()]
-    row = '{"segment": [%r, %r], "score": %.7g}'
-    if result.labels is not None:
-        columns.append([json.dumps(label) for label in result.labels])
-        row = row[:-1] + ', "label": %s}'
-    cells = tuple(cell for cells in zip(*columns, strict=True) for cell in cells)
-    return ", ".join([row] * len(result.scores)) % cells
+def read_results(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
+    """Results under the ids of `fps`, where they match. The rates turn frames into seconds."""
+    results = _read_csv(path, fps) if path.suffix.lower() == ".csv" else _read_json(path)
+    own = {twin: name for name, twin in match_ids(fps, results).items()}
+    return {own.get(name, name): result for name, result in results.items()}
 
 
-def read_results(path: Path, fps: Mapping[str, float | None]) -> dict[str, Result]:
-    """Results by video id. The frame rates turn a CSV's frame numbers into seconds."""
-    if path.suffix.lower() == ".csv":
-        return _read_thumos_csv(path, fps)
+def _read_json(path: AnyPath) -> dict[str, Result]:
     results = {}
     for name, rows in read_rows_by_video(path).items():
         try:
@@ -58,7 +51,7 @@ def read_results(path: Path, fps: Mapping[str, float | None]) -> dict[str, Resul
     return results
 
 
-def read_rows_by_video(path: Path) -> dict[str, Any]:
+def read_rows_by_video(path: AnyPath) -> dict[str, Any]:
     """The `results` object of a file in ActivityNet's form."""
     content = read_json(path)
     videos = content.get("results") if isinstance(content, dict) else None
@@ -78,20 +71,30 @@ def _parse_rows(rows: Any) -> Result:
     return _best_first(segments, scores, labels)
 
 
-def _read_thumos_csv(path: Path, fps: Mapping[str, float | None]) -> dict[str, Result]:
-    table = read_table(path, ["video-name", "f-init", "f-end", "score"])
-    frames = np.stack([table.numbers("f-init"), table.numbers("f-end")], axis=1)
-    if (backward := frames[:, 1] < frames[:, 0]).any():
-        raise table.error(int(backward.argmax()), "f-end is before f-init")
+def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
+    """Our own table in seconds, or THUMOS14's in frames."""
+    table = read_table(path, ["video", "score"], {"video": VIDEO_COLUMNS})
+    columns = ("f_init", "f_end") if (in_frames := "f_init" in table) else ("start", "end")
+    if not all(name in table for name in columns):
+        raise InputError(f"{path} needs the columns start and end, or f-init and f-end.")
+    times = np.stack([table.numbers(name) for name in columns], axis=1)
+    table.require(times[:, 0] <= times[:, 1], lambda _: "the end is before the start")
     scores = table.numbers("score")
+    labels = [parse_label(_unescaped(cell)) for cell in table.columns.get("label", ())]
+    groups = {_unescaped(name): rows for name, rows in table.rows_by("video").items()}
+    rates = {twin: fps[name] for name, twin in match_ids(fps, groups).items()}
     results = {}
-    for name, rows in table.rows_by("video-name").items():
+    for name, rows in groups.items():
         # A video that isn't annotated only adds to the count of proposals, so any rate will do.
-        rate = fps.get(name, 1.0)
-        if rate is None:
+        if (rate := rates.get(name, 1.0) if in_frames else 1.0) is None:
             raise InputError(f'{path} counts frames, so the annotations of {name!r} need an "fps".')
-        results[name] = _best_first(frames[rows] / rate, scores[rows], None)
+        own_labels = tuple(labels[row] for row in rows) if any(labels) else None
+        results[name] = _best_first(times[rows] / rate, scores[rows], own_labels)
     return results
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
 
 
 def _best_first(

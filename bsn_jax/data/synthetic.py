@@ -1,17 +1,15 @@
 """A small synthetic data set, for the demo and the tests."""
 
-from pathlib import Path
-
 import numpy as np
 
-from bsn_jax.data.files import replacing, write_json
+from bsn_jax.data.files import AnyPath, replacing, write_json
 
 _LABELS = ("jump", "throw", "wave")
 _SNIPPET_SECONDS = 0.5
 
 
 def write_synthetic(
-    folder: Path, videos: int = 60, channels: int = 16, snippets: int = 250, seed: int = 0
+    folder: AnyPath, videos: int = 60, channels: int = 16, snippets: int = 250, seed: int = 0
 ) -> None:
     """Writes `annotations.json` and `features/`: noise, plus one pattern for each class of action.
 

@@ -2,42 +2,46 @@
 
 import csv
 import dataclasses
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.files import read_text
-from bsn_jax.errors import InputError
+from bsn_jax.data.files import AnyPath, read_text
+from bsn_jax.errors import InputError, some_of
+
+DELIMITERS = ",;\t"
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    path: Path
+    path: AnyPath
     columns: dict[str, tuple[str, ...]]
-    """Cells by column name, in lower case."""
+    """Cells by column name: in lower case, with _ between its words."""
     line_numbers: list[int]
-    decimal_comma: bool
+    delimiter: str
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
 
     def text(self, name: str) -> list[str]:
         cells = [cell.strip() for cell in self.columns[name]]
-        if "" in cells:
-            raise self.error(cells.index(""), f"{name} is empty")
+        self.require(np.array(cells, object) != "", lambda _: f"{name} is empty")
         return cells
 
-    def numbers(self, name: str) -> Float[np.ndarray, "rows"]:
-        cells: Sequence[str] = self.columns[name]
-        if self.decimal_comma:
-            cells = [cell.replace(",", ".") for cell in cells]
-        values = np.fromiter(map(_number, cells), np.float64, len(cells))
-        finite = np.isfinite(values)
-        if not finite.all():
-            row = int(finite.argmin())
-            raise self.error(row, f"{name} is {self.columns[name][row]!r}, not a finite number")
+    def numbers(self, name: str, optional: bool = False) -> Float[np.ndarray, "rows"]:
+        """A column's numbers, or its times such as 1:02.5 in seconds. Optional gaps are NaN."""
+        cells = self.columns[name]
+        try:
+            values = np.array(cells, np.float64)
+        except ValueError:
+            values = np.array([self._number(cell) for cell in cells])
+        if not (good := np.isfinite(values)).all():
+            good |= np.array([optional and not cell.strip() for cell in cells])
+            self.require(good, lambda row: f"{name} is {cells[row]!r}, {_fault(cells[row])}")
         return values
 
     def rows_by(self, name: str) -> dict[str, list[int]]:
@@ -47,19 +51,63 @@ class Table:
             groups.setdefault(value, []).append(row)
         return groups
 
+    def require(self, good: np.ndarray, problem: Callable[[int], str]) -> None:
+        """Raises one error for all the rows that are not good."""
+        if not good.all():
+            errors = (self.error(row, problem(row)) for row in np.flatnonzero(~good).tolist())
+            raise InputError(some_of(errors, separator="\n"))
+
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line_numbers[row]}: {problem}.")
 
+    def _number(self, cell: str) -> float:
+        if self.delimiter == "," and _THOUSANDS.fullmatch(cell.strip()):
+            return np.nan
+        return parse_number(cell.replace(",", "."))
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """The table under the first line that names all `required` columns."""
-    lines = read_text(path).split("\n")
+
+def parse_number(text: str) -> float:
+    """A number, or a time such as 1:02.5 or 0:01:02.5 in seconds; NaN for anything else."""
+    if clock := _CLOCK.fullmatch(text.strip()):
+        hours, minutes, seconds = clock.groups("0")
+        return 3600 * float(hours) + 60 * float(minutes) + float(seconds)
     try:
-        top, delimiter, header = _find_header(path, lines, required)
-        reader = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)
-        rows = {n: row for n, row in enumerate(reader, top + 1) if "".join(row).strip()}
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def read_table(
+    path: AnyPath, required: Sequence[str], aliases: Mapping[str, Sequence[str]] | None = None
+) -> Table:
+    """The table under the first line that names all `required` columns.
+
+    A column that is missing is taken from the first of its `aliases` that is there.
+    """
+    lines = read_text(path).split("\n")
+    for top, line in enumerate(lines[:20], start=1):
+        for delimiter in DELIMITERS:
+            header = _column_names(split_rows(path, [line], delimiter).get(1, []), aliases or {})
+            if set(required) <= set(header):
+                return table_of(path, header, split_rows(path, lines, delimiter, top), delimiter)
+    raise InputError(f"{path} needs a header line with the columns {', '.join(required)}.")
+
+
+def split_rows(
+    path: AnyPath, lines: list[str], delimiter: str, skip: int = 0
+) -> dict[int, list[str]]:
+    """The cells of each line that has any, by line number."""
+    reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        return {number: row for number, row in enumerate(reader, skip + 1) if "".join(row).strip()}
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}.") from None
+
+
+def table_of(path: AnyPath, header: list[str], rows: dict[int, list[str]], delimiter: str) -> Table:
+    if len(set(named := [name for name in header if name])) < len(named):
+        twice = next(name for name in named if named.count(name) > 1)
+        raise InputError(f"{path} has two columns named {twice!r}. Keep one.")
     width = len(header)
     for number, row in rows.items():
         if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
@@ -69,29 +117,20 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     columns = dict(zip(header, zip(*rows.values(), strict=False), strict=False))
-    return Table(path, columns, list(rows), decimal_comma=delimiter != ",")
+    return Table(path, columns, list(rows), delimiter)
 
 
-def _find_header(
-    path: Path, lines: list[str], required: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    """The header's line number, the delimiter, and the column names."""
-    for number, line in enumerate(lines[:20], start=1):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            names = [cell.strip().lower() for cell in cells]
-            if not set(required) <= set(names):
-                continue
-            while not names[-1]:
-                names.pop()
-            if twice := [name for name in names if name and names.count(name) > 1]:
-                raise InputError(f"{path} has two columns named {twice[0]!r}. Keep one.")
-            return number, delimiter, names
-    raise InputError(f"{path} needs a header line with the columns {', '.join(required)}.")
+def _column_names(cells: list[str], aliases: Mapping[str, Sequence[str]]) -> list[str]:
+    names = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
+    while names and not cells[len(names) - 1].strip():
+        names.pop()
+    for name, others in aliases.items():
+        if found := next((other for other in (name, *others) if other in names), None):
+            names = [name if own == found else own for own in names]
+    return names
 
 
-def _number(cell: str) -> float:
-    try:
-        return float(cell)
-    except ValueError:
-        return np.nan
+def _fault(cell: str) -> str:
+    if _THOUSANDS.fullmatch(cell.strip()):
+        return "which may have a decimal comma or a thousands separator. Write it with a point"
+    return "not a finite number"

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from bsn_jax.errors import InputError
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Timeline:
     """Snippet i covers [i, i + 1] in snippet units, and begins at offset + i × snippet_seconds."""
 
@@ -29,24 +29,42 @@ class Timeline:
         """How many snippets have their centre before the video's end; at least the first."""
         return max(1, math.ceil((self.duration - self.offset) / self.snippet_seconds - 0.5))
 
+    def span(self, snippets: int) -> tuple[float, float]:
+        """The seconds of the video that so many snippets cover."""
+        start, end = self.to_seconds(np.array([0.0, snippets])).tolist()
+        return start, end
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class Timing:
     """What the annotations or the flags say about one video's clock."""
 
     duration: float | None = None
     fps: float | None = None
     snippet_seconds: float | None = None
+    snippet_frames: float | None = None
+    offset_seconds: float | None = None
+    """Where the first snippet begins, taking it to be one stride long."""
+    offset_frames: float | None = None
+    covered: float | None = None
+    """The share of the duration that the features describe: feature_frame / duration_frame."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and not 0 < value < math.inf:
-                raise InputError(f"{name} must be a positive number, not {value}.")
+        for name, value in self.given().items():
+            if not (-math.inf if name.startswith("offset") else 0) < value < math.inf:
+                kind = "finite" if name.startswith("offset") else "positive"
+                raise InputError(f"{name} must be a {kind} number, not {value}.")
+        for name in ("snippet", "offset"):
+            if {f"{name}_seconds", f"{name}_frames"} <= self.given().keys():
+                raise InputError(f"Give only one of {name}_seconds and {name}_frames.")
+
+    def given(self) -> dict[str, float]:
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: value for name, value in values.items() if value is not None}
 
     def filled_from(self, other: "Timing") -> "Timing":
         """This timing, with `other`'s values where it has none."""
-        gaps = {name: value for name, value in vars(other).items() if getattr(self, name) is None}
-        return dataclasses.replace(self, **gaps)
+        return Timing(**other.given() | own) if (own := self.given()) else other
 
     def to_frames(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
         """The nearest frame numbers, for a video whose fps is known."""
@@ -54,15 +72,18 @@ class Timing:
         return np.round(seconds * self.fps)
 
     def of_even_snippets(self, count: int) -> Timeline:
-        """For snippets with no timing of their own."""
-        if self.snippet_seconds:
-            return Timeline(self.snippet_seconds, self.duration or count * self.snippet_seconds)
+        """For snippets with no timing of their own. Without a stride, they tile the video."""
+        offset = self._seconds(self.offset_seconds, self.offset_frames)
+        if step := self._seconds(self.snippet_seconds, self.snippet_frames):
+            return Timeline(step, self.duration or max(offset + count * step, step), offset)
+        if offset:
+            raise InputError("an offset needs a stride too: snippet_seconds or snippet_frames.")
         if self.duration:
-            return Timeline(self.duration / count, self.duration)
+            return Timeline(self.duration * (self.covered or 1) / count, self.duration)
         hint = " A frame rate alone doesn't say how many frames a snippet has." if self.fps else ""
         raise InputError(
-            "the snippets' times are unknown. Give the video's duration, or snippet_seconds "
-            f"(the stride in frames / fps).{hint}"
+            "the snippets' times are unknown. Give the video's duration, or the stride: "
+            f"snippet_seconds, or snippet_frames with the fps.{hint}"
         )
 
     def of_frames(self, first: float, stride: float, count: int) -> Timeline:
@@ -74,8 +95,16 @@ class Timing:
         return Timeline(step, self.duration or offset + count * step, offset)
 
     def of_fractions(self, first: float, stride: float) -> Timeline:
-        """For snippets that begin at the fractions first, first + stride, … of the video."""
+        """For snippets that begin at the fractions first, first + stride, … of what is covered."""
         duration = self.duration or (self.snippet_seconds and self.snippet_seconds / stride)
         if not duration:
             raise InputError("its times are fractions, so the video's duration is needed.")
-        return Timeline(stride * duration, duration, first * duration)
+        seconds = duration * (self.covered or 1)
+        return Timeline(stride * seconds, duration, first * seconds)
+
+    def _seconds(self, seconds: float | None, frames: float | None) -> float:
+        if not frames:
+            return seconds or 0.0
+        if not self.fps:
+            raise InputError("its stride or offset is in frames, so the video's fps is needed.")
+        return frames / self.fps

@@ -2,11 +2,14 @@
 
 Positions are in snippet units: snippet i covers [i, i + 1], and its value sits at i + 0.5.
 Everything here is floor and gather. A matrix product would round on GPUs and TPUs.
+The functions on rows take NumPy arrays too, so that training reads videos as inference does.
 """
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 Length = Int[Array | np.ndarray, ""] | np.integer | int
 """How many rows of a padded array belong to the video."""
@@ -23,31 +26,32 @@ def sample_curve(
 
 
 def sample_rows(
-    rows: Float[Array, "time channels"],
-    positions: Float[Array, "n"],
-    length: Length,
-    first: Int[ArrayLike, ""] = 0,
-) -> Float[Array, "n channels"]:
-    """The video `rows[first : first + length]` at these positions; its end rows extend outward."""
-    last = jnp.maximum(length - 1, 0)
-    at = jnp.clip(positions - 0.5, 0, last)
-    left = at.astype(jnp.int32)
-    before, after = rows[first + left], rows[first + jnp.minimum(left + 1, last)]
-    return before + (at - left)[:, None] * (after - before)
+    rows: Float[Any, "time channels"], positions: Float[Any, "n"], length: Length
+) -> Float[Any, "n channels"]:
+    """The video at these positions; its end rows extend outward."""
+    xp = rows.__array_namespace__()
+    last = xp.maximum(length - 1, 0)
+    at = xp.clip(positions - 0.5, 0, last)
+    left = at.astype("int32")
+    before, after = rows[left], rows[xp.minimum(left + 1, last)]
+    return before + (at - left).astype(rows.dtype)[:, None] * (after - before)
 
 
 def rescale(
-    rows: Float[Array, "time channels"], length: Length, size: int
-) -> Float[Array, "{size} channels"]:
+    rows: Float[Any, "time channels"], length: Length, size: int
+) -> Float[Any, "{size} channels"]:
     """The video stretched or squeezed to `size` rows."""
-    return sample_rows(rows, (jnp.arange(size) + 0.5) * (length / size), length)
+    centres = rows.__array_namespace__().arange(size) + 0.5
+    return sample_rows(rows, centres * (length / size), length)
 
 
 def downsample(
-    rows: Float[Array, "time channels"], length: Length, factor: int
-) -> tuple[Float[Array, "groups channels"], Length]:
+    rows: Float[Any, "time channels"], length: Length, factor: int
+) -> tuple[Float[Any, "groups channels"], Length]:
     """The mean of every `factor` rows, and the new length. The last group may have fewer rows."""
-    rows = jnp.pad(rows, ((0, -len(rows) % factor), (0, 0)))
-    inside = (jnp.arange(len(rows)) < length).reshape(-1, factor, 1)
-    sums = jnp.where(inside, rows.reshape(len(inside), factor, -1), 0).sum(axis=1)
-    return sums / jnp.maximum(inside.sum(axis=1), 1), (length + factor - 1) // factor
+    xp = rows.__array_namespace__()
+    rows = xp.pad(rows, ((0, -len(rows) % factor), (0, 0)))
+    inside = (xp.arange(len(rows)) < length).reshape(-1, factor, 1)
+    sums = xp.where(inside, rows.reshape(len(inside), factor, -1), 0).sum(axis=1)
+    counts = xp.maximum(inside.sum(axis=1), 1).astype(rows.dtype)
+    return sums / counts, (length + factor - 1) // factor

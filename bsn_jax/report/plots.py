@@ -1,15 +1,13 @@
 """The paper's two recall plots."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from bsn_jax.data.files import replacing
+from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.metrics.evaluation import RECALL_THRESHOLDS, REPORTED_NUMBERS, Evaluation
 
 
-def write_recall_plots(path: Path, evaluation: Evaluation) -> None:
+def write_recall_plots(path: AnyPath, evaluation: Evaluation) -> None:
     """AR against the number of proposals, beside recall against tIoU, as one PNG."""
     recall = 100 * evaluation.recall
     figure = Figure(figsize=(10, 4), dpi=150, layout="constrained")

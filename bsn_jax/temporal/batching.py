@@ -29,7 +29,7 @@ class _Batch(NamedTuple):
         lengths = np.zeros(self.size, np.int32)
         for index, video in enumerate(self.videos):
             lengths[index] = len(video.values)
-            values[index, : lengths[index]] = video.values
+            values[index, : lengths[index]] = video.values[:]
         return values, lengths
 
 

@@ -1,5 +1,7 @@
 """Labels a segment from the features pooled along it."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,11 +15,11 @@ from bsn_jax.ops.proposals import Detections, Proposals, strongest
 _POINTS = ((np.arange(48, dtype=np.float32) + 0.5) / 32 - 0.25).reshape(6, 8)
 
 
-def pooled_rows(segments: Float[Array, "n 2"], length: Length) -> Int[Array, "n regions points"]:
+def pooled_rows(segments: Float[Any, "n 2"], length: Length) -> Int[Any, "n regions points"]:
     """The rows that each segment's regions average."""
     starts, ends = segments[:, :1, None], segments[:, 1:, None]
     positions = starts + _POINTS[None] * (ends - starts)
-    return jnp.clip(positions, 0, jnp.maximum(length - 1, 0)).astype(jnp.int32)
+    return positions.clip(max=length - 1).clip(min=0).astype("int32")
 
 
 class Classifier(nn.Module):

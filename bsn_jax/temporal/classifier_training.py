@@ -1,74 +1,60 @@
 """Fits the classifier to the annotated instances, with their boundaries shaken."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import chosen
-from bsn_jax.temporal.corpus import Corpus, Example, pack
+from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.scaling import standardise
-from bsn_jax.training.loop import AXIS, Batch, Params, Task, batch_sum, fit
+from bsn_jax.temporal.scaling import Scaling, standardise
+from bsn_jax.training.fitting import Trainer, fit
+from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
-_SHAKE = 0.1
-"""The deviation of a boundary, in durations: about that of a proposal."""
+_SHAKE = 0.17
+"""How far a boundary may move, in durations: about as far as a proposal's is off."""
 _NOISE = 0.3
 
 
-class Labelled(NamedTuple):
-    corpus: Corpus
-    videos: Int[np.ndarray | Array, "n"]
-    segments: Float[np.ndarray | Array, "n 2"]
-    labels: Int[np.ndarray | Array, "n"]
-
-
-def train_classifier(model: Model, examples: list[Example], seed: int) -> Model:
-    task, steps = classifier_task(model, examples), chosen(model.config.classifier.steps)
+def train_classifier(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
+    task, steps = classifier_task(model, corpus), chosen(model.config.classifier.steps)
     schedule = optax.cosine_decay_schedule(model.config.classifier.learning_rate, steps)
     optimizer = optax.adamw(schedule, weight_decay=0.05)
-    params = fit(task, model.params["classifier"], optimizer, steps, seed, reports=4)
+    params, _ = fit(task, model.params["classifier"], optimizer, steps, trainer, reports=4)
     return model.replace(params=model.params | {"classifier": params})
 
 
-def classifier_task(model: Model, examples: list[Example]) -> Task:
+def classifier_task(model: Model, corpus: Corpus) -> Task:
     index_of = {name: index for index, name in enumerate(model.classes)}
-    known = [
-        (video, segment, index_of[label])
-        for video, example in enumerate(examples)
-        for segment, label in zip(example.instances.astype("f"), example.labels, strict=True)
-        if label in index_of
-    ]
+    labels = np.array([index_of.get(name, -1) for e in corpus.examples for name in e.labels])
+    known = labels >= 0
+    videos = np.nonzero(corpus.truth.valid)[0][known]
+    segments, labels = np.asarray(corpus.truth.instances[corpus.truth.valid])[known], labels[known]
+    regions = pooled_rows(segments[:1], 1).shape
 
-    def instance_loss(params: Params, data: Labelled, index: Array, key: Array) -> Array:
-        shake_key, noise_key, dropout_key = jax.random.split(key, 3)
-        corpus, video, segment = data.corpus, data.videos[index], data.segments[index]
-        segment += (
-            _SHAKE * (segment[1] - segment[0]) * jax.random.normal(shake_key, (2,)).clip(-3, 3)
-        )
-        rows = pooled_rows(segment[None], corpus.lengths[video])
-        features = corpus.rows[corpus.firsts[video] + rows.ravel()]
-        scaled = standardise(features, model.params["scaling"], model.takes)
-        [logits] = forward(
-            model.classifier,
-            params,
-            add_noise(jnp.asarray(scaled), _NOISE, noise_key),
-            jnp.arange(rows.size).reshape(rows.shape),
-            jnp.diff(segment) * corpus.snippets_per_cell[video],
-            rngs={"dropout": dropout_key},
-        )
-        return optax.softmax_cross_entropy_with_integer_labels(logits, data.labels[index])
+    def select(chosen: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        shaken = segments[chosen] + _SHAKE * np.diff(segments[chosen]) * (2 * draws - 1)
+        offsets = pooled_rows(shaken, corpus.lengths.max()).reshape(len(chosen), np.prod(regions))
+        durations = np.diff(shaken) * corpus.truth.snippets_per_cell[videos[chosen], None]
+        return corpus.rows(videos[chosen], offsets), (durations, labels[chosen])
 
-    def loss(params: Params, data: Labelled, batch: Batch) -> Float[Array, ""]:
-        losses = jax.vmap(instance_loss, (None, None, 0, 0))(
-            params, data, batch.indices, batch.keys
-        )
+    def loss(params: Params, scaling: Scaling, batch: Batch) -> Float[Array, ""]:
+        def logits_of(rows: Array, duration: Array, key: Array) -> Array:
+            noise_key, dropout_key = jax.random.split(key)
+            noisy = add_noise(
+                jnp.asarray(standardise(rows, scaling, model.takes)), _NOISE, noise_key
+            )
+            inputs = noisy, jnp.arange(len(rows)).reshape(regions), duration
+            return forward(model.classifier, params, *inputs, rngs={"dropout": dropout_key})[0]
+
+        durations, labels = batch.details
+        logits = jax.vmap(logits_of)(batch.rows, durations, batch.keys)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
         return jnp.where(batch.valid, losses, 0).sum() / batch_sum(batch.valid.sum(), AXIS)
 
-    data = Labelled(pack(examples), *map(np.array, zip(*known, strict=True)))
-    return Task("Classifier", loss, data, len(known), model.config.classifier.batch_size)
+    sizes = len(labels), model.config.classifier.batch_size, len(corpus.examples)
+    return Task("Classifier", loss, select, corpus.table, *sizes, model.params["scaling"], draws=2)

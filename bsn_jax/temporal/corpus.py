@@ -1,110 +1,148 @@
-"""The training videos with their instances, packed into a few arrays for the device."""
+"""The training videos with their instances."""
 
 import dataclasses
+import functools
+import hashlib
+import json
 import logging
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from bsn_jax.data.annotations import Video
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.checks import clean
+from bsn_jax.data.sequences import Sequence, Stored
 from bsn_jax.data.timeline import Timeline
 from bsn_jax.errors import InputError
-from bsn_jax.temporal.batching import map_videos
-from bsn_jax.temporal.cells import to_cells
+from bsn_jax.temporal.cells import cell_count, to_cells
 from bsn_jax.temporal.config import Config, chosen
+from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Example(Sequence):
-    """A video with the instances that lie inside it, in snippet units."""
+    """A video with the instances that lie inside it, in units of its rows."""
 
     instances: Float[np.ndarray, "n 2"]
     labels: tuple[str, ...]
     snippets_per_cell: float = 1.0
 
-    def in_cells(self, values: Float[np.ndarray, "cells channels"], scale: float) -> "Example":
+    def in_cells(
+        self, values: Float[np.ndarray, "cells channels"] | Stored, scale: float
+    ) -> "Example":
         """The same video, described by rows that each stand for `scale` snippets."""
         old = self.timeline
         timeline = Timeline(old.snippet_seconds * scale, old.duration, old.offset)
         return Example(self.id, values, timeline, self.instances / scale, self.labels, scale)
 
 
-class Corpus(NamedTuple):
+class Truth(NamedTuple):
+    """Each video's instances, for the device."""
+
+    instances: Float[np.ndarray | Array, "videos most 2"]
+    valid: Bool[np.ndarray | Array, "videos most"]
+    snippets_per_cell: Float[np.ndarray | Array, "videos"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Corpus:
     """All videos end to end, so that none is padded to the longest."""
 
-    rows: Float[Array, "rows channels"]
-    firsts: Int[Array, "videos"]
-    """Each video's first row."""
-    lengths: Int[Array, "videos"]
-    instances: Float[Array, "videos most 2"]
-    valid: Bool[Array, "videos most"]
-    snippets_per_cell: Float[Array, "videos"]
+    examples: list[Example]
+    table: np.ndarray | JoinedRows
+    firsts: Int[np.ndarray, "videos"]
+    lengths: Int[np.ndarray, "videos"]
+    truth: Truth
+
+    @classmethod
+    def of(cls, examples: list[Example], memory: float = np.inf) -> "Corpus":
+        """Holds the rows if they take at most `memory` bytes."""
+        lengths = np.array([len(example.values) for example in examples])
+        firsts = np.cumsum(lengths) - lengths
+        table: np.ndarray | JoinedRows = JoinedRows(
+            [example.values for example in examples], firsts
+        )
+        if 4 * np.prod(table.shape, dtype=float) <= memory:
+            table = np.empty(table.shape, np.float32)
+            for example, first, length in zip(examples, firsts, lengths, strict=True):
+                table[first : first + length] = example.values[:]
+            parts = zip(examples, np.split(table, firsts[1:]), strict=True)
+            examples = [dataclasses.replace(example, values=rows) for example, rows in parts]
+        counts = np.array([len(example.instances) for example in examples])
+        valid = np.arange(max(counts.max(), 1)) < counts[:, None]
+        instances = np.zeros((*valid.shape, 2), np.float32)
+        instances[valid] = np.concatenate([example.instances for example in examples])
+        scales = np.array([example.snippets_per_cell for example in examples], np.float32)
+        return cls(examples, table, firsts, lengths, Truth(instances, valid, scales))
+
+    def rows(
+        self, videos: Int[np.ndarray, "n"], offsets: Int[np.ndarray, "n window"]
+    ) -> Int[np.ndarray, "n window"]:
+        """Where these rows of each video are in the table. Its end rows extend outward."""
+        return self.firsts[videos, None] + offsets.clip(0, self.lengths[videos, None] - 1)
 
 
 def make_examples(videos: Iterable[Video], sequences: Iterable[Sequence]) -> list[Example]:
-    """Joins annotations to inputs. Instances are clipped to their video, and left out if empty."""
+    """Joins annotations to inputs, with the instances that can be learned from."""
     by_id = {sequence.id: sequence for sequence in sequences}
-    examples, outside, empty, clipped = [], 0, 0, 0
+    examples, annotated = [], 0
     for video in videos:
         sequence = by_id[video.id]
-        timeline = sequence.timeline
-        seconds = video.segments.clip(0, timeline.duration)
-        instances = timeline.to_snippets(seconds).clip(0, len(sequence.values))
-        keep = instances[:, 1] > instances[:, 0]
-        has_length = video.segments[:, 1] > video.segments[:, 0]
-        empty += (~has_length).sum()
-        outside += (has_length & ~keep).sum()
-        clipped += (keep & (seconds != video.segments).any(axis=1)).sum()
-        labels = tuple(label for label, kept in zip(video.labels, keep, strict=True) if kept)
-        examples.append(Example(video.id, sequence.values, timeline, instances[keep], labels))
-    total = sum(len(example.instances) for example in examples)
-    if not total:
-        cause = f"all {outside} lie outside their videos" if outside else "none has a length"
+        seconds, keep, _ = clean(video, *sequence.timeline.span(len(sequence.values)))
+        instances = sequence.timeline.to_snippets(seconds[keep]).clip(0, len(sequence.values))
+        # The same segments give the same model, in whatever order the file lists them.
+        labels = [label for label, kept in zip(video.labels, keep, strict=True) if kept]
+        order = sorted(range(len(labels)), key=lambda i: (*instances[i].tolist(), labels[i]))
+        parts = (
+            sequence.values,
+            sequence.timeline,
+            instances[order],
+            tuple(labels[i] for i in order),
+        )
+        examples.append(Example(video.id, *parts))
+        annotated += len(keep)
+    if not (total := sum(len(example.instances) for example in examples)):
         raise InputError(
-            f"The training subset has no segments to learn from: {cause}. "
-            "Check the subset, and that times are in seconds."
-            if outside or empty
+            f"All {annotated} segments of the training subset have no length, or lie outside their "
+            "videos. Check the subset, and that times are in seconds."
+            if annotated
             else "The training subset has no annotated segments. Choose another subset."
         )
     log.info("Training on %d videos with %d instances.", len(examples), total)
-    if outside or empty or clipped:
-        log.info(
-            "Left out %d instances outside their video and %d of no length; clipped %d.",
-            *(outside, empty, clipped),
-        )
-    return examples
+    return sorted(examples, key=lambda example: example.id)
+
+
+def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
+    """Changes with anything about the data that training reads, but not with where it is stored."""
+    digest = hashlib.sha256()
+    for e in examples:
+        facts = e.id, e.values.shape, checksums[e.id], e.instances.round(4).tolist(), e.labels
+        digest.update(json.dumps(facts).encode())
+    return digest.hexdigest()
 
 
 def in_cells(examples: list[Example], config: Config) -> list[Example]:
-    """The videos as the networks see them, by the same function as at inference."""
+    """The videos as the networks see them, converted as they are read."""
 
-    def scale(example: Example) -> float:
-        size = chosen(config.rescale_to)
-        return len(example.values) / size if size else chosen(config.downsample)
+    def convert(example: Example) -> Example:
+        length, size = len(example.values), chosen(config.rescale_to)
+        if (scale := length / size if size else float(chosen(config.downsample))) == 1:
+            return example
+        shape = cell_count(config, length), example.values.shape[1]
+        return example.in_cells(
+            Stored(shape, functools.partial(_cells, config, example.values)), scale
+        )
 
-    others = (example for example in examples if scale(example) != 1)
-    converted = map_videos(_to_cells, None, others, config)
-    values = {video.id: rows[:cells] for video, (rows, cells, _) in converted}
-    return [e.in_cells(values[e.id], float(scale(e))) if e.id in values else e for e in examples]
-
-
-def _to_cells(_: None, values: Array, length: Array, config: Config) -> tuple[Any, ...]:
-    return to_cells(config, values, length)
+    return [convert(example) for example in examples]
 
 
-def pack(examples: list[Example]) -> Corpus:
-    lengths = np.array([len(example.values) for example in examples], np.int32)
-    counts = np.array([len(example.instances) for example in examples])
-    valid = np.arange(max(counts.max(), 1)) < counts[:, None]
-    instances = np.zeros((*valid.shape, 2), np.float32)
-    instances[valid] = np.concatenate([example.instances for example in examples])
-    rows = np.concatenate([example.values for example in examples])
-    firsts = np.cumsum(lengths, dtype=np.int32) - lengths
-    scales = np.array([example.snippets_per_cell for example in examples], np.float32)
-    return Corpus(*jax.device_put((rows, firsts, lengths, instances, valid, scales)))
+def _cells(config: Config, values: np.ndarray | Stored, cells: slice) -> np.ndarray:
+    if config.rescale_to:
+        return np.asarray(to_cells(config, values[:], len(values))[0][cells])
+    factor = chosen(config.downsample)
+    snippets = values[factor * cells.start : factor * cells.stop]
+    return np.asarray(to_cells(config, snippets, len(snippets))[0])

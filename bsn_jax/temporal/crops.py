@@ -1,22 +1,35 @@
 """Random pieces of the training videos, stretched in time, with targets for the grid."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
 
 from bsn_jax.ops.interpolation import sample_rows
 from bsn_jax.ops.overlap import iou
-from bsn_jax.temporal.corpus import Corpus, Example
+from bsn_jax.temporal.corpus import Corpus, Truth
 from bsn_jax.temporal.grid import Grid
 from bsn_jax.temporal.grid_networks import Place
 
 
+class Cut(NamedTuple):
+    """Where a crop comes from. The host draws this, so that it can read just those rows."""
+
+    video: Int[np.ndarray | Array, "*n"]
+    first: Float[np.ndarray | Array, "*n"]
+    total: Float[np.ndarray | Array, "*n"]
+    """The crop's first cell and the video's length, after stretching."""
+    step: Float[np.ndarray | Array, "*n"]
+    """Rows of the video in a stretched cell."""
+    lead: Float[np.ndarray | Array, "*n"]
+    """From the first row that is read to the crop's beginning."""
+
+
 class Crop(NamedTuple):
-    values: Float[Array, "size channels"]
     length: Int[Array, ""]
     place: Place
     instances: Float[Array, "most 2"]
@@ -33,34 +46,51 @@ class Targets(NamedTuple):
     valid: Bool[Array, "n"]
 
 
-def most_instances(examples: list[Example], size: int, stretch: float) -> int:
-    """The most instances that one crop can touch."""
-    most = 1
-    for example in examples:
-        starts, ends = np.sort(example.instances, axis=0).T
-        begun = starts.searchsorted(ends + size * math.exp(stretch), "right")
-        most = max(most, int((begun - ends.searchsorted(ends)).max(initial=0)))
-    return most
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cropper:
+    """Takes `size` cells of a video whose speed is changed by a factor of up to exp(±stretch)."""
 
+    corpus: Corpus
+    size: int
+    stretch: float
+    most_instances: int
 
-def random_crop(
-    corpus: Corpus, video: Int[Array, ""], key: Key[Array, ""], size: int, most: int, stretch: float
-) -> Crop:
-    """`size` cells of a video whose speed is changed by a factor of up to exp(±stretch)."""
-    speed, where = jax.random.uniform(key, (2,))
-    step, length = jnp.exp(stretch * (2 * speed - 1)), corpus.lengths[video]
-    total = jnp.maximum(jnp.round(length / step), 1)
-    step, spare = length / total, jnp.maximum(total - size, 0)
-    # Overshooting gives a video's two ends their share of the crops.
-    first = jnp.round(where * (spare + size / 2) - size / 4).clip(0, spare)
-    positions = (first + jnp.arange(size) + 0.5) * step
-    values = sample_rows(corpus.rows, positions, length, corpus.firsts[video])
-    instances = corpus.instances[video] / step - first
-    touches = corpus.valid[video] & (instances[:, 1] > 0) & (instances[:, 0] < size)
-    _, kept = jax.lax.top_k(touches.astype("float32"), most)
-    place = Place(first, total, corpus.snippets_per_cell[video])
-    cells = jnp.minimum(total, size).astype("int32")
-    return Crop(values, cells, place, instances[kept], touches[kept])
+    @classmethod
+    def create(cls, corpus: Corpus, size: int, stretch: float) -> "Cropper":
+        most = 1
+        for example in corpus.examples:
+            starts, ends = np.sort(example.instances, axis=0).T
+            begun = starts.searchsorted(ends + size * math.exp(stretch), "right")
+            most = max(most, int((begun - ends.searchsorted(ends)).max(initial=0)))
+        return cls(corpus, size, stretch, most)
+
+    def cut(self, videos: Int[np.ndarray, "n"], draws: Float[np.ndarray, "n 2"]) -> Cut:
+        """The first draw sets the speed, which 0.5 leaves as it is. The second sets the place."""
+        lengths = self.corpus.lengths[videos]
+        total = np.ceil(lengths / np.exp(self.stretch * (2 * draws[:, 0] - 1)))
+        spare, step = np.maximum(total - self.size, 0), lengths / total
+        # Overshooting gives a video's two ends their share of the crops.
+        first = np.round(draws[:, 1] * (spare + self.size / 2) - self.size / 4).clip(0, spare)
+        return Cut(videos, first, total, step, first * step % 1 + 1)
+
+    def rows(self, cut: Cut) -> Int[np.ndarray, "n window"]:
+        window = np.arange(math.ceil(self.size * math.exp(self.stretch)) + 3)
+        firsts = np.round(cut.first * cut.step - cut.lead).astype(int)
+        return self.corpus.rows(np.asarray(cut.video), firsts[:, None] + window)
+
+    def values(
+        self, rows: Float[Array, "window channels"], cut: Cut
+    ) -> Float[Array, "size channels"]:
+        return sample_rows(rows, cut.lead + (jnp.arange(self.size) + 0.5) * cut.step, len(rows))
+
+    def crop(self, truth: Truth, cut: Cut) -> Crop:
+        # A batch's padding has a step of 0.
+        instances = truth.instances[cut.video] / jnp.maximum(cut.step, 1e-3) - cut.first
+        touches = truth.valid[cut.video] & (instances[:, 1] > 0) & (instances[:, 0] < self.size)
+        _, kept = jax.lax.top_k(touches.astype("float32"), self.most_instances)
+        place = Place(*map(jnp.asarray, (cut.first, cut.total, truth.snippets_per_cell[cut.video])))
+        cells = jnp.minimum(cut.total, self.size).astype("int32")
+        return Crop(cells, place, instances[kept], touches[kept])
 
 
 def grid_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:

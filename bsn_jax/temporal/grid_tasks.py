@@ -1,81 +1,74 @@
 """The default recipe's losses. Instances are a Poisson process on the grid."""
 
 import dataclasses
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Key
 
 from bsn_jax.temporal.config import chosen
-from bsn_jax.temporal.corpus import Corpus, Example, pack
-from bsn_jax.temporal.crops import (
-    Crop,
-    Targets,
-    grid_targets,
-    most_instances,
-    random_crop,
-)
+from bsn_jax.temporal.corpus import Corpus, Truth
+from bsn_jax.temporal.crops import Crop, Cropper, Cut, Targets, grid_targets
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.scorers import GridScorer
 from bsn_jax.temporal.tem import tem_labels, tem_loss
-from bsn_jax.training.loop import AXIS, Batch, Params, Task, batch_sum
+from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
 _SHIFT_WEIGHT = 4.0
 
 
-class Data(NamedTuple):
-    corpus: Corpus
-    videos: Int[np.ndarray | Array, "crops"]
-    """Each video in turn, as often as a crop fits into it."""
-    fixed: Params
+class Fixed(NamedTuple):
+    truth: Truth
+    params: Params
     """The model's weights, for those parts that the task doesn't train."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GridTasks:
     scorer: GridScorer
-    corpus: Corpus
+    cropper: Cropper
     videos: Int[np.ndarray, "crops"]
-    most_instances: int
-    instances_per_crop: float
+    """Each video in turn, as often as a crop fits into it."""
 
     @classmethod
-    def create(cls, scorer: GridScorer, examples: list[Example]) -> "GridTasks":
-        size = chosen(scorer.config.tem.window)
-        repeats = [math.ceil(len(example.values) / size) for example in examples]
-        videos = np.repeat(np.arange(len(examples), dtype=np.int32), repeats)
-        most = most_instances(examples, size, chosen(scorer.config.grid.stretch))
-        density = sum(len(example.instances) for example in examples) / len(videos)
-        return cls(scorer, pack(examples), videos, most, density)
+    def create(cls, scorer: GridScorer, corpus: Corpus) -> "GridTasks":
+        size, stretch = chosen(scorer.config.tem.window), chosen(scorer.config.grid.stretch)
+        videos = np.repeat(np.arange(len(corpus.lengths)), -(-corpus.lengths // size))
+        return cls(scorer, Cropper.create(corpus, size, stretch), videos)
 
     def prior_task(self, params: Params) -> Task:
-        def crop_loss(prior: Params, data: Data, index: Array, key: Array) -> Array:
-            crop, targets = self._crop(data, index, key, chosen(self.scorer.config.grid.stretch))
-            return poisson_loss(self._prior(prior, crop), targets)
+        def select(crops: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, Cut]:
+            return np.zeros((len(crops), 1), int), self.cropper.cut(self.videos[crops], draws)
 
-        def loss(prior: Params, data: Data, batch: Batch) -> Float[Array, ""]:
-            mapped = jax.vmap(crop_loss, (None, None, 0, 0))
-            return self._per_instance(mapped(prior, data, batch.indices, batch.keys), batch)
+        def loss(prior: Params, fixed: Fixed, batch: Batch) -> Float[Array, ""]:
+            def crop_loss(cut: Cut) -> Array:
+                crop, targets = self._crop(fixed, cut)
+                return poisson_loss(self._prior(prior, crop), targets)
 
-        return Task("Prior", loss, self.data(params), len(self.videos), self._batch_size)
+            return self._per_instance(jax.vmap(crop_loss)(batch.details), batch)
 
-    def evidence_task(self, params: Params, videos: int) -> Task:
+        # The prior never looks at a video.
+        nothing = np.zeros((1, 1), np.float32)
+        return self._task("Prior", loss, select, nothing, params, len(self.cropper.corpus.lengths))
+
+    def evidence_task(self, name: str, params: Params, videos: int) -> Task:
         """Trains TEM and PEM together, on the first so many videos."""
         scorer, config = self.scorer, self.scorer.config
 
-        def crop_loss(params: Params, data: Data, index: Array, key: Array) -> tuple[Array, ...]:
-            crop_key, tem_key, pem_key = jax.random.split(key, 3)
-            crop, targets = self._crop(data, index, crop_key, chosen(config.grid.stretch))
-            logits, hidden = scorer.run_tem(data.fixed | params, crop.values, crop.length, tem_key)
+        def crop_loss(
+            params: Params, fixed: Fixed, rows: Array, cut: Cut, key: Key[Array, ""]
+        ) -> Any:
+            tem_key, pem_key = jax.random.split(key)
+            (crop, targets), values = self._crop(fixed, cut), self.cropper.values(rows, cut)
+            logits, hidden = scorer.run_tem(fixed.params | params, values, crop.length, tem_key)
             evidence = forward(
                 scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
             )
             loss = poisson_loss(
-                self._prior(data.fixed["prior"], crop) + evidence.log_ratio, targets
+                self._prior(fixed.params["prior"], crop) + evidence.log_ratio, targets
             )
             if config.grid.shifts:
                 errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
@@ -83,50 +76,61 @@ class GridTasks:
             labels = tem_labels(crop.instances, crop.valid, len(logits), config.tem)
             return loss, logits, labels, jnp.arange(len(logits)) < crop.length
 
-        def loss(params: Params, data: Data, batch: Batch) -> Float[Array, ""]:
-            mapped = jax.vmap(crop_loss, (None, None, 0, 0))
-            losses, logits, labels, inside = mapped(params, data, batch.indices, batch.keys)
+        def loss(params: Params, fixed: Fixed, batch: Batch) -> Float[Array, ""]:
+            mapped = jax.vmap(crop_loss, (None, None, 0, 0, 0))
+            losses, logits, labels, inside = mapped(
+                params, fixed, batch.rows, batch.details, batch.keys
+            )
             curves = tem_loss(logits, labels, inside & batch.valid[:, None], config.tem, AXIS)
             return self._per_instance(losses, batch) + curves
 
-        crops = int((self.videos < videos).sum())
-        return Task("TEM and PEM", loss, self.data(params), crops, self._batch_size)
+        return self._task(name, loss, self.select, self.cropper.corpus.table, params, videos)
+
+    def select(self, crops: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, Cut]:
+        cut = self.cropper.cut(self.videos[crops], draws)
+        return self.cropper.rows(cut), cut
 
     def likelihood_terms(
-        self, data: Data, index: Int[Array, ""], weights: Float[Array, "weights"]
+        self,
+        fixed: Fixed,
+        rows: Float[Array, "window channels"],
+        cut: Cut,
+        weights: Float[Array, "weights"],
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
-        """A plain crop's instances, their evidence, and the number expected under each trust."""
-        crop, targets = self._crop(data, index, jax.random.key(index), 0.0)
-        hidden = self.scorer.encode(data.fixed, crop.values, crop.length)
-        log_ratio = forward(self.scorer.pem, data.fixed["pem"], hidden, crop.length).log_ratio
-        log_rates = (
-            self._prior(data.fixed["prior"], crop)[None] + weights[:, None] * log_ratio[None]
-        )
+        """A crop's instances, their evidence, and the number expected under each trust."""
+        (crop, targets), params = self._crop(fixed, cut), fixed.params
+        hidden = self.scorer.encode(params, self.cropper.values(rows, cut), crop.length)
+        log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
+        log_rates = self._prior(params["prior"], crop)[None] + weights[:, None] * log_ratio[None]
         expected = jnp.where(targets.valid[None], jnp.exp(log_rates), 0).sum(axis=1)
         return targets.mass.sum(), (targets.mass * log_ratio).sum(), expected
 
-    def data(self, params: Params) -> Data:
-        return Data(self.corpus, self.videos, params)
-
-    @property
-    def _batch_size(self) -> int:
-        return chosen(self.scorer.config.grid.batch_size)
+    def _task(
+        self, name: str, loss: Any, select: Any, table: Any, params: Params, videos: int
+    ) -> Task:
+        sizes = (
+            int((self.videos < videos).sum()),
+            chosen(self.scorer.config.grid.batch_size),
+            videos,
+        )
+        return Task(
+            name, loss, select, table, *sizes, Fixed(self.cropper.corpus.truth, params), draws=2
+        )
 
     def _per_instance(self, losses: Float[Array, "n"], batch: Batch) -> Float[Array, ""]:
         # Dividing by the usual count, not the batch's own, leaves the rates unbiased.
-        crops = batch_sum(batch.valid.sum(), AXIS)
-        return jnp.where(batch.valid, losses, 0).sum() / (crops * self.instances_per_crop)
-
-    def _crop(self, data: Data, index: Array, key: Array, stretch: float) -> tuple[Crop, Targets]:
-        config = self.scorer.config
-        size = chosen(config.tem.window)
-        crop = random_crop(data.corpus, data.videos[index], key, size, self.most_instances, stretch)
-        return crop, grid_targets(
-            self.scorer.grid(size, crop.length), crop, config.grid.temperature
+        usual = float(self.cropper.corpus.truth.valid.sum()) / len(self.videos)
+        return jnp.where(batch.valid, losses, 0).sum() / (
+            usual * batch_sum(batch.valid.sum(), AXIS)
         )
 
+    def _crop(self, fixed: Fixed, cut: Cut) -> tuple[Crop, Targets]:
+        crop = self.cropper.crop(fixed.truth, cut)
+        grid = self.scorer.grid(self.cropper.size, crop.length)
+        return crop, grid_targets(grid, crop, self.scorer.config.grid.temperature)
+
     def _prior(self, params: Params, crop: Crop) -> Float[Array, "n"]:
-        return forward(self.scorer.prior, params, len(crop.values), crop.place)
+        return forward(self.scorer.prior, params, self.cropper.size, crop.place)
 
 
 def poisson_loss(log_rates: Float[Array, "n"], targets: Targets) -> Float[Array, ""]:

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Key
 
+from bsn_jax.data.arrays import as_rows
+from bsn_jax.data.curves import CURVE_NAMES
 from bsn_jax.data.results import Result
-from bsn_jax.data.sequences import CURVE_NAMES, Kind, Sequence, as_rows
+from bsn_jax.data.sequences import Kind, Sequence
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.ops.coverage import cover
@@ -20,7 +22,7 @@ from bsn_jax.ops.mapping import one_by_one_on_cpu
 from bsn_jax.ops.proposals import Detections, Found, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.batching import map_videos
-from bsn_jax.temporal.cells import to_cells
+from bsn_jax.temporal.cells import cell_count, to_cells
 from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, chosen
 from bsn_jax.temporal.layers import forward, matrix_precision
@@ -40,6 +42,8 @@ class Model(flax.struct.PyTreeNode):
     channels: int = flax.struct.field(pytree_node=False)
     classes: tuple[str, ...] = flax.struct.field(pytree_node=False, default=())
     """The classifier's labels, if there is one."""
+    stride: Timing = flax.struct.field(pytree_node=False, default=Timing())
+    """The timing flags that training was given, which hold until others are."""
 
     @classmethod
     def create(
@@ -154,12 +158,25 @@ class Model(flax.struct.PyTreeNode):
             labels = tuple(self.classes[i] for i in found.labels[keep]) if labelled else None
             yield video.id, Result(segments[keep], found.scores[keep], labels)
 
+    def curves_of_all(
+        self, videos: Iterable[Sequence]
+    ) -> Iterator[tuple[str, Float[np.ndarray, "cells 3"], Float[np.ndarray, "edges"], float]]:
+        """Each video's id, its curves, the seconds at their cells' edges, and its duration."""
+        size = chosen(self.config.rescale_to)
+        for video, curves in map_videos(Model.curves, self, videos, usual_length=size):
+            cells, timeline = cell_count(self.config, len(video.values)), video.timeline
+            scale = len(video.values) / size if size else chosen(self.config.downsample)
+            edges = timeline.offset + timeline.snippet_seconds * scale * np.arange(cells + 1)
+            yield video.id, np.column_stack(curves)[:cells], edges, timeline.duration
+
     def as_sequence(self, features: Any, timing: Timing, name: str = "") -> Sequence:
         """Checks an array that a caller hands in, and gives it its times."""
         values = as_rows(np.asarray(features), f"The array of {self.takes}")
         self._check_width(values.shape[1])
         if self.takes == "curves" and not 0 <= values.min() <= values.max() <= 1:
             raise InputError("This model takes curves, which are probabilities from 0 to 1.")
+        if not timing.snippet_seconds:
+            timing = timing.filled_from(self.stride)
         timeline = timing.of_even_snippets(len(values))
         return Sequence(name, values[: timeline.snippets_inside()], timeline)
 

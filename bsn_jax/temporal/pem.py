@@ -3,11 +3,10 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float
 
 from bsn_jax.temporal.config import PemConfig
-from bsn_jax.training.loop import batch_sum
+from bsn_jax.training.tasks import batch_sum
 
 
 class PEM(nn.Module):
@@ -30,6 +29,7 @@ def pem_loss(
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
     """The mean error of the confidence as an estimate of the IoU (equation 3)."""
-    measure = optax.squared_error if config.loss == "mse" else optax.huber_loss
-    errors = jnp.where(valid, measure(jax.nn.sigmoid(logits), best_iou), 0)
+    # Errors are below 1, where smooth L1 is half the square.
+    factor = 1.0 if config.loss == "mse" else 0.5
+    errors = jnp.where(valid, factor * (jax.nn.sigmoid(logits) - best_iou) ** 2, 0)
     return errors.sum() / jnp.maximum(batch_sum(valid.sum(dtype=logits.dtype), axis_name), 1)

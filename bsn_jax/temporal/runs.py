@@ -1,12 +1,11 @@
 """Run folders: `run.json` describes the model, and `weights/` holds its Orbax checkpoint."""
 
 import os
-import tempfile
-from pathlib import Path
 
 import jax
 
-from bsn_jax.data.files import read_json, write_json
+from bsn_jax.data.files import AnyPath, as_path, read_json, write_json
+from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
@@ -16,44 +15,39 @@ FORMAT_VERSION = 1
 _DESCRIPTION, _WEIGHTS, _METRICS = "run.json", "weights", "metrics.json"
 
 
-def check_free(folder: Path) -> None:
-    """Refuses a folder where saving would fail or overwrite something, before the work is done."""
-    if taken := [name for name in (_DESCRIPTION, _WEIGHTS, _METRICS) if (folder / name).exists()]:
-        raise InputError(
-            f"{folder} already holds a run ({taken[0]}). Choose another folder, or delete that one."
-        )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(f"Cannot write a run to {folder}: {error.strerror}.") from None
+def is_finished(folder: AnyPath) -> bool:
+    return (folder / _DESCRIPTION).is_file()
 
 
-def save(model: Model, folder: Path) -> None:
-    check_free(folder)
+def save(model: Model, folder: AnyPath) -> None:
+    if is_finished(folder):
+        raise InputError(f"{folder} already holds a run. Choose another folder.")
     save_weights(folder / _WEIGHTS, model.params)
     description = {
         "format_version": FORMAT_VERSION,
         "takes": model.takes,
         "channels": model.channels,
         "classes": model.classes,
+        "stride": model.stride.given(),
         "config": model.config.flat(),
     }
     # Last, so that a folder with a description is complete.
     write_json(folder / _DESCRIPTION, description)
 
 
-def save_metrics(metrics: dict[str, float], folder: Path) -> None:
-    write_json(folder / _METRICS, metrics)
+def save_metrics(metrics: dict[str, float], folder: AnyPath) -> None:
+    """The first score stays."""
+    if not (folder / _METRICS).exists():
+        write_json(folder / _METRICS, metrics)
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
     """The model in a run folder. Loading executes no code from it."""
-    path = Path(folder) / _DESCRIPTION
+    path = as_path(folder) / _DESCRIPTION
     if not path.is_file():
         raise InputError(
             f"{folder} is not a finished run: it has no {_DESCRIPTION}. "
-            "Give the --workdir of a `bsn train`."
+            "Give the --workdir of a `bsn train`, or repeat that command to finish it."
         )
     description = read_json(path)
     try:
@@ -66,6 +60,7 @@ def load(folder: str | os.PathLike[str]) -> Model:
         model = Model(
             {}, config, description["takes"], description["channels"], tuple(description["classes"])
         )
+        model = model.replace(stride=Timing(**description["stride"]))
         shapes = jax.eval_shape(lambda: model.initial_params(jax.random.key(0)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bsn_jax.data.sequences import Kind
+from bsn_jax.data.sequences import Kind, Stored
 from bsn_jax.ops.interpolation import Length
+from bsn_jax.training import hosts
 
 Rows = Float[Array | np.ndarray, "time _"]
 Moments = dict[str, Float[Array | np.ndarray, "_"]]
@@ -19,7 +20,8 @@ _LAGS = (1, 2, 4, 8)
 CHANGE_CHANNELS = len(_LAGS) + 1
 _LIMIT = 10
 """Deviations. A channel that was nearly constant in training must not swamp the others later."""
-_MOST_VIDEOS_FOR_CHANGE = 200
+_MOST_VIDEOS, _MOST_ROWS = 512, 2**15
+"""That the statistics are taken from."""
 
 
 def unit_scaling(channels: int) -> Scaling:
@@ -27,11 +29,13 @@ def unit_scaling(channels: int) -> Scaling:
     return {name: {"mean": jnp.zeros(n), "factor": jnp.ones(n)} for name, n in widths.items()}
 
 
-def measure_scaling(videos: Sequence[Float[np.ndarray, "_ channels"]], takes: Kind) -> Scaling:
-    scaling = {"values": _moments(videos, lambda rows: _unbounded(rows, takes))}
-    some = videos[:: math.ceil(len(videos) / _MOST_VIDEOS_FOR_CHANGE)]
-    changes = [_change(standardise(rows, scaling, takes), len(rows)) for rows in some]
-    return scaling | {"change": _moments(changes, lambda rows: rows)}
+def measure_scaling(
+    videos: Sequence[Float[np.ndarray, "_ channels"] | Stored], takes: Kind
+) -> Scaling:
+    some = videos[:: math.ceil(len(videos) / _MOST_VIDEOS)]
+    scaling = {"values": _moments(some, lambda rows: _unbounded(rows, takes))}
+    change = _moments(some, lambda rows: _change(standardise(rows, scaling, takes), len(rows)))
+    return scaling | {"change": change}
 
 
 def standardise(values: Rows, scaling: Scaling, takes: Kind) -> Rows:
@@ -54,13 +58,15 @@ def _change(rows: Rows, length: Length) -> Rows:
     return xp.log(xp.sqrt(xp.stack(squares, axis=1)) + 0.05)
 
 
-def _moments(videos: Sequence[Rows], convert: Callable[[Rows], Rows]) -> Moments:
-    def mean_of(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        parts = (function(np.asarray(convert(rows), np.float64)) for rows in videos)
-        return np.asarray(sum(part.sum(axis=0) for part in parts)) / sum(map(len, videos))
+def _moments(videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]) -> Moments:
+    def summarise(video: np.ndarray | Stored) -> tuple[int, np.ndarray, np.ndarray]:
+        first = max(len(video) - _MOST_ROWS, 0) // 2
+        rows = np.asarray(convert(video[first : first + _MOST_ROWS]), np.float64)
+        return len(rows), rows.mean(axis=0), rows.var(axis=0)
 
-    mean = mean_of(lambda rows: rows)
-    deviation = np.sqrt(mean_of(lambda rows: (rows - mean) ** 2))
+    counts, means, variances = map(np.array, zip(*hosts.spread(summarise, videos), strict=True))
+    mean = np.average(means, 0, counts)
+    deviation = np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
     varies = deviation > np.maximum(1e-7 * np.abs(mean), 1e-30)
     factor = 1 / np.where(varies, deviation, np.inf)
     return {"mean": mean.astype(np.float32), "factor": factor.astype(np.float32)}

@@ -2,106 +2,135 @@
 
 import functools
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from bsn_jax.ops.mapping import one_by_one_on_cpu
 from bsn_jax.ops.overlap import iou
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.config import PemConfig, Schedule, chosen
-from bsn_jax.temporal.corpus import Corpus, Example, pack
+from bsn_jax.temporal.corpus import Corpus, Example, Truth
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.pem import pem_loss
+from bsn_jax.temporal.pgm import bsp_width
 from bsn_jax.temporal.scorers import PeakScorer
 from bsn_jax.temporal.tem import tem_labels, tem_loss
-from bsn_jax.training.loop import AXIS, Batch, Params, Task, fit
+from bsn_jax.training import hosts
+from bsn_jax.training.fitting import Trainer, fit
+from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
+from bsn_jax.training.tasks import AXIS, Batch, Params, Task
 
 log = logging.getLogger(__name__)
 
-
-class Windows(NamedTuple):
-    """TEM's examples: the videos cut into pieces that don't overlap."""
-
-    corpus: Corpus
-    videos: Int[np.ndarray | Array, "windows"]
-    starts: Int[np.ndarray | Array, "windows"]
+_VIDEOS_PER_ROUND = 256
+"""PEM's negatives are drawn among so many videos at a time, which bounds the memory."""
 
 
-class Described(NamedTuple):
-    """PEM's examples: groups of candidates."""
-
-    features: Float[np.ndarray | Array, "groups size points"]
-    best_iou: Float[np.ndarray | Array, "groups size"]
-    valid: Bool[np.ndarray | Array, "groups size"]
-
-
-def train_in_stages(model: Model, examples: list[Example], seed: int) -> Model:
+def train_in_stages(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
     if model.takes == "features":
-        model = _fit_stage(model, "tem", tem_task(model, examples), model.config.tem.schedule, seed)
+        model = _fit_stage(
+            model, "tem", tem_task(model, corpus), model.config.tem.schedule, trainer
+        )
     if not model.config.pem.enabled:
         return model
-    task = pem_task(model, examples, seed)
+    task = pem_task(model, corpus.examples, trainer)
     if not task.examples:
         log.warning("PEM stays untrained: the curves gave no candidates to learn from.")
         return model
-    return _fit_stage(model, "pem", task, model.config.pem.schedule, seed)
+    return _fit_stage(model, "pem", task, model.config.pem.schedule, trainer)
 
 
-def tem_task(model: Model, examples: list[Example]) -> Task:
+def tem_task(model: Model, corpus: Corpus) -> Task:
+    """Its examples are the videos, cut into windows that don't overlap."""
     config = model.config.tem
     size = chosen(model.config.rescale_to) or chosen(config.window)
-    places = [(i, at) for i, e in enumerate(examples) for at in range(0, len(e.values), size)]
+    counts = -(-corpus.lengths // size)
+    videos = np.repeat(np.arange(len(counts)), counts)
+    starts = size * (np.arange(len(videos)) - (np.cumsum(counts) - counts)[videos])
 
-    def window_loss(params: Params, windows: Windows, batch: Batch) -> Float[Array, ""]:
-        corpus = windows.corpus
-        videos, starts = windows.videos[batch.indices], windows.starts[batch.indices]
-        lengths = jnp.where(batch.valid, corpus.lengths[videos] - starts, 0)
-        offsets = jnp.arange(size)[None]
-        features = corpus.rows[(corpus.firsts[videos] + starts)[:, None] + offsets]
-        logits = jax.vmap(functools.partial(forward, model.scorer.tem, params))(features, lengths)
+    def select(windows: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        video, start = videos[windows], starts[windows]
+        rows = corpus.rows(video, start[:, None] + np.arange(size))
+        return rows, (video, start, corpus.lengths[video] - start)
+
+    def loss(params: Params, truth: Truth, batch: Batch) -> Float[Array, ""]:
+        video, start, lengths = batch.details
+        logits = jax.vmap(functools.partial(forward, model.scorer.tem, params))(batch.rows, lengths)
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
-            corpus.instances[videos] - starts[:, None, None], corpus.valid[videos]
+            truth.instances[video] - start[:, None, None], truth.valid[video]
         )
-        return tem_loss(logits, labels, offsets < lengths[:, None], config, AXIS)
+        return tem_loss(logits, labels, jnp.arange(size)[None] < lengths[:, None], config, AXIS)
 
-    windows = Windows(pack(examples), *np.array(places, np.int32).T)
-    return Task("TEM", window_loss, windows, len(places), config.schedule.batch_size)
+    sizes = len(videos), config.schedule.batch_size, len(counts)
+    return Task("TEM", loss, select, corpus.table, *sizes, corpus.truth)
 
 
-def pem_task(model: Model, examples: list[Example], seed: int) -> Task:
+def pem_task(model: Model, examples: list[Example], trainer: Trainer) -> Task:
+    """A row is a BSP feature and its best IoU. An example is one row, or all those of a video."""
     config = model.config.pem
-    described = _describe_videos(model, examples)
-    log.info("PGM  %d candidates", sum(len(best_iou) for _, best_iou in described))
-    if config.sampling == "balanced":
-        groups = _balanced_sample(described, config, np.random.default_rng(seed))
-    else:
-        groups = _whole_videos(described)
+    table, counts = _candidate_table(model, examples, trainer)
+    balanced, counts = config.sampling == "balanced", counts[counts > 0]
+    firsts, offsets = np.cumsum(counts) - counts, np.arange(counts.max(initial=1))
 
-    def group_loss(params: Params, groups: Described, batch: Batch) -> Float[Array, ""]:
-        features, best_iou, valid = (array[batch.indices] for array in groups)
-        logits = forward(model.scorer.pem, params, features)
-        return pem_loss(logits, best_iou, valid & batch.valid[:, None], config, AXIS)
+    def select(chosen: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if balanced:
+            return chosen[:, None], np.ones(len(chosen), int)
+        return firsts[chosen, None] + np.minimum(offsets, counts[chosen, None] - 1), counts[chosen]
 
-    return Task("PEM", group_loss, groups, len(groups.valid), config.schedule.batch_size)
+    def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
+        logits = forward(model.scorer.pem, params, batch.rows[..., :-1])
+        valid = jnp.arange(logits.shape[1])[None] < batch.details[:, None]
+        return pem_loss(logits, batch.rows[..., -1], valid, config, AXIS)
+
+    sizes = table.shape[0] if balanced else len(counts), config.schedule.batch_size, len(examples)
+    return Task("PEM", loss, select, table, *sizes, steps_per_call=256 if balanced else 16)
 
 
-def _describe_videos(model: Model, examples: list[Example]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each video, its candidates' BSP features and their best IoU with an instance."""
-    by_id = {example.id: example for example in examples}
-    described = {}
-    usual = chosen(model.config.rescale_to)
-    for video, (found, features) in map_videos(_describe, model, examples, usual_length=usual):
-        overlap = iou(found.segments[found.valid], by_id[video.id].instances)
-        described[video.id] = features[found.valid], overlap.max(axis=1, initial=0)
-    # Batches differ between devices; the order of the examples must not.
-    return [described[example.id] for example in examples]
+def scheduled_adam(schedule: Schedule, steps_per_epoch: int) -> optax.GradientTransformation:
+    drops = {epoch * steps_per_epoch: 0.1 for epoch in schedule.decay_epochs}
+    return optax.chain(
+        optax.add_decayed_weights(schedule.l2),
+        optax.adam(optax.piecewise_constant_schedule(schedule.learning_rate, drops)),
+    )
+
+
+def _candidate_table(
+    model: Model, examples: list[Example], trainer: Trainer
+) -> tuple[RowTable, Int[np.ndarray, "videos"]]:
+    """PEM's rows, in memory or on disk, and how many candidates each video had."""
+    spilled, counts = SpilledRows(bsp_width(model.config.pgm) + 1), []
+    rng, held = np.random.default_rng(trainer.seed), []
+    for first in range(0, len(examples), _VIDEOS_PER_ROUND):
+        videos = examples[first : first + _VIDEOS_PER_ROUND]
+        described = dict(hosts.in_rounds(functools.partial(_describe_videos, model), videos))
+        counts += [len(described[video.id]) for video in videos]
+        # Batches differ between devices; the order of the rows must not.
+        rows = np.concatenate([described.pop(video.id) for video in videos])
+        if model.config.pem.sampling == "balanced":
+            rows = rows[_balanced_sample(rows[:, -1], model.config.pem, rng)]
+        held.append(rows)
+        if table_bytes(spilled) or sum(map(table_bytes, held)) > trainer.memory:
+            spilled.append(np.concatenate(held))
+            held.clear()
+    log.info("PGM  %d candidates", sum(counts))
+    return np.concatenate(held) if held else spilled, np.array(counts)
+
+
+def _describe_videos(model: Model, videos: Sequence[Example]) -> Iterator[tuple[str, np.ndarray]]:
+    instances, usual = (
+        {video.id: video.instances for video in videos},
+        chosen(model.config.rescale_to),
+    )
+    for video, (found, features) in map_videos(_describe, model, videos, usual_length=usual):
+        best_iou = iou(instances[video.id], found.segments[found.valid]).max(axis=0, initial=0)
+        yield video.id, np.column_stack([features[found.valid], best_iou.astype(np.float32)])
 
 
 def _describe(
@@ -113,39 +142,17 @@ def _describe(
 
 
 def _balanced_sample(
-    described: list[tuple[np.ndarray, np.ndarray]], config: PemConfig, rng: np.random.Generator
-) -> Described:
-    """All positives and a random sample of the negatives, each a group of its own."""
-    features, best_iou = (np.concatenate(part) for part in zip(*described, strict=True))
+    best_iou: Float[np.ndarray, "n"], config: PemConfig, rng: np.random.Generator
+) -> Int[np.ndarray, "kept"]:
+    """All positives, and a random sample of the negatives."""
     positives = np.flatnonzero(best_iou > config.positive_iou)
     negatives = np.flatnonzero(best_iou < config.negative_iou)
     wanted = round(config.negatives_per_positive * len(positives))
-    rows = np.concatenate([positives, rng.permutation(negatives)[:wanted]])[:, None]
-    return Described(features[rows], best_iou[rows].astype(np.float32), np.ones(rows.shape, bool))
+    return np.concatenate([positives, rng.permutation(negatives)[:wanted]])
 
 
-def _whole_videos(described: list[tuple[np.ndarray, np.ndarray]]) -> Described:
-    counts = np.array([len(best_iou) for _, best_iou in described])
-    valid = np.arange(counts.max()) < counts[counts > 0, None]
-
-    def padded(parts: Any) -> np.ndarray:
-        array = np.zeros(valid.shape + parts[0].shape[1:], np.float32)
-        array[valid] = np.concatenate(parts)
-        return array
-
-    features, best_iou = map(padded, zip(*described, strict=True))
-    return Described(features, best_iou, valid)
-
-
-def scheduled_adam(schedule: Schedule, steps_per_epoch: int) -> optax.GradientTransformation:
-    drops = {epoch * steps_per_epoch: 0.1 for epoch in schedule.decay_epochs}
-    return optax.chain(
-        optax.add_decayed_weights(schedule.l2),
-        optax.adam(optax.piecewise_constant_schedule(schedule.learning_rate, drops)),
-    )
-
-
-def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, seed: int) -> Model:
+def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, trainer: Trainer) -> Model:
     optimizer = scheduled_adam(schedule, task.steps_per_epoch)
-    params = fit(task, model.params[name], optimizer, schedule.epochs * task.steps_per_epoch, seed)
+    steps = schedule.epochs * task.steps_per_epoch
+    params, _ = fit(task, model.params[name], optimizer, steps, trainer)
     return model.replace(params=model.params | {name: params})

@@ -11,7 +11,7 @@ from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.config import TemConfig
 from bsn_jax.temporal.layers import MaskedConv
-from bsn_jax.training.loop import batch_sum
+from bsn_jax.training.tasks import batch_sum
 
 
 class Curves(NamedTuple):

@@ -13,46 +13,54 @@ from bsn_jax.temporal import choices
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.corpus import Example, in_cells
+from bsn_jax.temporal.corpus import Corpus, Example, in_cells
 from bsn_jax.temporal.grid_training import rehearse, train_on_all
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.scaling import measure_scaling
 from bsn_jax.temporal.staged_training import train_in_stages
+from bsn_jax.training import hosts
+from bsn_jax.training.fitting import Trainer
 
 log = logging.getLogger(__name__)
 
 _FEWEST_TO_HOLD_OUT = 5
+_MOST_TO_SCORE = 256
 
 
-def train(config: Config, examples: list[Example], takes: Kind, seed: int = 0) -> Model:
+def train(
+    config: Config, examples: list[Example], takes: Kind, trainer: Trainer | None = None
+) -> Model:
     """Settles what the config leaves to the data, and trains every network."""
-    with matrix_precision(config.precision):
-        return _train(config, examples, takes, seed)
-
-
-def _train(config: Config, examples: list[Example], takes: Kind, seed: int) -> Model:
-    held_out = 0
+    trainer, held_out = trainer or Trainer(), 0
     if config.scorer == "grid":
-        examples, held_out = _held_out_last(examples, config.grid.held_out, seed)
+        examples, held_out = _held_out_last(examples, config.grid.held_out, trainer.seed)
     settled = choices.with_cells(config, examples)
-    cells = in_cells(examples, settled)
-    settled = choices.with_the_rest(settled, cells)
-    chosen = [f"{k}={v}" for k, v in settled.used().items() if config.flat()[k] == "auto"]
+    corpus = Corpus.of(in_cells(examples, settled), trainer.memory)
+    settled = choices.with_the_rest(settled, corpus.examples)
+    model, given = _untrained(settled, corpus.examples, takes, trainer.seed), config.flat()
+    chosen = [
+        f"{key}={value}"
+        for key, value in settled.used().items()
+        if given[key] == "auto" and (model.classes or not key.startswith("classifier."))
+    ]
     if chosen:
         log.info("Chosen from the data: %s", "  ".join(chosen))
-    model = _untrained(settled, cells, takes, seed)
-    if config.scorer == "peaks":
-        model = train_in_stages(model, cells, seed)
-    else:
-        model, trust = rehearse(model, cells, held_out, seed)
-        may_add_position = config.grid.position == "auto" and not settled.grid.position
-        if may_add_position and held_out and _loses_to_blind(model, examples, held_out):
-            log.info("Position says more than the features do, so: grid.position=True")
-            model = _untrained(settled.updated({"grid.position": True}), cells, takes, seed)
-            model, trust = rehearse(model, cells, held_out, seed)
-        model = train_on_all(model, cells, trust, seed)
-    return train_classifier(model, cells, seed) if model.classes else model
+    if not isinstance(corpus.table, np.ndarray):
+        log.info("Streaming the training data.")
+    with matrix_precision(config.precision):
+        if config.scorer == "peaks":
+            model = train_in_stages(model, corpus, trainer)
+        else:
+            model, trust = rehearse(model, corpus, held_out, trainer)
+            may_add_position = config.grid.position == "auto" and not settled.grid.position
+            if may_add_position and held_out and _loses_to_blind(model, examples, held_out):
+                log.info("Position says more than the features do, so: grid.position=True")
+                settled = settled.updated({"grid.position": True})
+                model = _untrained(settled, corpus.examples, takes, trainer.seed)
+                model, trust = rehearse(model, corpus, held_out, trainer)
+            model = train_on_all(model, corpus, trust, trainer)
+        return train_classifier(model, corpus, trainer) if model.classes else model
 
 
 def _untrained(config: Config, examples: list[Example], takes: Kind, seed: int) -> Model:
@@ -78,7 +86,7 @@ def _held_out_last(examples: list[Example], share: float, seed: int) -> tuple[li
 
 
 def _loses_to_blind(model: Model, examples: list[Example], held_out: int) -> bool:
-    training, videos = examples[:-held_out], examples[-held_out:]
+    training, videos = examples[:-held_out], examples[-held_out:][:_MOST_TO_SCORE]
     truth = [
         Video(e.id, None, Timing(), e.timeline.to_seconds(e.instances), e.labels) for e in videos
     ]
@@ -86,6 +94,9 @@ def _loses_to_blind(model: Model, examples: list[Example], held_out: int) -> boo
     def auc(results: dict[str, Result]) -> float:
         return evaluate(truth, results, budget="fixed").metrics()["AUC"]
 
-    ours, blind = auc(dict(model.propose_all(videos))), auc(blind_results(training, videos, 100))
+    ours, blind = (
+        auc(dict(hosts.in_rounds(model.propose_all, videos))),
+        auc(blind_results(training, videos, 100)),
+    )
     log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", held_out, ours, blind)
     return ours < blind

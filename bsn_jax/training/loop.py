@@ -1,160 +1,165 @@
-"""The one training loop: Optax steps under `pmap`, on data that stays on the devices."""
+"""The one training loop: Optax steps under `pmap`, over the devices of all hosts."""
 
-import dataclasses
+import concurrent.futures
 import functools
-import logging
-import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int, Key, Num
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Int
 
-from bsn_jax.errors import InputError
+from bsn_jax.training.tasks import AXIS, Batch, BatchOrder, Params, Task
 
-log = logging.getLogger(__name__)
-
-Params = Any
-AXIS = "batch"
-"""The name of the device axis, for the collectives in a loss."""
-_STEPS_PER_CALL = 32
+_STREAMED_BYTES_PER_CALL = 2**24
 
 
-class Batch(NamedTuple):
-    """One device's part of a global batch."""
-
-    indices: Int[Array, "n"]
-    valid: Bool[Array, "n"]
-    """False where the batch is padded."""
-    keys: Key[Array, "n"]
-    """Random keys, which don't depend on the number of devices."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Task:
-    """What to minimise, and on what."""
-
-    name: str
-    loss: Callable[[Params, Any, Batch], Float[Array, ""]]
-    """(params, data, batch) → this device's share of the loss; the shares add up to the whole."""
-    data: Any
-    examples: int
-    batch_size: int
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(self.examples / self.batch_size)
+class State(NamedTuple):
+    params: Params
+    optimizer: Any
 
 
 class Progress(NamedTuple):
     step: int
+    state: State
+    """On the devices, and valid until the next progress is asked for."""
     loss: float
-    """The mean since the last report."""
-    params: Params
+    """The sum over the steps since the last progress."""
+    signals: Bool[np.ndarray, "signals"]
+    """Whether any host raised each."""
 
 
-def batch_sum(values: Num[Array, "*shape"], axis_name: str | None) -> Num[Array, "*shape"]:
-    """Adds up a batch statistic across the devices, where there is a device axis."""
-    return values if axis_name is None else jax.lax.psum(values, axis_name)
+class _Feed(NamedTuple):
+    """Several steps' input, with leading axes for the local devices, the steps and the examples."""
+
+    rows: Any
+    """Their values or, where the table is on the devices, their indices."""
+    details: Any
+    valid: Any
 
 
-def fit(
-    task: Task,
-    params: Params,
-    optimizer: optax.GradientTransformation,
-    steps: int,
-    seed: int,
-    reports: int = 10,
-) -> Params:
-    """Trains for so many steps, logs its progress, and returns the last parameters."""
-    began = time.monotonic()
-    for progress in train_steps(task, params, optimizer, steps, seed, reports=reports):
-        elapsed = time.monotonic() - began
-        log.info(
-            "%s  step %d/%d  loss %.4f  %.0f s",
-            *(task.name, progress.step, steps, progress.loss, elapsed),
-        )
-    return progress.params
+def initial_state(params: Params, optimizer: optax.GradientTransformation) -> State:
+    return jax.device_get(State(params, jax.jit(optimizer.init)(params)))
 
 
 def train_steps(
     task: Task,
-    params: Params,
+    state: State,
     optimizer: optax.GradientTransformation,
-    steps: int,
+    stops: Sequence[int],
     seed: int,
+    signals: Callable[[], Sequence[bool]] = lambda: [False],
     devices: Sequence[Any] | None = None,
-    reports: int = 10,
 ) -> Iterator[Progress]:
-    """Trains, and reports at even intervals. Each batch follows from the seed and the step."""
-    devices = devices or jax.local_devices()
-    mesh = jax.sharding.Mesh(np.array(devices), (AXIS,))
-    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
-    state, data = jax.device_put(((params, jax.jit(optimizer.init)(params)), task.data), everywhere)
+    """Trains from the first of the `stops` to the last. Yields at each, and often in between."""
+    devices = devices or jax.devices()
+    local = [device for device in devices if device.process_index == jax.process_index()]
+    per_device = -(-task.batch_size // len(devices))
+    slots = np.array([devices.index(d) for d in local])[:, None] * per_device + np.arange(
+        per_device
+    )
+    resident = isinstance(task.table, np.ndarray)
+    mesh = jax.sharding.Mesh(np.array(local), (AXIS,))
+    state, fixed, table = jax.device_put(
+        (state, task.fixed, task.table if resident else None),
+        jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()),
+    )
     run = jax.pmap(
         functools.partial(_run_steps, task, optimizer),
         AXIS,
-        in_axes=(None, None, 0, None, None, None),
+        in_axes=(None, None, None, 0, 0, 0, None),
         out_axes=None,
         devices=devices,
+        donate_argnums=0,
     )
-    batches = _shuffled_batches(task, seed, len(devices))
-    done = 0
-    for goal in sorted({math.ceil(steps * (i + 1) / reports) for i in range(reports)}):
-        losses = []
-        for first in range(done, goal, _STEPS_PER_CALL):
-            count = min(_STEPS_PER_CALL, goal - first)
-            indices = np.stack([next(batches) for _ in range(count)], axis=1)
-            indices = np.pad(indices, ((0, 0), (0, _STEPS_PER_CALL - count), (0, 0)))
-            state, loss = run(state, data, indices, np.uint32(seed), first, count)
-            losses.append(loss)
-        mean = float(np.sum(jax.device_get(losses))) / (goal - done)
-        if not math.isfinite(mean):
-            raise InputError(
-                f"The {task.name} loss stopped being finite by step {goal}. "
-                "Lower the learning rate, or scale the features down."
-            )
-        done = goal
-        yield Progress(done, mean, jax.device_get(state[0]))
+    capacity = task.steps_per_call
+    if not resident:
+        window = task.select(np.zeros(1, int), np.zeros((1, task.draws)))[0].size
+        step_bytes = 4 * task.batch_size * window * task.table.shape[1]
+        capacity = int(np.clip(_STREAMED_BYTES_PER_CALL // step_bytes, 1, capacity))
+    calls = [
+        range(first, min(first + capacity, stop))
+        for start, stop in itertools.pairwise(stops)
+        for first in range(start, stop, capacity)
+    ]
+    feed_of = functools.partial(_feed, task, BatchOrder(task, seed), slots, capacity)
+    for steps, feed in zip(calls, _prefetched(feed_of, calls), strict=True):
+        raised = np.tile(np.array(signals(), np.int32), (len(local), 1))
+        numbers = np.array([seed, steps.start, len(steps)], np.int32)
+        state, *outputs = run(state, fixed, table, feed, slots.astype(np.int32), raised, numbers)
+        loss, raised = jax.device_get(outputs)
+        yield Progress(steps.stop, state, float(loss), raised > 0)
 
 
-def _shuffled_batches(
-    task: Task, seed: int, devices: int
-) -> Iterator[Int[np.ndarray, "devices per_device"]]:
-    """Example indices, epoch after epoch. -1 pads the last batch, and one that doesn't divide."""
-    for epoch in range(2**31):
-        order = np.full(task.steps_per_epoch * task.batch_size, -1, np.int32)
-        order[: task.examples] = np.random.default_rng([seed, epoch]).permutation(task.examples)
-        padding = ((0, 0), (0, -task.batch_size % devices))
-        order = np.pad(order.reshape(-1, task.batch_size), padding, constant_values=-1)
-        yield from order.reshape(len(order), devices, -1)
+def _prefetched(function: Callable[[range], _Feed], calls: Iterable[range]) -> Iterator[_Feed]:
+    """A thread prepares each call's input while the devices work on the one before."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        futures = (pool.submit(function, steps) for steps in calls)
+        for current, _ in itertools.pairwise(itertools.chain(futures, [None])):
+            assert current
+            yield current.result()
+
+
+def _feed(
+    task: Task, order: BatchOrder, slots: Int[np.ndarray, "local n"], capacity: int, steps: range
+) -> _Feed:
+    """Reads this host's slots of these steps' batches, and no others."""
+    inside = np.minimum(slots, task.batch_size - 1)
+    examples = np.full((len(slots), capacity, slots.shape[1]), -1)
+    examples[:, : len(steps)] = np.where(
+        slots == inside, order.examples(steps)[:, inside], -1
+    ).swapaxes(0, 1)
+    valid = examples >= 0
+    draws = order.draws(steps)[:, inside].swapaxes(0, 1)[valid[:, : len(steps)]]
+    rows, details = task.select(examples[valid], draws)
+    rows = rows.astype(np.int32) if isinstance(task.table, np.ndarray) else task.table[rows]
+
+    def in_slots(values: np.ndarray) -> np.ndarray:
+        array = np.zeros(
+            valid.shape + values.shape[1:], jax.dtypes.canonicalize_dtype(values.dtype)
+        )
+        array[valid] = values
+        return array
+
+    return _Feed(in_slots(rows), jax.tree.map(in_slots, details), valid)
 
 
 def _run_steps(
     task: Task,
     optimizer: optax.GradientTransformation,
-    state: Any,
-    data: Any,
-    indices: Int[Array, "steps n"],
-    seed: Array,
-    first: Int[Array, ""],
-    count: Int[Array, ""],
-) -> tuple[Any, Float[Array, ""]]:
+    state: State,
+    fixed: Any,
+    table: Float[Array, "rows channels"] | None,
+    feed: _Feed,
+    slots: Int[Array, "n"],
+    signals: Int[Array, "signals"],
+    numbers: Int[Array, "3"],
+) -> tuple[State, Float[Array, ""], Int[Array, "signals"]]:
     """Several steps in one call, since a small network's step is quicker than its dispatch."""
-    per_device = indices.shape[1]
-    slots = jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
+    seed, first, count = numbers
 
-    def step(i: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+    def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (params, optimizer_state), total = carry
+        rows, details, valid = jax.tree.map(lambda array: array[i], feed)
+        if table is not None:
+            rows = jnp.where(valid[:, None, None], table[rows], 0)
         key = jax.random.fold_in(jax.random.key(seed), first + i)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, slots)
-        batch = Batch(jnp.maximum(indices[i], 0), indices[i] >= 0, keys)
-        loss, gradients = jax.lax.psum(jax.value_and_grad(task.loss)(params, data, batch), AXIS)
+        batch = Batch(rows, details, valid, jax.vmap(jax.random.fold_in, (None, 0))(key, slots))
+        loss, gradients = _add_up(jax.value_and_grad(task.loss)(params, fixed, batch))
         updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-        return (optax.apply_updates(params, updates), optimizer_state), total + loss
+        return State(optax.apply_updates(params, updates), optimizer_state), total + loss
 
-    return jax.lax.fori_loop(0, count, step, (state, jnp.float32(0)))
+    state, loss = jax.lax.fori_loop(0, count, step, (state, jnp.float32(0)))
+    return state, loss, jax.lax.psum(signals, AXIS)
+
+
+def _add_up(tree: Any) -> Any:
+    """Over the devices, as one message: these networks are small, and latency is what costs."""
+    if jax.lax.axis_size(AXIS) == 1:
+        return tree
+    flat, unravel = ravel_pytree(tree)
+    return unravel(jax.lax.psum(flat, AXIS))

@@ -70,7 +70,7 @@ def test_a_paper_model_also_takes_curves(run, bsn, refusal, tmp_path):
     [
         (lambda file: file.unlink(), "lacks the features of 1 of the 24 videos"),
         (lambda file: np.save(file, np.load(file) * np.nan), "NaN"),
-        (lambda file: np.save(file, np.load(file).T), "channels, but the others have 8"),
+        (lambda file: np.save(file, np.load(file).T), "the others have 8. It looks transposed"),
         (lambda file: np.save(file, np.load(file)[0]), "has shape (8,)"),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_bad_file_stops_training_before_it_starts(
     data = shutil.copytree(synthetic, tmp_path / "data")
     damage(data / "features" / name)
     [line] = refusal("train", *data_flags(data), f"--workdir={tmp_path}/run").splitlines()
-    assert name in line and message in line
+    assert name.removesuffix(".npy") in line and message in line
     assert not (tmp_path / "run").exists()
 
 
@@ -113,7 +113,7 @@ def test_bad_training_flags(synthetic, refusal, tmp_path, flag, message):
         (["--duration=5"], "describes one video"),
         (["--fps=30"], "frame rate alone"),
         (["--snippet_seconds=0"], "positive"),
-        (["--snippet_seconds=1", "--fps=1"], "only one of"),
+        (["--snippet_seconds=1", "--snippet_frames=1"], "only one of"),
         (["--snippet_seconds=1", "--set=tem.hidden=4"], "fixed by training"),
         (["--snippet_seconds=1", "--model=nowhere"], "not a finished run"),
     ],
@@ -126,7 +126,9 @@ def test_bad_proposing_flags(run, synthetic, refusal, tmp_path, flags, message):
 
 def test_nothing_of_the_users_is_overwritten(run, synthetic, refusal):
     flags = data_flags(synthetic)
-    assert "already holds a run" in refusal("train", *flags, f"--workdir={run}")
+    assert "already holds a run with scorer=peaks, not grid" in refusal(
+        "train", *flags, f"--workdir={run}"
+    )
     output = f"--output={synthetic}/annotations.json"
     assert "overwrite an input" in refusal("propose", f"--model={run}", *flags, output)
     assert "not empty" in refusal("demo", f"--workdir={synthetic}")
@@ -158,6 +160,6 @@ def test_evaluate_counts_missing_videos_and_never_imports_jax(evaluate_flags):
 def test_launch_scripts_take_a_flagfile(evaluate_flags, tmp_path):
     (tmp_path / "flags").write_text("\n".join(evaluate_flags))
     assert "AUC" in python("-m", "launch.evaluate", f"--flagfile={tmp_path}/flags").stdout
-    for script in ("train", "propose"):
+    for script in ("train", "propose", "detect"):
         done = python("-m", f"launch.{script}")
         assert done.returncode == 2 and "is required" in done.stderr

@@ -83,7 +83,7 @@ def test_seen_and_unseen_classes_split_the_instances(flags, bsn, tmp_path):
             "--set=suppression.threshold=0.5",
             "no effect with suppression.method=coverage",
         ),
-        ("detect", "--set=suppression.method=soft", "Here --set takes: max_candidates, detection."),
+        ("detect", "--set=suppression.method=soft", "Here --set takes: max_candidates, precision"),
         ("detect", "--class_scores=nowhere.json", "Cannot read nowhere.json"),
     ],
 )

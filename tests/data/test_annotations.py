@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.annotations import read_annotations
+from bsn_jax.data.annotation_files import read_annotations
 
 
 def read(tmp_path, text):
@@ -29,7 +29,8 @@ def test_numbers_may_be_strings_and_ids_stay_whole(tmp_path):
         ("{", "not valid JSON"),
         ("[]", "holds no videos"),
         ('{"database": {"a": {}, "a": {}}}', "'a' twice"),
-        ('{"database": {"a": {"subset": "x"}, "b": {}}}', 'no "subset".*: b'),
+        ('{"database": {"a": {"subset": "x", "duration": 1}, "b": {}}}', 'no "subset".*: b'),
+        (with_video({"duration": 9, "segments": [[1, 2]]}), "007 é.*belong under"),
         (with_video({"duration": 0}), "007 é.*duration must be a positive"),
         (with_video({"annotations": [{"segment": [2, 1]}]}), "007 é.*ends before it starts"),
         (with_video({"annotations": [{"segment": [2, None]}]}), "007 é.*plain number"),

@@ -1,10 +1,12 @@
+import csv
 import json
 
 import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.results import Result, read_results, write_results
+from bsn_jax.data.result_formats import write_results
+from bsn_jax.data.results import Result, read_results
 
 SOME = Result(np.array([[0.25, 1e5], [1 / 3, 2]]), np.array([0.5, 1e-30]))
 
@@ -53,3 +55,32 @@ def test_a_bad_row_names_its_video(tmp_path, row):
     (tmp_path / "r.json").write_text(json.dumps({"results": {"clip": [row]}}))
     with pytest.raises(InputError, match="video 'clip'"):
         read_results(tmp_path / "r.json", {})
+
+
+AWKWARD = ("=1+1", "a --> b <i>&", "'quoted", '-"x", y', "@é")
+
+
+def test_a_csv_keeps_text_as_text_and_reads_back(tmp_path):
+    results = {name: SOME._replace(labels=(name, "plain")) for name in AWKWARD}
+    write_results(tmp_path / "r.csv", results.items())
+    rows = list(csv.reader((tmp_path / "r.csv").read_text("utf-8-sig").splitlines()))
+    assert not [cell for row in rows for cell in row if cell.startswith(tuple("=+-@"))]
+    for name, read in read_results(tmp_path / "r.csv", {}).items():
+        assert read.labels == results.pop(name).labels
+        np.testing.assert_allclose(read.segments, SOME.segments)
+    assert not results
+
+
+def test_webvtt_has_cues_in_order_of_time_with_plain_text(tmp_path):
+    result = Result(np.array([[3661.5, 3662], [59.9996, 60]]), np.array([0.9, 0.25]), AWKWARD[:2])
+    write_results(tmp_path / "{video}.vtt", [("../a", result)])
+    assert (tmp_path / "..%2Fa.vtt").read_text().split("\n\n") == [
+        "WEBVTT",
+        "00:01:00.000 --> 00:01:00.001\na --&gt; b &lt;i&gt;&amp; (0.25)",
+        "01:01:01.500 --> 01:01:02.000\n=1+1 (0.90)\n",
+    ]
+
+
+def test_results_take_the_ids_of_the_annotations(tmp_path):
+    write_results(tmp_path / "r.json", [("abc", SOME), ("other", SOME)])
+    assert read_results(tmp_path / "r.json", {"v_abc": None}).keys() == {"v_abc", "other"}

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bsn_jax.temporal.corpus import pack
-from bsn_jax.temporal.crops import grid_targets, most_instances, random_crop
+from bsn_jax.temporal.corpus import Corpus
+from bsn_jax.temporal.crops import Cropper, grid_targets
 from bsn_jax.temporal.grid import make_grid, pyramid
 from bsn_jax.temporal.grid_networks import GridPEM
 from bsn_jax.temporal.layers import add_noise
@@ -64,22 +64,24 @@ def crops():
     """Of a video whose one channel is its own clock, with each crop's targets."""
     example = random_examples([300, 1, 1, 1, 1, 1])[0]
     example = example.in_cells(np.arange(300, dtype="f")[:, None] + 0.5, 1.0)
-    corpus, most = pack([example]), most_instances([example], 128, 0.3)
+    cropper = Cropper.create(corpus := Corpus.of([example]), 128, 0.3)
+    cuts = cropper.cut(np.zeros(30, int), np.random.default_rng(0).random((30, 2)))
 
-    def one(key):
-        crop = random_crop(corpus, jnp.int32(0), key, 128, most, 0.3)
+    def one(rows, cut):
+        crop = cropper.crop(jax.device_put(corpus.truth), cut)
         grid = make_grid(pyramid(128, 16), 128, crop.length)
-        return crop, grid, grid_targets(grid, crop, 0.025)
+        return crop, grid, grid_targets(grid, crop, 0.025), cropper.values(rows, cut)
 
-    batch = jax.device_get(jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 30)))
+    batch = jax.device_get(jax.jit(jax.vmap(one))(corpus.table[cropper.rows(cuts)], cuts))
     return example, [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(30)]
 
 
 def test_a_stretched_crop_keeps_instances_at_their_features(crops):
     example, results = crops
-    for crop, _, _ in results:
+    for crop, _, _, values in results:
         step = 300 / crop.place.total
-        origin = crop.values[60, 0] - 60.5 * step
+        origin = values[60, 0] - 60.5 * step
+        np.testing.assert_allclose(values[1:-1, 0], origin + np.arange(1.5, 127) * step, atol=1e-2)
         starts, ends = example.instances.T
         touched = example.instances[(ends > origin) & (starts < origin + 128 * step)]
         np.testing.assert_allclose(origin + crop.instances[crop.valid] * step, touched, atol=1e-2)
@@ -89,7 +91,7 @@ def test_a_stretched_crop_keeps_instances_at_their_features(crops):
 
 def test_each_whole_instance_puts_one_unit_on_the_segments_like_it(crops):
     seen = 0
-    for crop, grid, targets in crops[1]:
+    for crop, grid, targets, _ in crops[1]:
         instances = crop.instances[crop.valid]
         whole = instances[(instances[:, 0] >= 0) & (instances[:, 1] <= 128.001)]
         assert targets.mass.sum() == pytest.approx(len(whole), abs=1e-3)

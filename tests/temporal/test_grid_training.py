@@ -9,7 +9,7 @@ from bsn_jax.data.timeline import Timeline
 from bsn_jax.temporal import choices
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import classifier_task
-from bsn_jax.temporal.corpus import Example, in_cells
+from bsn_jax.temporal.corpus import Corpus, Example, in_cells
 from bsn_jax.temporal.grid_tasks import GridTasks
 from bsn_jax.temporal.grid_training import best_trust
 from bsn_jax.temporal.training import train
@@ -50,14 +50,14 @@ def test_a_value_that_the_user_set_stays():
 
 @pytest.mark.parametrize("stage", ["prior", "evidence", "classifier"])
 def test_a_step_is_the_same_on_1_and_4_devices(stage):
-    examples = random_examples([50, 20, 40, 30, 70])
+    corpus = Corpus.of(examples := random_examples([50, 20, 40, 30, 70]))
     changes = {"rescale_to": 0, "max_duration": 16, "tem.window": 32, "grid.batch_size": 7}
     model = Model.create(settled(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b"))
-    params, tasks = perturbed(model.params), GridTasks.create(model.scorer, examples)
+    params, tasks = perturbed(model.params), GridTasks.create(model.scorer, corpus)
     if stage == "evidence":
-        task, own = tasks.evidence_task(params, 5), {k: params[k] for k in ("tem", "pem")}
+        task, own = tasks.evidence_task("", params, 5), {k: params[k] for k in ("tem", "pem")}
     else:
-        task = tasks.prior_task(params) if stage == "prior" else classifier_task(model, examples)
+        task = tasks.prior_task(params) if stage == "prior" else classifier_task(model, corpus)
         own = params[stage]
     assert_same_step_on_1_and_4_devices(task, own)
 

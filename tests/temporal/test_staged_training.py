@@ -1,18 +1,17 @@
 import jax
 import numpy as np
-import optax
 import pytest
 
 from bsn_jax import InputError, Model, get_config
 from bsn_jax.data.annotations import Video
 from bsn_jax.data.sequences import Sequence
 from bsn_jax.data.timeline import Timeline, Timing
-from bsn_jax.temporal.corpus import in_cells, make_examples
+from bsn_jax.temporal.corpus import Corpus, in_cells, make_examples
 from bsn_jax.temporal.staged_training import pem_task, tem_task
 from bsn_jax.temporal.training import train
-from bsn_jax.training.loop import train_steps
+from bsn_jax.training.fitting import Trainer
 from tests import reference
-from tests.helpers import assert_same_step_on_1_and_4_devices, random_examples
+from tests.helpers import assert_same_step_on_1_and_4_devices, one_step, random_examples
 
 SMALL = {"tem.hidden": 8, "pem.hidden": 8, "min_duration": 1, "max_duration": 40}
 
@@ -26,7 +25,11 @@ def small_model(recipe, changes=()):
 def test_a_step_is_the_same_on_1_and_4_devices(stage, batch_size):
     model = small_model("hapt_paper", {f"{stage}.schedule.batch_size": batch_size})
     examples = random_examples([250, 90, 130, 40, 170])
-    task = tem_task(model, examples) if stage == "tem" else pem_task(model, examples, 0)
+    task = (
+        tem_task(model, Corpus.of(examples))
+        if stage == "tem"
+        else pem_task(model, examples, Trainer())
+    )
     assert_same_step_on_1_and_4_devices(task, model.params[stage])
 
 
@@ -37,16 +40,18 @@ def test_tem_trains_on_windows_that_tile_each_video():
         for at in range(0, len(example.values), 100):
             logits.append(reference.tem(model.params["tem"]["params"], example.values[at:][:100]))
         labels.append(reference.tem_labels(example.instances, len(example.values)))
-    [step] = train_steps(tem_task(model, examples), model.params["tem"], optax.sgd(1.0), 1, 0)
+    loss, _ = one_step(tem_task(model, Corpus.of(examples)), model.params["tem"])
     expected = reference.tem_loss(np.vstack(logits), np.vstack(labels))
-    assert step.loss == pytest.approx(expected, rel=1e-4)
+    assert loss == pytest.approx(expected, rel=1e-4)
 
 
 def test_pem_gets_all_positives_and_twice_as_many_negatives():
     examples = random_examples([250, 90, 130])
-    everything = pem_task(small_model("hapt_paper", {"pem.sampling": "all"}), examples, 0).data
-    sampled = pem_task(small_model("hapt_paper"), examples, 0).data.best_iou
-    positives = (everything.best_iou > 0.7).sum()
+    everything = pem_task(
+        small_model("hapt_paper", {"pem.sampling": "all"}), examples, Trainer()
+    ).table
+    sampled = pem_task(small_model("hapt_paper"), examples, Trainer()).table[:, -1]
+    positives = (everything[:, -1] > 0.7).sum()
     assert positives > 0 and len(sampled) == 3 * positives
     assert (sampled > 0.7).sum() == positives and (sampled < 0.3).sum() == 2 * positives
 
@@ -61,7 +66,7 @@ def test_rescaling_keeps_each_instance_at_its_time():
     examples = random_examples([250, 20, 3])
     rescaled = in_cells(examples, get_config().updated({"rescale_to": 20}))
     for old, new in zip(examples, rescaled, strict=True):
-        np.testing.assert_allclose(new.values, reference.rescale(old.values, 20), atol=1e-4)
+        np.testing.assert_allclose(new.values[:], reference.rescale(old.values, 20), atol=1e-4)
         seconds = new.timeline.to_seconds(new.instances)
         np.testing.assert_allclose(seconds, old.timeline.to_seconds(old.instances))
 
@@ -71,11 +76,9 @@ def one_video(segments):
     return [video], [Sequence("a", np.zeros((20, 1), np.float32), Timeline(0.5, 10.0))]
 
 
-def test_instances_outside_the_video_are_left_out_and_counted(caplog):
-    caplog.set_level("INFO")
-    [example] = make_examples(*one_video([[1, 2], [9, 12], [10, 11], [30, 40], [5, 5]]))
+def test_instances_outside_the_video_and_duplicates_are_left_out():
+    [example] = make_examples(*one_video([[1, 2], [9, 12], [10, 11], [30, 40], [5, 5], [1, 2]]))
     assert example.instances.tolist() == [[2, 4], [18, 20]]
-    assert "2 instances outside their video and 1 of no length; clipped 1" in caplog.text
 
 
 def test_nothing_inside_any_video_points_at_the_unit():

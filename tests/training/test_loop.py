@@ -1,40 +1,126 @@
+import dataclasses
+import logging
+import os
+import signal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
-from bsn_jax import InputError
-from bsn_jax.training.loop import Task, fit, train_steps
+from bsn_jax.data.sequences import Stored
+from bsn_jax.errors import InputError, TerminatedError
+from bsn_jax.training import checkpoints
+from bsn_jax.training.fitting import Trainer, Watch, fit
+from bsn_jax.training.row_tables import JoinedRows, SpilledRows
+from bsn_jax.training.tasks import Task
 from tests.helpers import assert_same_step_on_1_and_4_devices
+
+
+def task_of(loss, examples, batch_size):
+    """Each example is one row, which holds its own number."""
+    table = np.arange(examples, dtype="f")[:, None]
+    return Task(
+        "Stage", loss, lambda i, draws: (i[:, None], draws), table, examples, batch_size, 1, draws=1
+    )
 
 
 def visits(params, _, batch):
     """A loss under which SGD counts how often each example came up."""
-    return -jnp.where(batch.valid, params[batch.indices], 0).sum()
+    return -jnp.where(batch.valid, params[batch.rows[:, 0, 0].astype(int)], 0).sum()
+
+
+def noisy(params, _, batch):
+    noise = jax.vmap(jax.random.uniform)(batch.keys) + batch.details[:, 0]
+    return jnp.where(batch.valid, (noise - params[batch.rows[:, 0, 0].astype(int)]) ** 2, 0).sum()
+
+
+NOISY = task_of(noisy, 9, 6)
+
+
+def fitted(trainer, task=NOISY, steps=100, watch=None):
+    return fit(task, np.zeros(task.examples, "f"), optax.adam(0.1), steps, trainer, watch=watch)
 
 
 def test_every_example_comes_once_an_epoch():
-    task = Task("count", visits, None, examples=103, batch_size=2)
-    counts = fit(task, np.zeros(103, np.float32), optax.sgd(1.0), 9 * task.steps_per_epoch, 0)
+    task = task_of(visits, 103, 2)
+    counts, _ = fit(task, np.zeros(103, "f"), optax.sgd(1.0), 9 * task.steps_per_epoch, Trainer())
     assert counts.tolist() == [9] * 103
 
 
 def test_the_order_follows_from_the_seed():
-    task = Task("count", visits, None, examples=50, batch_size=5)
-    a, b, c = (fit(task, np.zeros(50, np.float32), optax.sgd(1.0), 3, seed) for seed in (0, 0, 1))
-    assert a.tolist() == b.tolist() != c.tolist()
+    a, b, c = (fitted(Trainer(seed), task_of(visits, 50, 5), 3)[0].tolist() for seed in (0, 0, 1))
+    assert a == b != c
 
 
-def test_random_keys_do_not_depend_on_the_devices():
-    def noisy(params, _, batch):
-        noise = jax.vmap(jax.random.uniform)(batch.keys)
-        return jnp.where(batch.valid, noise * params[batch.indices], 0).sum()
-
-    assert_same_step_on_1_and_4_devices(Task("noise", noisy, None, 9, 6), np.ones(9, np.float32))
+def test_random_numbers_do_not_depend_on_the_devices():
+    assert_same_step_on_1_and_4_devices(NOISY, np.ones(9, "f"))
 
 
-def test_a_loss_that_is_not_finite_ends_the_run():
-    task = Task("TEM", lambda params, *_: jnp.log(params), None, 4, 4)
-    with pytest.raises(InputError, match="TEM loss stopped being finite"):
-        list(train_steps(task, np.float32(-1), optax.sgd(1.0), 2, 0))
+def test_streamed_tables_give_the_same_weights():
+    spilled = SpilledRows(1)
+    for part in (parts := np.split(NOISY.table, [4])):
+        spilled.append(part)
+    joined = JoinedRows([Stored(part.shape, part.__getitem__) for part in parts], np.array([0, 4]))
+    held = fitted(Trainer())[0]
+    for table in (spilled, joined):
+        np.testing.assert_array_equal(
+            fitted(Trainer(), dataclasses.replace(NOISY, table=table))[0], held
+        )
+
+
+def counting(stop_at=None, terminate_at=None):
+    """A watch whose notes add up the steps at which it looked."""
+
+    def update(notes, step, _):
+        if step == terminate_at:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return notes + step, {}, step == stop_at
+
+    return Watch(np.array(0), update)
+
+
+@pytest.fixture
+def interrupted(tmp_path):
+    """A trainer for a stage that SIGTERM ended, with checkpoints at steps 30 and 40."""
+    with pytest.raises(TerminatedError, match="step 40"):
+        fitted(Trainer(0, tmp_path, 0.0), watch=counting(terminate_at=30))
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["30", "40"]
+    return lambda: Trainer(0, tmp_path, 0.0)
+
+
+def assert_as_unbroken(result):
+    jax.tree.map(np.testing.assert_array_equal, result, fitted(Trainer(), watch=counting(80)))
+
+
+def test_a_stage_continues_after_sigterm_and_is_then_not_trained_again(interrupted):
+    assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+    assert_as_unbroken(
+        fitted(interrupted(), dataclasses.replace(NOISY, loss=visits), watch=counting())
+    )
+
+
+def test_a_truncated_checkpoint_gives_way_to_the_one_before(interrupted, tmp_path, caplog):
+    for file in (path for path in tmp_path.glob("*/40/**/d/*") if path.is_file()):
+        file.write_bytes(file.read_bytes()[:20])
+    with caplog.at_level(logging.INFO):
+        assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+    assert "40 are damaged" in caplog.text and "resumes at step 30" in caplog.text
+
+
+def test_a_full_disk_gets_a_message_and_loses_nothing(interrupted, monkeypatch):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*intact"):
+        patch.setattr(checkpoints.ocp.StandardCheckpointHandler, "finalize", fail)
+        fitted(interrupted(), watch=counting(80))
+    assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    task = task_of(lambda params, *_: jnp.sqrt(params + 2.5).sum(), 4, 4)
+    with pytest.raises(InputError, match="Stage loss stopped being finite by step 30"):
+        fitted(Trainer(0, tmp_path, 0.0), task)
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["10", "20"]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.sequences import Source
+from bsn_jax.data.reading import read_all
+from bsn_jax.data.sources import open_source
 from bsn_jax.data.timeline import Timeline, Timing
 
 CLEAN = "frame,action,start,end\n3,0.1,0.2,0.3\n8,0.4,0.5,0.6\n13,0.7,0.8,0.9\n"
@@ -11,7 +12,7 @@ AT_10_FPS = Timing(fps=10.0)
 
 def read_curves(tmp_path, text, timing=AT_10_FPS):
     (tmp_path / "a.csv").write_bytes(text.encode())
-    [sequence] = Source("curves", tmp_path).read({"a": timing})
+    [sequence] = read_all(open_source("curves", tmp_path), {"a": timing})
     return sequence
 
 
@@ -63,24 +64,3 @@ def test_bad_curves_name_the_line(tmp_path, text, message):
 def test_a_frame_rate_is_never_assumed(tmp_path):
     with pytest.raises(InputError, match="fps is needed"):
         read_curves(tmp_path, CLEAN, Timing(duration=2.0))
-
-
-def test_one_error_names_every_bad_feature_file(tmp_path):
-    good = np.ones((4, 2), np.float16)
-    arrays = {"wide": np.ones((4, 3)), "a": good, "b": good, "nan": good * np.nan, "flat": good[0]}
-    for name, array in (arrays | {"pickled": np.array([[{}]])}).items():
-        np.save(tmp_path / f"{name}.npy", array)
-    (tmp_path / "cut.npy").write_bytes((tmp_path / "a.npy").read_bytes()[:-2])
-    (tmp_path / "._a.npy").write_text("left by macOS")
-    source = Source("features", tmp_path)
-    with pytest.raises(InputError) as error:
-        list(source.read(dict.fromkeys(source.files(), Timing(duration=1.0))))
-    named = {line.partition(".npy")[0].rpartition("/")[2] for line in str(error.value).split("\n")}
-    assert named == {"wide", "nan", "flat", "pickled", "cut"}
-
-
-def test_seconds_and_snippets_convert_both_ways():
-    rng = np.random.default_rng(0)
-    for step, offset in rng.uniform(0.01, 3, (20, 2)):
-        timeline, seconds = Timeline(step, 100.0, offset), rng.uniform(0, 100, 5)
-        np.testing.assert_allclose(timeline.to_seconds(timeline.to_snippets(seconds)), seconds)

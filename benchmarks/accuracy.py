@@ -1,0 +1,70 @@
+"""Trains with the commands that users run, and prints the mean figures over several seeds.
+
+python -m benchmarks.accuracy --dataset=hapt [--held_out] [--seeds=3] -- [flags of bsn train]
+"""
+
+import contextlib
+import io
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags, logging
+
+from bsn_jax.cli.main import main as bsn
+
+_DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
+_DATASET = flags.DEFINE_string("dataset", None, "A folder in there.", required=True)
+_SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
+_HELD_OUT = flags.DEFINE_bool(
+    "held_out", False, "Scores a quarter of the training subset instead, another for each seed."
+)
+
+
+def main(argv: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)
+    if not _DATA.value:
+        raise app.UsageError("Give --data, or set BSN_DATA.", exitcode=2)
+    runs = [_run(Path(_DATA.value, _DATASET.value), seed, argv[1:]) for seed in range(_SEEDS.value)]
+    print(_DATASET.value, *argv[1:], f"({'held out' if _HELD_OUT.value else 'scored subset'})")
+    for name in (name for name in runs[0] if not name.startswith("AP/")):
+        values = [run[name] for run in runs]
+        print(f"  {name:14}{np.mean(values):7.2f}   ({', '.join(f'{v:.2f}' for v in values)})")
+
+
+def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
+    database = json.loads((folder / "annotations.json").read_text())["database"]
+    subsets = {video["subset"] for video in database.values()}
+    trained = "training" if "training" in subsets else "validation"
+    [scored] = subsets - {trained}
+    if _HELD_OUT.value:
+        database = {k: video for k, video in sorted(database.items()) if video["subset"] == trained}
+        # Neighbouring ids often show the same person, so they stay together in runs of four.
+        for index, video in enumerate(database.values()):
+            video["subset"] = scored if index // 4 % 4 == seed % 4 else trained
+    kind = "curves" if (folder / "curves").exists() else "features"
+    with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
+        Path(run, "annotations.json").write_text(json.dumps({"database": database}))
+        data = [f"--annotations={run}/annotations.json", f"--{kind}={folder / kind}"]
+        began = time.monotonic()
+        bsn(["train", *data, f"--subset={trained}", f"--workdir={run}", f"--seed={seed}", *more])
+        figures = {"seconds": time.monotonic() - began}
+        figures |= json.loads(Path(run, "metrics.json").read_text())
+        if (scores := folder / "class_scores.json").exists() and not _HELD_OUT.value:
+            found = [
+                f"--class_scores={scores}",
+                "--max_proposals=200",
+                f"--output={run}/found.json",
+            ]
+            bsn(["detect", f"--model={run}", *data, f"--subset={scored}", *found])
+            truth = [f"--annotations={folder}/original/thumos_gt.json", "--protocol=thumos14"]
+            bsn(["evaluate", *truth, f"--results={run}/found.json", f"--output={run}/map.json"])
+            figures |= json.loads(Path(run, "map.json").read_text())
+    return figures
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,103 @@
+"""Finds mistakes of units and timing, which would otherwise end in a model that learns nothing."""
+
+import collections
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from bsn_jax.data.annotations import Video
+from bsn_jax.data.reading import Outline
+from bsn_jax.errors import some_of
+
+_FLAWS = {
+    "outside": "lie outside their video, and are left out",
+    "empty": "have no length, and are left out",
+    "repeated": "repeat another, and are left out",
+    "clipped": "reach beyond their video, and are clipped",
+}
+
+
+class Findings(NamedTuple):
+    errors: list[str]
+    notes: list[str]
+
+
+class Cleaned(NamedTuple):
+    """A video's segments as training takes them."""
+
+    segments: Float[np.ndarray, "n 2"]
+    keep: Bool[np.ndarray, "n"]
+    flaws: dict[str, int]
+
+
+def clean(video: Video, start: float, end: float) -> Cleaned:
+    """Clips the segments to these seconds, and marks those that are left to learn from."""
+    segments = video.segments.clip(start, end)
+    has_length = video.segments[:, 1] > video.segments[:, 0]
+    inside = segments[:, 1] > segments[:, 0]
+    rows = list(zip(map(tuple, video.segments.tolist()), video.labels, strict=True))
+    first_of = {row: index for index, row in reversed(list(enumerate(rows)))}
+    keep = inside & np.isin(np.arange(len(rows)), list(first_of.values()))
+    clipped = keep & (np.abs(segments - video.segments) > 1e-6).any(axis=1)
+    flags = has_length & ~inside, ~has_length, inside & ~keep, clipped
+    return Cleaned(segments, keep, {n: int(f.sum()) for n, f in zip(_FLAWS, flags, strict=True)})
+
+
+def examine(videos: list[Video], outlines: Mapping[str, Outline]) -> Findings:
+    """Checks the annotations against each video's duration, and against its input if known."""
+    flaws: collections.Counter[str] = collections.Counter()
+    overshoots, in_snippets = [], []
+    for video in videos:
+        outline = outlines.get(video.id)
+        span = outline.timeline.span(outline.snippets) if outline else (0.0, video.timing.duration)
+        flaws.update(clean(video, span[0], span[1] or np.inf).flaws)
+        if (duration := video.timing.duration or span[1]) and len(video.segments):
+            overshoots.append(video.segments.max() / duration)
+        if outline:
+            in_snippets.append(np.diff(video.segments)[:, 0] / outline.timeline.snippet_seconds)
+    notes = [
+        f"{flaws[name]} instances {text} in training."
+        for name, text in _FLAWS.items()
+        if flaws[name]
+    ]
+    if padded := [v.id for v in videos if v.id in outlines and outlines[v.id].past_the_end > 1]:
+        notes.append(
+            f"Snippets past the end are left out of {len(padded)} videos: {some_of(padded, 4)}."
+        )
+    errors = _wrong_stride(videos, outlines) or _wrong_unit(np.array(overshoots))
+    durations = np.concatenate([[], *in_snippets])
+    if not errors and (durations > 0).any() and (usual := np.median(durations[durations > 0])) < 1:
+        (errors if usual < 0.5 else notes).append(
+            f"Most actions are shorter than a snippet ({usual:.2g} of one), so they can hardly be "
+            "found. Check that times are seconds, not minutes or fractions of the video; or "
+            "extract features more densely."
+        )
+    return Findings(errors, notes)
+
+
+def _wrong_unit(overshoots: Float[np.ndarray, "videos"]) -> list[str]:
+    if not len(overshoots) or (usual := np.median(overshoots)) < 1.5:
+        return []
+    cause = "milliseconds: divide them by 1000" if usual > 130 else "frames: divide them by the fps"
+    return [
+        f"The last segment usually ends at {usual:.3g} times its video's duration. The times look "
+        f"like {cause}. If they are seconds, check the durations and the snippets' stride."
+    ]
+
+
+def _wrong_stride(videos: list[Video], outlines: Mapping[str, Outline]) -> list[str]:
+    shares = [
+        (outline.snippets + outline.past_the_end) * outline.timeline.snippet_seconds / duration
+        for video in videos
+        if (outline := outlines.get(video.id)) and (duration := video.timing.duration)
+    ]
+    # Too many snippets may be padding, which makes all files equally long.
+    padded = len({o.snippets + o.past_the_end for o in outlines.values()}) == 1
+    if not shares or 0.7 < (usual := np.median(shares)) < (np.inf if padded else 1.3):
+        return []
+    return [
+        f"At this stride, the snippets usually span {usual:.3g} times their video's duration. "
+        "Check the stride and the fps, and that durations are seconds."
+    ]

@@ -1,0 +1,32 @@
+"""Pairs the video ids of two files that spell them a little differently."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_VIDEO_ENDING = re.compile(r"\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv)$", re.IGNORECASE)
+
+
+def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """For each wanted id, the same one among those available or, failing that, its only twin.
+
+    Twins differ in ActivityNet's `v_`, in a video file's ending, or in how accents are encoded.
+    """
+    names, free = list(wanted), set(available)
+    matches = {name: name for name in names if name in free}
+    by_core = collections.defaultdict(list)
+    for name in free - matches.keys():
+        by_core[_core(name)].append(name)
+    twins = {}
+    for name in names:
+        if name not in matches:
+            core = _core(name)
+            spellings = {core, f"v_{core}", core.removeprefix("v_")}
+            twins[name] = [twin for spelling in spellings for twin in by_core.get(spelling, ())]
+    claims = collections.Counter(twin for found in twins.values() for twin in found)
+    return matches | {n: t[0] for n, t in twins.items() if len(t) == 1 and claims[t[0]] == 1}
+
+
+def _core(name: str) -> str:
+    return _VIDEO_ENDING.sub("", unicodedata.normalize("NFC", name).strip())

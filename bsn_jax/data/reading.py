@@ -1,0 +1,173 @@
+"""Reads many videos from a source, and gathers all that is wrong with them."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.sequences import Sequence, Stored
+from bsn_jax.data.sources import Source
+from bsn_jax.data.timeline import Timeline, Timing
+from bsn_jax.errors import InputError, some_of
+
+log = logging.getLogger(__name__)
+
+
+class Outline(NamedTuple):
+    """What is known about a video's input without its values."""
+
+    snippets: int
+    channels: int
+    timeline: Timeline
+    checksum: int
+    past_the_end: int
+    """Snippets in the file after the video's end, which are left out."""
+
+
+@dataclasses.dataclass
+class Reader:
+    source: Source
+    timings: Mapping[str, Timing]
+    problems: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By video."""
+
+    def __post_init__(self) -> None:
+        self._twins = match_ids(self.timings, self.source.ids)
+
+    def stream(self, names: Iterable[str], channels: int) -> Iterator[Sequence]:
+        """Yields those of the videos that a model of so many channels can take."""
+        for name in names:
+            found = self._load(name) if name in self._twins else None
+            if isinstance(found, str):
+                self.problems[name] = found
+            elif found and found[1].channels != channels:
+                self.problems[name] = self._other_width(name, found[1], channels, "the model takes")
+            elif found:
+                yield Sequence(name, found[0], found[1].timeline)
+
+    def survey(
+        self, memory: float = math.inf, spread: Callable[..., Iterable[Any]] = map
+    ) -> tuple[dict[str, Sequence], dict[str, Outline]]:
+        """The good videos. If they take over `memory` bytes, their values stay in their files.
+
+        `spread` maps a function over the videos, as `map` does, perhaps on several hosts.
+        """
+        held: dict[str, np.ndarray] = {}
+        total = 0
+
+        def inspect(name: str) -> Outline | str:
+            nonlocal total
+            if isinstance(found := self._load(name), str):
+                return found
+            total += found[0].nbytes
+            held[name] = found[0]
+            if total > memory and self.source.kind == "features":
+                held.clear()
+            return found[1]
+
+        names = [name for name in self.timings if name in self._twins]
+        outlines = {}
+        for name, outline in zip(names, spread(inspect, names), strict=True):
+            if isinstance(outline, str):
+                self.problems[name] = outline
+            else:
+                outlines[name] = outline
+        outlines = self._of_usual_width(outlines)
+        return {n: self._sequence(n, o, held.get(n)) for n, o in outlines.items()}, outlines
+
+    def messages(self) -> list[str]:
+        """One for each kind of problem, or bad file."""
+        messages = list(dict.fromkeys(self.problems.values()))
+        if missing := self._missing():
+            unused = sorted(set(self.source.ids) - set(self._twins.values()))
+            hint = f" It has others, such as {unused[0]!r}." if unused else ""
+            messages.insert(
+                0,
+                f"{self.source.name} lacks the {self.source.kind} of {len(missing)} of the "
+                f"{len(self.timings)} videos: {some_of(missing)}.{hint}",
+            )
+        return messages
+
+    def bad(self) -> list[str]:
+        return [*self._missing(), *self.problems]
+
+    def settle(self, skip_bad: bool) -> None:
+        """Raises one error for all problems so far, or lists the videos that are left out."""
+        if not (bad := self.bad()):
+            return
+        text = some_of(self.messages(), separator="\n")
+        if len(bad) == len(self.timings):
+            raise InputError(text)
+        if not skip_bad:
+            raise InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+        log.warning("%s\nSkipped %d videos: %s", text, len(bad), ", ".join(bad))
+
+    def _missing(self) -> list[str]:
+        return [name for name in self.timings if name not in self._twins]
+
+    def _load(self, name: str) -> tuple[np.ndarray, Outline] | str:
+        try:
+            values, timeline = self.source.entry(self._twins[name]).load(self.timings[name])
+        except InputError as error:
+            return str(error)
+        inside = np.ascontiguousarray(values[: timeline.snippets_inside()])
+        rest = len(values) - len(inside)
+        return inside, Outline(
+            len(inside), inside.shape[1], timeline, zlib.crc32(inside.data), rest
+        )
+
+    def _of_usual_width(self, outlines: dict[str, Outline]) -> dict[str, Outline]:
+        widths = collections.Counter(outline.channels for outline in outlines.values())
+        lengths = {outline.snippets + outline.past_the_end for outline in outlines.values()}
+        if (
+            len(lengths) == 1
+            and widths.most_common(1)[0][1] <= len(outlines) / 2
+            and len(widths) > 2
+        ):
+            message = (
+                f"The files of {self.source.name} all have {lengths.pop()} rows, but differ in "
+                "their columns, so they look transposed. Save them as snippets × channels."
+            )
+            self.problems |= dict.fromkeys(outlines, message)
+            return {}
+        for usual, _ in widths.most_common(1):
+            for name, outline in outlines.items():
+                if outline.channels != usual:
+                    self.problems[name] = self._other_width(name, outline, usual, "the others have")
+        return {name: outline for name, outline in outlines.items() if name not in self.problems}
+
+    def _other_width(self, name: str, outline: Outline, channels: int, owner: str) -> str:
+        cure = "All features must come from one encoder."
+        if outline.snippets + outline.past_the_end == channels:
+            cure = "It looks transposed: save it as snippets × channels."
+        origin = self.source.entry(self._twins[name]).origin
+        return f"{origin} has {outline.channels} channels, but {owner} {channels}. {cure}"
+
+    def _sequence(self, name: str, outline: Outline, values: np.ndarray | None) -> Sequence:
+        if values is not None:
+            return Sequence(name, values, outline.timeline)
+        stored = Stored((outline.snippets, outline.channels), functools.partial(self._reread, name))
+        return Sequence(
+            name, stored[:] if self.source.kind == "curves" else stored, outline.timeline
+        )
+
+    def _reread(self, name: str, rows: slice) -> np.ndarray:
+        entry = self.source.entry(self._twins[name])
+        values = entry.read(rows) if entry.read else entry.load(self.timings[name])[0][rows]
+        if len(values) != rows.stop - rows.start:
+            raise InputError(f"{entry.origin} changed while it was in use.")
+        return values
+
+
+def read_all(source: Source, timings: Mapping[str, Timing]) -> list[Sequence]:
+    reader = Reader(source, timings)
+    sequences, _ = reader.survey()
+    reader.settle(skip_bad=False)
+    return list(sequences.values())

@@ -1,0 +1,174 @@
+"""Trains one stage of a run: reports its progress, saves it, and takes it up again."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import math
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from bsn_jax.data.files import AnyPath
+from bsn_jax.errors import InputError, TerminatedError
+from bsn_jax.training import hosts
+from bsn_jax.training.checkpoints import restore_latest, save_checkpoint
+from bsn_jax.training.logs import Logs
+from bsn_jax.training.loop import State, initial_state, train_steps
+from bsn_jax.training.tasks import Params, Task
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Trainer:
+    """What all stages of one run share."""
+
+    seed: int = 0
+    checkpoints: AnyPath | None = None
+    checkpoint_seconds: float = 60.0
+    memory: float = math.inf
+    """Bytes of training data to hold. More is streamed."""
+    logs: Logs | None = None
+    _stages: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def next_folder(self, name: str) -> AnyPath | None:
+        stage = f"{next(self._stages)}_{re.sub('[^a-z]+', '_', name.lower())}"
+        return self.checkpoints and self.checkpoints / stage
+
+
+def memory_for_data() -> float:
+    """Bytes that fit beside the rest, on the host and on each device."""
+    if jax.process_count() > 1:
+        return 0  # Each host then reads only its slice of every batch.
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        host = min(host, int(limit))
+    device = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", math.inf)
+    # The host has up to three copies while the data is put in order.
+    return min(host / 6, device / 3)
+
+
+class Watch(NamedTuple):
+    """Looks at the weights at each report. Its notes, a tree of arrays, are saved with them."""
+
+    notes: Any
+    update: Callable[[Any, int, Params], tuple[Any, dict[str, float], bool]]
+    """(notes, step, params) → new notes, figures to log, and whether to stop."""
+
+
+def fit(
+    task: Task,
+    params: Params,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    trainer: Trainer,
+    reports: int = 10,
+    watch: Watch | None = None,
+) -> tuple[Params, Any]:
+    """Trains for so many steps, from the last checkpoint on. Gives the weights and the notes."""
+    folder = trainer.next_folder(task.name)
+    done, state, notes = 0, initial_state(params, optimizer), watch and watch.notes
+    if folder:
+        done, (state, notes) = hosts.on_first(lambda: restore_latest(folder, (state, notes)))
+    if done:
+        log.info("%s  %s", task.name, f"resumes at step {done}" if done < steps else "is trained")
+    if done == steps:
+        return state.params, notes
+    goals = sorted({math.ceil(steps * (i + 1) / reports) for i in range(reports)})
+    meter, saved_at = _Meter(task, steps, done, trainer.logs), time.monotonic()
+    with _catching_sigterm(bool(folder)) as terminated:
+
+        def signals() -> list[bool]:
+            return [terminated.is_set(), time.monotonic() - saved_at >= trainer.checkpoint_seconds]
+
+        stops = [done, *(goal for goal in goals if goal > done)]
+        for progress in train_steps(task, state, optimizer, stops, trainer.seed, signals):
+            step, (must_end, is_due), finished = progress.step, progress.signals, False
+            _require_finite(task, step, progress.loss)
+            meter.loss += progress.loss
+            if step in goals:
+                figures: dict[str, float] = {}
+                if watch:
+                    notes, figures, finished = watch.update(
+                        notes, step, _copy(progress.state.params)
+                    )
+                meter.report(step, figures)
+            if (finished := finished or step == steps) or (folder and (must_end or is_due)):
+                state = _copy(progress.state)
+                _require_finite(task, step, state)
+                _save(trainer, folder, steps if finished else step, (state, notes))
+                saved_at = time.monotonic()
+            if finished or must_end:
+                break
+    if any(hosts.each(terminated.is_set)):
+        raise TerminatedError(f"Saved {task.name} at step {step}. The same command continues.")
+    return state.params, notes
+
+
+@dataclasses.dataclass
+class _Meter:
+    task: Task
+    steps: int
+    step: int
+    logs: Logs | None
+    loss: float = 0.0
+    since: float = dataclasses.field(default_factory=time.monotonic)
+
+    def report(self, step: int, figures: dict[str, float]) -> None:
+        count, now = step - self.step, time.monotonic()
+        rate = count / self.task.steps_per_epoch * self.task.videos / (now - self.since)
+        figures = {"loss": self.loss / count} | figures
+        text = "  ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
+        log.info("%s  step %d/%d  %s  %.0f videos/s", self.task.name, step, self.steps, text, rate)
+        figures["videos_per_second"] = rate
+        hosts.on_first(
+            lambda: self.logs.write(self.task.name, step, figures) if self.logs else None
+        )
+        self.step, self.loss, self.since = step, 0.0, now
+
+
+def _copy(tree: Any) -> Any:
+    """On the host. On CPU `device_get` only gives a view, which the next step would overwrite."""
+    return jax.tree.map(np.array, tree)
+
+
+def _save(trainer: Trainer, folder: AnyPath | None, step: int, tree: tuple[State, Any]) -> None:
+    def save() -> None:
+        if folder:
+            save_checkpoint(folder, step, tree)
+        if trainer.logs:
+            trainer.logs.publish()
+
+    hosts.on_first(save)
+
+
+def _require_finite(task: Task, step: int, tree: Any) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+        raise InputError(
+            f"The {task.name} loss stopped being finite by step {step}; any checkpoint from before "
+            "is kept. Lower the learning rate, or scale the features down."
+        )
+
+
+@contextlib.contextmanager
+def _catching_sigterm(wanted: bool) -> Iterator[threading.Event]:
+    terminated = threading.Event()
+    if not wanted or threading.current_thread() is not threading.main_thread():
+        yield terminated
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    try:
+        yield terminated
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

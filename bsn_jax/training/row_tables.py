@@ -1,0 +1,70 @@
+"""Tables of rows that are too large to hold. Like an array, each gives `table[indices]`."""
+
+import dataclasses
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from bsn_jax.data.sequences import Stored
+from bsn_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class JoinedRows:
+    """Videos end to end. Each line of the indices must stay within one video."""
+
+    videos: Sequence[np.ndarray | Stored]
+    firsts: Int[np.ndarray, "videos"]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.firsts[-1]) + len(self.videos[-1]), self.videos[0].shape[1]
+
+    def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Float[np.ndarray, "n window _"]:
+        rows = np.empty((*indices.shape, self.shape[1]), np.float32)
+        for line, video in enumerate(self.firsts.searchsorted(indices[:, 0], "right") - 1):
+            own = indices[line] - self.firsts[video]
+            rows[line] = self.videos[video][int(own.min()) : int(own.max()) + 1][own - own.min()]
+        return rows
+
+
+class SpilledRows:
+    """Rows in a temporary file, which goes when they do."""
+
+    def __init__(self, width: int) -> None:
+        self.shape = 0, width
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by the finalizer)
+        weakref.finalize(self, self._file.close)
+
+    def append(self, rows: Float[np.ndarray, "n width"]) -> None:
+        try:
+            rows.astype(np.float32).tofile(self._file)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {tempfile.gettempdir()}: {error}. Set TMPDIR to a larger disk."
+            ) from None
+        self.shape = self.shape[0] + len(rows), self.shape[1]
+
+    def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Float[np.ndarray, "n window _"]:
+        rows = np.empty((*indices.shape, self.shape[1]), np.float32)
+        size = 4 * self.shape[1]
+        # Mapping the file instead would count all of it as this process's memory.
+        spans = zip(indices.min(axis=1).tolist(), indices.max(axis=1).tolist(), strict=True)
+        for line, (first, last) in enumerate(spans):
+            data = os.pread(self._file.fileno(), (last + 1 - first) * size, first * size)
+            rows[line] = np.frombuffer(data, np.float32).reshape(-1, self.shape[1])[
+                indices[line] - first
+            ]
+        return rows
+
+
+RowTable = np.ndarray | JoinedRows | SpilledRows
+
+
+def table_bytes(table: RowTable) -> int:
+    return 4 * math.prod(table.shape)

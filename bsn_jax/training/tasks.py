@@ -1,0 +1,83 @@
+"""What a network trains on, and which examples make up each step."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key, Num
+
+from bsn_jax.training.row_tables import RowTable
+
+Params = Any
+AXIS = "batch"
+"""The name of the device axis, for the collectives in a loss."""
+
+
+class Batch(NamedTuple):
+    """One device's part of a global batch."""
+
+    rows: Float[Array, "n window channels"]
+    details: Any
+    valid: Bool[Array, "n"]
+    """False where the batch is padded."""
+    keys: Key[Array, "n"]
+    """Random keys, which don't depend on the number of devices."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    loss: Callable[[Params, Any, Batch], Float[Array, ""]]
+    """(params, fixed, batch) → this device's share of the loss; the shares add up to the whole."""
+    select: Callable[[np.ndarray, np.ndarray], tuple[Int[np.ndarray, "n window"], Any]]
+    """(examples, random numbers in [0, 1) for each) → their rows in the table, and details."""
+    table: RowTable
+    """An array goes to the devices once. Any other table is read a batch at a time."""
+    examples: int
+    batch_size: int
+    videos: int
+    """That one epoch covers."""
+    fixed: Any = None
+    draws: int = 0
+    """Random numbers for each example."""
+    steps_per_call: int = 16
+    """Enough to hide a call's cost, and few enough to answer SIGTERM promptly."""
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.examples / self.batch_size)
+
+
+class BatchOrder:
+    """The global batch of each step, which follows from the seed and the step alone."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self._task, self._seed = task, seed
+        self._epoch = functools.lru_cache(1)(self._shuffled)
+
+    def examples(self, steps: range) -> Int[np.ndarray, "steps batch"]:
+        """Every example comes once an epoch. -1 pads an epoch's last batch."""
+        places = (divmod(step, self._task.steps_per_epoch) for step in steps)
+        return np.stack([self._epoch(epoch)[batch] for epoch, batch in places])
+
+    def draws(self, steps: range) -> Float[np.ndarray, "steps batch draws"]:
+        shape = self._task.batch_size, self._task.draws
+        if not self._task.draws:
+            return np.empty((len(steps), *shape))
+        return np.stack([np.random.default_rng([self._seed, 1, s]).random(shape) for s in steps])
+
+    def _shuffled(self, epoch: int) -> Int[np.ndarray, "steps batch"]:
+        task = self._task
+        order = np.arange(task.steps_per_epoch * task.batch_size, dtype=np.int32)
+        order[task.examples :] = -1
+        np.random.default_rng([self._seed, 0, epoch]).shuffle(order[: task.examples])
+        return order.reshape(-1, task.batch_size)
+
+
+def batch_sum(values: Num[Array, "*shape"], axis_name: str | None) -> Num[Array, "*shape"]:
+    """Adds up a batch statistic across the devices, where there is a device axis."""
+    return values if axis_name is None else jax.lax.psum(values, axis_name)

@@ -1,0 +1,195 @@
+"""Training as real processes: several of them together, and killed."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import bsn_jax
+from bsn_jax.data.results import read_results
+
+ROOT = Path(__file__).parents[2]
+BSN = [sys.executable, "-m", "bsn_jax"]
+SETTINGS = {
+    "default": """tem.hidden=8 tem.dilations=[1] pem.hidden=8 max_duration=16 tem.window=48
+        grid.batch_size=7 grid.steps=200 grid.prior_steps=50 grid.position=false
+        grid.learning_rate=0.01 classifier.steps=40 classifier.hidden=8 max_candidates=800""",
+    "hapt_paper": "tem.hidden=8 pem.hidden=8 tem.schedule.batch_size=5 classifier.enabled=false",
+}
+
+
+def environment(devices=1, **more):
+    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)} | more
+
+
+def start(command, **options):
+    return subprocess.Popen(
+        command, cwd=ROOT, stderr=subprocess.PIPE, text=True, **{"env": environment()} | options
+    )
+
+
+def finish(process, status=0):
+    try:
+        messages = process.communicate(timeout=240)[1]
+    finally:
+        process.kill()
+    assert process.returncode == status, messages
+    return messages
+
+
+@pytest.fixture(scope="module")
+def data(synthetic):
+    return [f"--annotations={synthetic}/annotations.json", f"--features={synthetic}/features"]
+
+
+@pytest.fixture(scope="module")
+def train(data):
+    def arguments(recipe, folder, *more):
+        settings = [f"--set={change}" for change in SETTINGS[recipe].split()]
+        return ["train", *data, f"--config={recipe}", f"--workdir={folder}", *settings, *more]
+
+    return arguments
+
+
+@pytest.fixture(scope="module")
+def unbroken(train, tmp_path_factory):
+    """The folder of a recipe's run on one device."""
+    folder = tmp_path_factory.mktemp("unbroken")
+
+    def folder_of(recipe):
+        if not (folder / recipe).exists():
+            finish(start(BSN + train(recipe, folder / recipe)))
+        return folder / recipe
+
+    return folder_of
+
+
+def logged(folder):
+    return [json.loads(line) for line in (folder / "logs/training.jsonl").read_text().splitlines()]
+
+
+def wait_for(condition, process):
+    while not condition() and process.poll() is None:
+        time.sleep(0.001)
+
+
+def test_two_processes_of_two_devices_match_one_device(train, data, unbroken, tmp_path):
+    launcher = [sys.executable, "launch/local.py", "--processes=2", "--devices=2", "--"]
+    messages = finish(start(launcher + train("default", tmp_path)))
+    assert messages.count("Training on 18 videos") == 1
+    one, many = logged(unbroken("default")), logged(tmp_path)
+    for stage in ("Prior", "Rehearsal", "Classifier"):
+        first, second = (
+            next(line for line in log if line["stage"] == stage) for log in (one, many)
+        )
+        assert second["loss"] == pytest.approx(first["loss"], abs=1e-4)
+    assert many[-1]["AUC"] == pytest.approx(one[-1]["AUC"], abs=1.5)
+
+    detect = ["detect", f"--model={tmp_path}", *data, "--subset=validation"]
+    finish(start([*BSN, *detect, f"--output={tmp_path}/one.json"]))
+    finish(start([*launcher[:2], "--processes=4", "--", *detect, f"--output={tmp_path}/many.json"]))
+    alone, shared = (read_results(tmp_path / f"{name}.json", {}) for name in ("one", "many"))
+    assert len(alone) == 6 and alone.keys() == shared.keys()
+    for name, result in alone.items():
+        np.testing.assert_allclose(shared[name].scores[:20], result.scores[:20], atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", SETTINGS)
+def test_killed_runs_end_in_the_same_weights(train, unbroken, tmp_path, recipe):
+    """BSN_KILLS sets how many kills. Each run takes up to four, every other during a save."""
+    expected, rng = bsn_jax.load(unbroken(recipe)), np.random.default_rng(0)
+    kills, wanted, runs = 0, int(os.environ.get("BSN_KILLS", 2)), 0
+    while kills < wanted:
+        folder = tmp_path / str(runs := runs + 1)
+        command = BSN + train(recipe, folder, "--checkpoint_seconds=0", "--eval_subset=none")
+        for _ in range(min(4, wanted - kills)):
+            process, log = start(command), folder / "logs/training.jsonl"
+            goal = (log.stat().st_size if log.exists() else 0) + rng.integers(1, 900)
+            wait_for(lambda log=log, goal=goal: log.exists() and log.stat().st_size > goal, process)
+            if kills % 2:
+                wait_for(lambda folder=folder: is_saving(folder), process)
+            time.sleep(rng.uniform(0, 0.01 if kills % 2 else 0.2))
+            process.kill()
+            process.communicate()
+            if (folder / "run.json").exists():
+                break
+            assert process.returncode == -9
+            kills += 1
+        finish(start(command))
+        jax.tree.map(np.testing.assert_array_equal, bsn_jax.load(folder), expected)
+
+
+def is_saving(folder):
+    return any("tmp" in name for _, names, _ in os.walk(folder / "checkpoints") for name in names)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_the_survivor_fails_and_the_run_resumes_on_other_devices(train, unbroken, tmp_path):
+    command = BSN + train("hapt_paper", tmp_path, "--checkpoint_seconds=0")
+    cluster = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]
+    first, second = (start([*command, *cluster, f"--process_id={index}"]) for index in (0, 1))
+    wait_for(lambda: (tmp_path / "checkpoints/1_pem").exists(), first)
+    second.kill()
+    second.communicate()
+    assert "the same command" in finish(first, 1)
+    assert "TEM  is trained" in finish(start(command, env=environment(devices=3)))
+    assert logged(tmp_path)[-1]["AUC"] == pytest.approx(
+        logged(unbroken("hapt_paper"))[-1]["AUC"], abs=1.5
+    )
+
+
+def stand_in(folder, name, script):
+    (folder / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+    (folder / name).chmod(0o755)
+    return environment(PATH=f"{folder}:{os.environ['PATH']}", PYTHON=sys.executable)
+
+
+def test_the_slurm_script_joins_its_tasks_through_jaxs_detection(data, unbroken, tmp_path):
+    port = free_port()
+    srun = f"""shift
+    export SLURM_JOB_ID=1 SLURM_STEP_NODELIST=127.0.0.1 SLURM_NTASKS=2
+    export JAX_COORDINATOR_PORT={port} JAX_COORDINATOR_BIND_ADDRESS=127.0.0.1:{port}
+    SLURM_PROCID=1 SLURM_LOCALID=1 "$@" &
+    SLURM_PROCID=0 SLURM_LOCALID=0 "$@" && wait $!"""
+    arguments = [
+        "propose",
+        f"--model={unbroken('hapt_paper')}",
+        *data,
+        f"--output={tmp_path}/a b.json",
+    ]
+    messages = finish(start(["launch/slurm.sh", *arguments], env=stand_in(tmp_path, "srun", srun)))
+    assert messages.count("Wrote") == 1 and len(read_results(tmp_path / "a b.json", {})) == 24
+
+
+def test_the_pod_script_hands_every_worker_the_arguments_as_typed(tmp_path):
+    arguments = ["train", "--workdir=a b", "--set=tem.dilations=[1, 2]", "--classes=$(x);'y'"]
+    env = stand_in(tmp_path, "gcloud", 'printf "%s\\n" "$@" >&2')
+    *options, command = finish(
+        start(["launch/tpu_pod.sh", "pod", "z", *arguments], env=env)
+    ).splitlines()
+    assert options == ["compute", "tpus", "tpu-vm", "ssh", "pod", "--zone=z", "--worker=all"]
+    assert shlex.split(command.removeprefix("--command=")) == [*BSN, *arguments, "--distributed"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--num_processes=2"], "together"),
+        (["--coordinator_address=127.0.0.1", "--num_processes=2", "--process_id=0"], "HOST:PORT"),
+        (["--coordinator_address=127.0.0.1:1", "--num_processes=2", "--process_id=2"], "below 2"),
+    ],
+)
+def test_bad_cluster_flags(train, refusal, tmp_path, flags, message):
+    assert message in refusal(*train("default", tmp_path, *flags))
