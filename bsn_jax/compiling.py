@@ -9,8 +9,10 @@ _CACHE_BYTES = 2**30
 
 
 def compiler_options(on_cpu: bool) -> dict[str, int]:
-    # XLA keeps to 256 bits, even on CPUs that run these loops nearly twice as fast with 512.
-    return {"xla_cpu_prefer_vector_width": 512} if on_cpu else {}
+    """For inference on inputs that are known to be finite."""
+    # XLA keeps to vectors of 256 bits, and makes every min and max look out for NaN.
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
+    return options if on_cpu else {}
 
 
 def enable_cache() -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from bsn_jax.ops.proposals import Columns, Detections, Found, picked, rows_at
-from bsn_jax.ops.suppression import first_maximum
+from bsn_jax.ops.suppression import column_maxima, first_maximum
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
@@ -60,22 +60,27 @@ def cover(
 
         # The best of each lane stands in for the tile's best few, without a sort.
         bounds = state.bounds[which].reshape(-1, _REFRESHED)
-        stale = bounds.max(axis=0)
-        row = jnp.where(bounds == stale[None], rows, len(rows) - 1).min(axis=0)
+        stale = column_maxima(bounds)
+        row = -column_maxima(jnp.where(bounds == stale[None], -rows, 1 - len(rows)))
         indices = which * tile + row * _REFRESHED + lanes
-        overlap = columns.at(halo + indices).overlap(jax.tree.map(near, columns))
-        recall = jnp.minimum((overlap - lowest_iou) / (highest_iou - lowest_iou), 1)
-        covered = near(state.covered)
-        added = jnp.maximum(recall - covered[None], 0)
-        fresh = jnp.minimum(jnp.dot(added, near(weights), precision="highest"), stale)
+        neighbours, covered = jax.tree.map(near, columns), near(state.covered)
+
+        def added_by(chosen: Int[Array, "n"]) -> Float[Array, "n near"]:
+            overlap = columns.at(halo + chosen).overlap(neighbours)
+            recall = jnp.minimum((overlap - lowest_iou) * (1 / (highest_iou - lowest_iou)), 1)
+            return jnp.maximum(recall - covered[None], 0)
+
+        fresh = jnp.minimum(jnp.dot(added_by(indices), near(weights), precision="highest"), stale)
         bounds = jnp.where(rows == row[None], fresh[None], bounds)
         gain, lane = first_maximum(fresh)
-        take = (gain >= state.tile_bounds.at[which].set(bounds.max()).max()) & (gain > 0)
+        # A pick's own gain stays as its tile's bound until the next round lowers that.
+        tile_bounds = state.tile_bounds.at[which].set(column_maxima(bounds).max())
+        take = (gain >= tile_bounds.max()) & (gain > 0)
         bounds = jnp.where(take & (rows == row[lane]) & (lanes[None] == lane), 0, bounds)
-        covered += take * added[lane]
+        covered += take * added_by(indices[lane][None])[0]
         return _State(
             state.bounds.at[which].set(bounds.ravel()),
-            state.tile_bounds.at[which].set(bounds.max()),
+            tile_bounds,
             jax.lax.dynamic_update_slice_in_dim(state.covered, covered, which * tile, 0),
             state.done + take,
             state.picks.at[state.done].set(indices[lane]),

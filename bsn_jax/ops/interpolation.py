@@ -16,13 +16,24 @@ Length = Int[Array | np.ndarray, ""] | np.integer | int
 
 
 def sample_curve(
-    curve: Float[Array, "time"], positions: Float[Array, "*shape"], length: Length
+    curve: Float[Array, "time"],
+    anchors: Float[Array, "*shape"],
+    offsets: Float[Array, "*shape"],
+    length: Length,
 ) -> Float[Array, "*shape"]:
-    """The curve at these positions, with snippets outside the video taken as 0."""
-    padded = jnp.pad(jnp.where(jnp.arange(len(curve)) < length, curve, 0), (1, 2))
-    at = jnp.clip(positions + 0.5, 0, len(curve) + 1)
-    left = at.astype(jnp.int32)
-    return padded[left] + (at - left) * (padded[left + 1] - padded[left])
+    """The curve at anchors + offsets, with snippets outside the video taken as 0.
+
+    The two are never added in float32, which is too coarse for that late in a long video.
+    """
+    padded = jnp.pad(jnp.where(jnp.arange(len(curve)) < length, curve, 0), 2)
+    whole = jnp.floor(anchors)
+    rest = anchors - whole - 0.5 + offsets
+    left = jnp.clip(whole + jnp.floor(rest) + 2, 0, len(curve) + 2).astype(jnp.int32)
+    before, after = (
+        padded.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for index in (left, left + 1)
+    )
+    return before + (rest - jnp.floor(rest)) * (after - before)
 
 
 def sample_rows(

@@ -1,15 +1,17 @@
 """Soft and greedy non-maximum suppression."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from bsn_jax.ops.proposals import Columns, Found, picked
 
 # Segments on a grid often meet a threshold exactly, and devices round division differently.
 _ROUNDING = 1e-6
+_ROWS = 32
 
 
 def soft_nms(
@@ -28,10 +30,10 @@ def soft_nms(
     """
     margin = _ROUNDING if strict else -_ROUNDING
 
-    def decay(scores: Array, overlap: Array, pick: Array) -> Array:
-        limit = threshold + threshold_slope * (pick[1] - pick[0]) + margin
+    def decay(scores: Array, overlap: Array, length: Array) -> Array:
+        limit = threshold + threshold_slope * length + margin
         decays = (overlap >= limit) & (scores > 0)
-        return jnp.where(decays, scores * jnp.exp(-(overlap**2) / epsilon), scores)
+        return jnp.where(decays, scores * jnp.exp(overlap**2 * (-1 / epsilon)), scores)
 
     return _pick_and_rescore(proposals, count, decay)
 
@@ -51,25 +53,50 @@ def first_maximum(values: Float[Array, "n"]) -> tuple[Float[Array, ""], Int[Arra
     return best, jnp.where(values == best, jnp.arange(len(values)), len(values) - 1).min()
 
 
+def column_maxima(values: Real[Array, "rows columns"]) -> Real[Array, "columns"]:
+    """As `max(axis=0)`, but from whole rows, which a CPU compares in vector registers."""
+    if len(values) > _ROWS and len(values) % 8 == 0:
+        return column_maxima(column_maxima(values.reshape(8, -1)).reshape(-1, values.shape[1]))
+    if len(values) > _ROWS:
+        return values.max(axis=0)
+    return functools.reduce(jnp.maximum, [values[row] for row in range(len(values))])
+
+
 def _pick_and_rescore(
     proposals: Found, count: int, rescore: Callable[[Array, Array, Array], Array]
 ) -> Found:
-    """Takes the best proposal, lets `rescore(scores, IoU, pick)` lower the rest, and repeats."""
-    segments, columns = proposals.segments, Columns.of(proposals)
-    slots = jnp.arange(len(segments))
+    """Takes the best proposal, lets `rescore(scores, IoU, its length)` lower the rest, repeats."""
+    size = len(proposals.scores)
+    width = -(-size // _ROWS)
+
+    def by_columns(values: Array, fill: float = 0) -> Array:
+        """Filled column by column, so that the first maximum is in the first column with one."""
+        padded = jnp.pad(values, (0, _ROWS * width - size), constant_values=fill)
+        return padded.reshape(width, _ROWS).T.ravel()
+
+    columns = jax.tree.map(by_columns, Columns.of(proposals))
     rounds = jnp.minimum(proposals.valid.sum(), count)
 
     def pick(state: tuple[Array, ...]) -> tuple[Array, ...]:
         done, scores, picks, picked_scores = state
-        best, index = first_maximum(scores)
-        overlap = columns.at(index[None]).overlap(columns)[0]
-        scores = jnp.where(slots == index, -jnp.inf, rescore(scores, overlap, segments[index]))
-        return done + 1, scores, picks.at[done].set(index), picked_scores.at[done].set(best)
+        best, column = first_maximum(column_maxima(scores.reshape(_ROWS, width)))
+        rivals = jax.lax.dynamic_index_in_dim(scores.reshape(_ROWS, width), column, 1, False)
+        row = jnp.where(rivals == best, jnp.arange(_ROWS), _ROWS - 1).min()
+        chosen = columns.at((row * width + column)[None])
+        scores = rescore(scores, chosen.overlap(columns)[0], (chosen.ends - chosen.starts)[0])
+        scores = jnp.where(jnp.arange(len(scores)) == row * width + column, -jnp.inf, scores)
+        picks = jax.lax.dynamic_update_index_in_dim(picks, column * _ROWS + row, done, 0)
+        return (
+            done + 1,
+            scores,
+            picks,
+            jax.lax.dynamic_update_index_in_dim(picked_scores, best, done, 0),
+        )
 
     start: tuple[Array, ...] = (
         jnp.int32(0),
-        jnp.where(proposals.valid, proposals.scores, -jnp.inf),
-        jnp.zeros(count, slots.dtype),
+        by_columns(jnp.where(proposals.valid, proposals.scores, -jnp.inf), -jnp.inf),
+        jnp.zeros(count, int),
         jnp.full(count, -jnp.inf, proposals.scores.dtype),
     )
     _, _, picks, scores = jax.lax.while_loop(lambda state: state[0] < rounds, pick, start)

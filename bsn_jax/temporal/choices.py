@@ -47,7 +47,7 @@ def with_the_rest(config: Config, examples: list[Example]) -> Config:
         {
             "min_duration": low,
             "max_duration": high,
-            "max_candidates": 2048 if clips else 4096,
+            "max_candidates": 1536 if clips else 4096,
             "tem.window": window,
             "grid.durations": 32 if clips else 16,
             "grid.position": clips,

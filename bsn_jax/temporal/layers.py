@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Key
 
+_WIDE = 128
+"""Channels from which a convolution's time goes into its products."""
+
 
 def forward(module: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any:
     """`module.apply`, whose declared type also allows for mutable state, which none here has."""
@@ -18,7 +21,7 @@ def forward(module: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any
 class MaskedConv(nn.Module):
     """A convolution of three taps that reads zeros wherever `valid` is false.
 
-    It is one matrix product over shifted copies: inside a loop on CPU, the gradient of
+    It is matrix products over shifted copies: inside a loop on CPU, the gradient of
     `lax.conv` is about 100 times slower. The kernel is [tap, in, out], as in `nn.Conv`.
     """
 
@@ -32,9 +35,28 @@ class MaskedConv(nn.Module):
         length, channels = x.shape
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, channels, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        padded = jnp.pad(jnp.where(valid[:, None], x, 0), ((self.dilation,) * 2, (0, 0)))
+        x = jnp.where(valid[:, None], x, 0)
+        if self.dilation == 1 and min(channels, self.features) >= _WIDE:
+            return _convolve_in_pairs(x, kernel) + bias[None]
+        padded = jnp.pad(x, ((self.dilation,) * 2, (0, 0)))
         taps = [padded[tap * self.dilation :][:length] for tap in range(3)]
         return jnp.concatenate(taps, axis=1) @ kernel.reshape(-1, self.features) + bias[None]
+
+
+def _convolve_in_pairs(
+    x: Float[Array, "time channels"], kernel: Float[Array, "3 channels features"]
+) -> Float[Array, "time features"]:
+    """Winograd's F(2, 3): two rows of output from four products, in place of six.
+
+    Larger tiles would save more, but give unequal outputs for equal inputs, and so false peaks.
+    """
+    pairs = jnp.pad(x, ((1, 1 + len(x) % 2), (0, 0))).reshape(-1, 2, x.shape[1])
+    a, b, c, d = pairs[:-1, 0], pairs[:-1, 1], pairs[1:, 0], pairs[1:, 1]
+    left, middle, right = kernel
+    even = (b + c) @ ((left + right + middle) / 2)
+    odd = (c - b) @ ((left + right - middle) / 2)
+    rows = [(a - c) @ left + even + odd, (d - b) @ right + even - odd]
+    return jnp.stack(rows, axis=1).reshape(-1, kernel.shape[2])[: len(x)]
 
 
 class Residual(nn.Module):

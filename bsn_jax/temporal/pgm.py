@@ -1,5 +1,7 @@
 """The proposal generation module: candidates and their BSP features (the paper's 3.3)."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -38,12 +40,14 @@ def candidates(
     Of a start × duration grid it keeps the `count` strongest cells, or all if there are fewer.
     """
     size = len(curves.start)
-    durations = jnp.arange(min_duration, max(min(max_duration, size - 1), min_duration) + 1)
+    longest = max(min(max_duration, size - 1), min_duration)
+    durations = jnp.arange(min_duration, longest + 1)
     ends = jnp.arange(size)[:, None] + durations[None]
     is_start = boundaries(curves.start, length, config)
     # -1 marks a snippet that is no end, so that one gather serves both the mask and the score.
     p_end = jnp.where(boundaries(curves.end, length, config), curves.end, -1)
-    p_end = p_end.at[ends].get(mode="fill", fill_value=-1)
+    p_end = jnp.pad(p_end, (0, longest), constant_values=-1)
+    p_end = p_end.at[ends].get(mode="promise_in_bounds", wrap_negative_indices=False)
     scores, valid = curves.start[:, None] * p_end, is_start[:, None] & (p_end >= 0)
     segments = jnp.stack([ends - durations[None], ends], axis=-1).reshape(-1, 2) + 0.5
     return strongest(Proposals(segments, scores.ravel(), valid.ravel()), count)
@@ -56,9 +60,15 @@ def bsp_features(
     config: PgmConfig = _PAPER,
 ) -> Float[Array, "n points"]:
     """Actionness at 8 points around each segment's start, 16 inside it, and 8 around its end."""
-    offsets = _sample_offsets(config)[:, None, :]
-    starts, ends = segments[None, :, :1], segments[None, :, 1:]
-    return sample_curve(actionness, starts + offsets * (ends - starts), length).mean(axis=0)
+    offsets, starts, ends = _sample_offsets(config)[:, None], segments[:, :1], segments[:, 1:]
+    from_end = offsets[0] > 0.5
+    anchors = jnp.where(from_end, ends, starts)
+    # On CPU, a sum of terms becomes one loop. `mean` would write out each step of every term.
+    samples = (
+        sample_curve(actionness, anchors, (offset - from_end).astype("f") * (ends - starts), length)
+        for offset in offsets
+    )
+    return functools.reduce(jnp.add, samples) / len(offsets)
 
 
 def bsp_width(config: PgmConfig) -> int:
@@ -69,4 +79,4 @@ def _sample_offsets(config: PgmConfig) -> Float[np.ndarray, "samples points"]:
     """Where the samples of each point lie, in durations from the segment's start."""
     around = np.array([-1 / 2, -1 / 6, 1 / 6, 1 / 2] if config.bsp_smoothing else [0])[:, None]
     regions = [np.linspace(*_REGIONS[name], retstep=True) for name in config.bsp_regions]
-    return np.hstack([points + around * step for points, step in regions]).astype(np.float32)
+    return np.hstack([points + around * step for points, step in regions])

@@ -49,12 +49,16 @@ def standardised_change(standardised: Rows, length: Length, scaling: Scaling) ->
 def _change(rows: Rows, length: Length) -> Rows:
     """The log of the distance across each row at several scales, and from its surroundings."""
     xp = rows.__array_namespace__()
-    index, smooth, differences = xp.arange(len(rows)), rows, []
+    # With the video's end rows repeated outward once, all the rest is slices.
+    reach, size = sum(_LAGS), len(rows)
+    smooth, differences = rows[xp.arange(-reach, size + reach).clip(0, length - 1)], []
     for lag in _LAGS:
-        before, after = (smooth[(index + step).clip(0, length - 1)] for step in (-lag, lag))
-        differences.append(after - before)
-        smooth = (before + 2 * smooth + after) / 4
-    squares = [(difference**2).mean(axis=1) for difference in [*differences, rows - smooth]]
+        before, middle, after = smooth[: -2 * lag], smooth[lag:-lag], smooth[2 * lag :]
+        reach -= lag
+        differences.append((after - before)[reach : reach + size])
+        smooth = (before + 2 * middle + after) / 4
+    weights = xp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype)
+    squares = [difference**2 @ weights for difference in [*differences, rows - smooth]]
     return xp.log(xp.sqrt(xp.stack(squares, axis=1)) + 0.05)
 
 

@@ -62,11 +62,12 @@ def tem_task(model: Model, corpus: Corpus) -> Task:
 
     def loss(params: Params, truth: Truth, batch: Batch) -> Float[Array, ""]:
         video, start, lengths = batch.details
-        logits = jax.vmap(functools.partial(forward, model.scorer.tem, params))(batch.rows, lengths)
+        valid = jnp.arange(size)[None] < lengths[:, None]
+        logits = forward(model.scorer.tem, params, batch.rows, valid, method="on_windows")
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
             truth.instances[video] - start[:, None, None], truth.valid[video]
         )
-        return tem_loss(logits, labels, jnp.arange(size)[None] < lengths[:, None], config, AXIS)
+        return tem_loss(logits, labels, valid, config, AXIS)
 
     sizes = len(videos), config.schedule.batch_size, len(counts)
     return Task("TEM", loss, select, corpus.table, *sizes, corpus.truth)

@@ -28,11 +28,26 @@ class TEM(nn.Module):
     hidden: int = 512
     logit_scale: float = 1.0
 
-    @nn.compact
     def __call__(
         self, features: Float[Array, "time channels"], length: Length
     ) -> Float[Array, "time 3"]:
-        valid = jnp.arange(len(features)) < length
+        return self.masked(features, jnp.arange(len(features)) < length)
+
+    def on_windows(
+        self, windows: Float[Array, "batch time channels"], valid: Bool[Array, "batch time"]
+    ) -> Float[Array, "batch time 3"]:
+        """As under `vmap`, whose gradient spends a quarter of a CPU's time on transposing.
+
+        The windows go end to end, with a row of padding between them.
+        """
+        rows = jnp.pad(windows, ((0, 0), (0, 1), (0, 0))).reshape(-1, windows.shape[2])
+        logits = self.masked(rows, jnp.pad(valid, ((0, 0), (0, 1))).ravel())
+        return logits.reshape(len(windows), -1, 3)[:, :-1]
+
+    @nn.compact
+    def masked(
+        self, features: Float[Array, "time channels"], valid: Bool[Array, "time"]
+    ) -> Float[Array, "time 3"]:
         x = nn.relu(MaskedConv(self.hidden, name="conv1")(features, valid))
         x = nn.relu(MaskedConv(self.hidden, name="conv2")(x, valid))
         return self.logit_scale * nn.Dense(3, name="conv3")(x)

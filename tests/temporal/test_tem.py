@@ -50,3 +50,14 @@ def test_loss_and_gradient_stay_finite_at_extreme_logits(valid, label):
         logits, jnp.full((1, 2, 3), label), jnp.full((1, 2), valid), get_config("hapt_paper").tem
     )
     assert np.isfinite(loss) and np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("size", [9, 12])
+def test_a_wide_network_equals_the_loop_and_keeps_a_plateau_flat(size):
+    features = np.random.default_rng(0).normal(size=(9, 128))
+    features[1:] = features[1]
+    tem = TEM(hidden=128)
+    params = perturbed(jax.jit(tem.init)(jax.random.key(0), jnp.zeros((1, 128)), 1))
+    logits = np.asarray(jax.jit(tem.apply)(params, padded(features, size), 9))[:9]
+    np.testing.assert_allclose(logits, reference.tem(params["params"], features), atol=1e-4)
+    assert (logits[3:7] == logits[3]).all()
