@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench peers
 
 demo: $(VENV)/.installed
 	$(BIN)/bsn demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: peers
+	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+# What the benchmarks compare with. The tests of PyTorch files are skipped without it.
+peers: $(VENV)/.installed-peers
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -22,4 +28,10 @@ $(VENV)/.installed: setup.cfg
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Only a few plain files of the last two are used, so most of what they require is left out.
+$(VENV)/.installed-peers: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet torch==2.13.0 addict termcolor yapf
+	$(BIN)/pip install --quiet --no-deps mmaction2==1.2.0 mmengine==0.10.7
 	touch $@

@@ -9,6 +9,7 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ _SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
 _HELD_OUT = flags.DEFINE_bool(
     "held_out", False, "Scores a quarter of the training subset instead, another for each seed."
 )
+_VIDEOS = flags.DEFINE_integer("videos", None, "Trains on only so many videos.", 1)
+_CHANNELS = flags.DEFINE_integer("channels", None, "Widens the features by a random layer.", 1)
 
 
 def main(argv: list[str]) -> None:
@@ -46,9 +49,14 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
         for index, video in enumerate(database.values()):
             video["subset"] = scored if index // 4 % 4 == seed % 4 else trained
     kind = "curves" if (folder / "curves").exists() else "features"
+    if _VIDEOS.value:
+        names = [name for name, video in database.items() if video["subset"] == trained]
+        for name in np.random.default_rng(seed).permutation(names)[_VIDEOS.value :]:
+            del database[name]
     with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
+        inputs = _widened(folder / kind, database, Path(run)) if _CHANNELS.value else folder / kind
         Path(run, "annotations.json").write_text(json.dumps({"database": database}))
-        data = [f"--annotations={run}/annotations.json", f"--{kind}={folder / kind}"]
+        data = [f"--annotations={run}/annotations.json", f"--{kind}={inputs}"]
         began = time.monotonic()
         bsn(["train", *data, f"--subset={trained}", f"--workdir={run}", f"--seed={seed}", *more])
         figures = {"seconds": time.monotonic() - began}
@@ -64,6 +72,19 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
             bsn(["evaluate", *truth, f"--results={run}/found.json", f"--output={run}/map.json"])
             figures |= json.loads(Path(run, "map.json").read_text())
     return figures
+
+
+def _widened(features: Path, names: Iterable[str], run: Path) -> Path:
+    """The same information in many sparse, noisy channels, as a ReLU network's last layer has."""
+    (folder := run / "wide").mkdir()
+    arrays = {name: np.load(features / f"{name}.npy").astype("f") for name in names}
+    rows, rng = np.concatenate(list(arrays.values())), np.random.default_rng(0)
+    mean, deviation = rows.mean(axis=0), rows.std(axis=0)
+    layer = rng.normal(0, rows.shape[1] ** -0.5, (rows.shape[1], _CHANNELS.value or 0))
+    for name, values in arrays.items():
+        wide = rng.normal((values - mean) / deviation @ layer, 0.5)
+        np.save(folder / f"{name}.npy", np.maximum(wide, 0).astype(np.float16))
+    return folder
 
 
 if __name__ == "__main__":

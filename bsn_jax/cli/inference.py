@@ -12,6 +12,7 @@ from absl import flags
 from bsn_jax.cli import cluster, inputs, overrides
 from bsn_jax.cli.command import check_not_an_input, required_path
 from bsn_jax.data import sequences
+from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.reading import Reader
 from bsn_jax.data.result_formats import Results, check_output, write_results
 from bsn_jax.errors import InputError
@@ -53,7 +54,9 @@ def prepare(values: flags.FlagValues, settings: tuple[str, ...]) -> tuple[Any, R
         model = model.without_tem()
     elif model.takes == "curves":
         raise InputError(f"{folder} was trained on curves, so it needs --curves.")
-    if not (data.timing.snippet_seconds or data.timing.snippet_frames):
+    if model.stride.given() and not (data.timing.snippet_seconds or data.timing.snippet_frames):
+        flags_text = " ".join(f"--{k}={v:g}" for k, v in model.stride.given().items())
+        log.info("Timing as in training: %s", flags_text)
         data = dataclasses.replace(data, timing=data.timing.filled_from(model.stride))
     timings = data.timings(values.subset)
     check_output(output, len(timings))
@@ -84,9 +87,14 @@ def write(
     def results() -> Iterator[tuple[str, Any]]:
         for name, result in hosts.in_rounds(on_some, names):
             yield name, result.at_least(values.min_score)
-        for problems in hosts.each(lambda: reader.problems):
+        for problems, streamed in hosts.each(lambda: (reader.problems, reader.streamed)):
             reader.problems |= problems
+            reader.streamed |= streamed
         reader.settle(values.skip_bad)
+        # Curves carry their own stride.
+        if reader.source.kind == "features":
+            for error in wrong_stride([outline.span for outline in reader.streamed.values()]):
+                raise InputError(error)
 
     if hosts.is_first():
         write_results(output, results())

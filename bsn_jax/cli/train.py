@@ -1,7 +1,6 @@
 """Trains BSN on annotated videos, and scores it on another subset. Run again, it continues."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 
@@ -90,7 +89,7 @@ def _train(
             log.info("%s is trained already.", folder)
         else:
             model = training.train(config, examples, source.kind, trainer)
-            model = model.replace(stride=dataclasses.replace(data.timing, duration=None))
+            model = model.replace(stride=data.timing.stride())
             hosts.on_first(lambda: runs.save(model, folder))
             log.info("Saved the model in %s.", folder)
         hosts.on_first(lambda: remove_tree(folder / "checkpoints"))

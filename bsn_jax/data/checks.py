@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from bsn_jax.data.annotations import Video
 from bsn_jax.data.reading import Outline
+from bsn_jax.data.timeline import Timeline
 from bsn_jax.errors import some_of
 
 _FLAWS = {
@@ -66,7 +67,9 @@ def examine(videos: list[Video], outlines: Mapping[str, Outline]) -> Findings:
         notes.append(
             f"Snippets past the end are left out of {len(padded)} videos: {some_of(padded, 4)}."
         )
-    errors = _wrong_stride(videos, outlines) or _wrong_unit(np.array(overshoots))
+    errors = wrong_stride([outline.span for outline in outlines.values()]) or _wrong_unit(
+        np.array(overshoots)
+    )
     durations = np.concatenate([[], *in_snippets])
     if not errors and (durations > 0).any() and (usual := np.median(durations[durations > 0])) < 1:
         (errors if usual < 0.5 else notes).append(
@@ -87,17 +90,19 @@ def _wrong_unit(overshoots: Float[np.ndarray, "videos"]) -> list[str]:
     ]
 
 
-def _wrong_stride(videos: list[Video], outlines: Mapping[str, Outline]) -> list[str]:
-    shares = [
-        (outline.snippets + outline.past_the_end) * outline.timeline.snippet_seconds / duration
-        for video in videos
-        if (outline := outlines.get(video.id)) and (duration := video.timing.duration)
-    ]
+def wrong_stride(spans: list[tuple[int, Timeline]]) -> list[str]:
+    """Compares the snippets in each file, at their stride, with their video's duration."""
+    if not spans:
+        return []
+    counts, timelines = zip(*spans, strict=True)
+    shares = [n * t.snippet_seconds / t.duration for n, t in zip(counts, timelines, strict=True)]
     # Too many snippets may be padding, which makes all files equally long.
-    padded = len({o.snippets + o.past_the_end for o in outlines.values()}) == 1
-    if not shares or 0.7 < (usual := np.median(shares)) < (np.inf if padded else 1.3):
+    padded = len(set(counts)) == 1 and len({timeline.duration for timeline in timelines}) > 1
+    # A few snippets more or less are usual at the ends.
+    slack = 0.3 + 3 / np.median(counts)
+    if 1 - slack < (usual := np.median(shares)) < (np.inf if padded else 1 + slack):
         return []
     return [
-        f"At this stride, the snippets usually span {usual:.3g} times their video's duration. "
+        f"At this stride, the snippets span {usual:.3g} times their video's duration. "
         "Check the stride and the fps, and that durations are seconds."
     ]

@@ -30,6 +30,10 @@ class Outline(NamedTuple):
     past_the_end: int
     """Snippets in the file after the video's end, which are left out."""
 
+    @property
+    def span(self) -> tuple[int, Timeline]:
+        return self.snippets + self.past_the_end, self.timeline
+
 
 @dataclasses.dataclass
 class Reader:
@@ -37,6 +41,7 @@ class Reader:
     timings: Mapping[str, Timing]
     problems: dict[str, str] = dataclasses.field(default_factory=dict)
     """By video."""
+    streamed: dict[str, Outline] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._twins = match_ids(self.timings, self.source.ids)
@@ -50,6 +55,7 @@ class Reader:
             elif found and found[1].channels != channels:
                 self.problems[name] = self._other_width(name, found[1], channels, "the model takes")
             elif found:
+                self.streamed[name] = found[1]
                 yield Sequence(name, found[0], found[1].timeline)
 
     def survey(
@@ -125,7 +131,7 @@ class Reader:
 
     def _of_usual_width(self, outlines: dict[str, Outline]) -> dict[str, Outline]:
         widths = collections.Counter(outline.channels for outline in outlines.values())
-        lengths = {outline.snippets + outline.past_the_end for outline in outlines.values()}
+        lengths = {outline.span[0] for outline in outlines.values()}
         if (
             len(lengths) == 1
             and widths.most_common(1)[0][1] <= len(outlines) / 2
@@ -145,7 +151,7 @@ class Reader:
 
     def _other_width(self, name: str, outline: Outline, channels: int, owner: str) -> str:
         cure = "All features must come from one encoder."
-        if outline.snippets + outline.past_the_end == channels:
+        if outline.span[0] == channels:
             cure = "It looks transposed: save it as snippets × channels."
         origin = self.source.entry(self._twins[name]).origin
         return f"{origin} has {outline.channels} channels, but {owner} {channels}. {cure}"

@@ -66,6 +66,13 @@ class Timing:
         """This timing, with `other`'s values where it has none."""
         return Timing(**other.given() | own) if (own := self.given()) else other
 
+    def stride(self) -> "Timing":
+        """What holds for all features of one extractor, rather than for one video."""
+        if not (self.snippet_seconds or self.snippet_frames):
+            return Timing()
+        fps = self.fps if self.snippet_frames or self.offset_frames else None
+        return dataclasses.replace(self, duration=None, covered=None, fps=fps)
+
     def to_frames(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
         """The nearest frame numbers, for a video whose fps is known."""
         assert self.fps is not None

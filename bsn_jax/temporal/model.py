@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Key
 
 from bsn_jax.data.arrays import as_rows
+from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.curves import CURVE_NAMES
 from bsn_jax.data.results import Result
 from bsn_jax.data.sequences import Kind, Sequence
@@ -178,6 +179,8 @@ class Model(flax.struct.PyTreeNode):
         if not timing.snippet_seconds:
             timing = timing.filled_from(self.stride)
         timeline = timing.of_even_snippets(len(values))
+        for error in wrong_stride([(len(values), timeline)]):
+            raise InputError(error)
         return Sequence(name, values[: timeline.snippets_inside()], timeline)
 
     def _find(
