@@ -159,21 +159,27 @@ def _read_csv(path: AnyPath) -> Float[np.ndarray, "snippets channels"]:
     delimiter = next((mark for mark in reversed(DELIMITERS) if mark in last), ",")
     if not (rows := split_rows(path, lines, delimiter)):
         raise InputError(f"{path} is empty.")
-    top = min(rows)
-    names = [cell.strip().lower() for cell in rows[top]]
-    while not names[-1]:
-        names.pop()
+    width = len(_filled(rows[max(rows)]))
+    while len(_filled(rows[top := min(rows)])) < width and not _has_numbers(rows[top]):
+        del rows[top]  # A title.
+    names = [cell.strip().lower() for cell in _filled(rows[top])]
+    header = [f"column {number}" for number in range(1, len(names) + 1)]
+    named = [name for name in names if name]
     # pandas names unnamed columns 0, 1, 2, …
-    counted = len(names) > 2 and [name for name in names if name] == [
-        str(n) for n in range(sum(map(bool, names)))
-    ]
-    if counted or not any(
-        math.isfinite(parse_number(n.replace(",", "."))) or n == "nan" for n in names
-    ):
+    if not _has_numbers(names) or (len(named) > 2 and named == list(map(str, range(len(named))))):
         del rows[top]
-    header = [
-        f"column {n + 1}" if name not in _NOT_FEATURES or top in rows else ""
-        for n, name in enumerate(names)
-    ]
+        header = [
+            own * (name not in _NOT_FEATURES) for own, name in zip(header, names, strict=True)
+        ]
     table = table_of(path, header, rows, delimiter)
     return np.stack([table.numbers(name) for name in header if name], axis=1)
+
+
+def _filled(cells: list[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    return cells[: max(index for index, cell in enumerate(cells) if cell.strip()) + 1]
+
+
+def _has_numbers(cells: list[str]) -> bool:
+    numbers = (parse_number(cell.replace(",", ".")) for cell in cells)
+    return any(map(math.isfinite, numbers)) or "nan" in [cell.strip().lower() for cell in cells]

@@ -13,7 +13,7 @@ from bsn_jax.errors import InputError, some_of
 
 DELIMITERS = ",;\t"
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Table:
         try:
             values = np.array(cells, np.float64)
         except ValueError:
-            values = np.array([self._number(cell) for cell in cells])
+            # Beside decimal commas, a point may group thousands; between commas, a comma may.
+            marks = "." * any("," in cell for cell in cells) + "," * (self.delimiter == ",")
+            values = np.array([_unambiguous_number(cell, marks) for cell in cells])
         if not (good := np.isfinite(values)).all():
             good |= np.array([optional and not cell.strip() for cell in cells])
             self.require(good, lambda row: f"{name} is {cells[row]!r}, {_fault(cells[row])}")
@@ -59,11 +61,6 @@ class Table:
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line_numbers[row]}: {problem}.")
-
-    def _number(self, cell: str) -> float:
-        if self.delimiter == "," and _THOUSANDS.fullmatch(cell.strip()):
-            return np.nan
-        return parse_number(cell.replace(",", "."))
 
 
 def parse_number(text: str) -> float:
@@ -97,7 +94,13 @@ def split_rows(
     path: AnyPath, lines: list[str], delimiter: str, skip: int = 0
 ) -> dict[int, list[str]]:
     """The cells of each line that has any, by line number."""
-    reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (f"{line}\n" for line in lines[skip:]),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        # A quote that never closes would swallow the rows after it.
+        strict=len(lines) > 1,
+    )
     try:
         return {number: row for number, row in enumerate(reader, skip + 1) if "".join(row).strip()}
     except csv.Error as error:
@@ -130,7 +133,14 @@ def _column_names(cells: list[str], aliases: Mapping[str, Sequence[str]]) -> lis
     return names
 
 
+def _unambiguous_number(cell: str, grouping_marks: str) -> float:
+    grouped = _THOUSANDS.fullmatch(cell.strip())
+    return (
+        np.nan if grouped and grouped[1] in grouping_marks else parse_number(cell.replace(",", "."))
+    )
+
+
 def _fault(cell: str) -> str:
     if _THOUSANDS.fullmatch(cell.strip()):
-        return "which may have a decimal comma or a thousands separator. Write it with a point"
+        return "whose mark may be a decimal or a thousands separator. Use decimal points throughout"
     return "not a finite number"

@@ -1,6 +1,8 @@
 """The default recipe from the command line: train, detect, evaluate."""
 
 import json
+import re
+import shutil
 from pathlib import Path
 
 import matplotlib.image
@@ -89,3 +91,15 @@ def test_seen_and_unseen_classes_split_the_instances(flags, bsn, tmp_path):
 )
 def test_bad_flags(flags, refusal, tmp_path, command, flag, message):
     assert message in refusal(command, *flags, f"--output={tmp_path}/d.json", flag)
+
+
+def test_the_examples_in_the_library_docs_run(flags, synthetic, bsn, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/library.md").read_text(encoding="utf-8")
+    shutil.copytree(flags[0].partition("=")[2], tmp_path / "runs/mine")
+    monkeypatch.chdir(tmp_path)
+    bsn("export", "--model=runs/mine", "--output=mine.jax", "--max_snippets=128")
+    names = {"features": np.load(synthetic / "features/synthetic_003.npy")}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    expected, _ = names["model"].propose(names["features"], snippet_seconds=0.5)
+    np.testing.assert_allclose(names["segments"][:5], expected[:5], atol=1e-3)

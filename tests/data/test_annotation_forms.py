@@ -140,6 +140,12 @@ def test_a_row_without_times_is_a_video_without_segments(tmp_path):
     assert [len(video.segments) for video in videos] == [1, 0]
 
 
+def test_a_line_break_in_a_cell_is_a_space(tmp_path):
+    assert table(tmp_path, 'video,start,end,label\na,1,2,"high\njump"\n')[0].labels == (
+        "high jump",
+    )
+
+
 def test_a_segments_own_duration_is_not_the_videos(tmp_path):
     [video] = table(tmp_path, "video,start,end,duration\na,1,3,2\na,5,7,2\n")
     assert video.timing.duration is None
@@ -152,7 +158,9 @@ def test_a_segments_own_duration_is_not_the_videos(tmp_path):
         ("a,1,,", "needs a start and an end"),
         ("a,3,2,", "end is before the start"),
         ("a,1:75,99,", "start is '1:75'"),
-        ('a,"1,250",2000,', "decimal comma or a thousands separator"),
+        ('a,"1,250",2000,', "decimal or a thousands separator"),
+        ('a,"1,5",2,\na,1.250,2000,', "line 3.*decimal or a thousands separator"),
+        ('a,1,2,"test\nb,1,2,test', "not a CSV table"),
         ("a,1,2,test\na,3,4,training", "line 3: the video's subset is training here, but test"),
         (",1,2,", "video is empty"),
     ],

@@ -35,7 +35,7 @@ def each_file(suffix, save):
 def text(header=None, delimiter=",", numbered=False):
     def save(path, values):
         rows = [[str(n)] * numbered + [f"{x:f}" for x in row] for n, row in enumerate(values)]
-        lines = [header.split(",")] * bool(header) if header else []
+        lines = [line.split(",") for line in header.split("\n")] if header else []
         content = "\r\n".join(delimiter.join(row) for row in lines + rows)
         path.write_text(content.replace(".", ",") if delimiter == ";" else content, "utf-8-sig")
 
@@ -76,7 +76,7 @@ FORMS = {
     "npz_named": each_file(".npz", lambda p, x: np.savez(p, feats=x, fps=30)),
     "one_npz": one_npz,
     "csv": text(),
-    "csv_header": text("f0,f1,f2,f3"),
+    "csv_header": text("My features,,,\nf0,f1,f2,f3"),
     "csv_pandas": text(",0,1,2,3", numbered=True),
     "csv_german": text("Frame,a,b,c,d", ";", numbered=True),
     "hdf5": hdf5("{}"),
