@@ -9,7 +9,7 @@ from bsn_jax.cli import inputs
 from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
 from bsn_jax.cli.summary import detection_summary, recall_summary
 from bsn_jax.data.annotation_files import read_annotations
-from bsn_jax.data.annotations import Video
+from bsn_jax.data.annotations import Video, classes_of
 from bsn_jax.data.files import write_json
 from bsn_jax.data.results import Result, read_results
 from bsn_jax.errors import InputError, some_of
@@ -50,9 +50,10 @@ def run(values: flags.FlagValues) -> None:
     # Videos that the choice of classes left out must not use up the official budget.
     for name in {video.id for video in subset} - {video.id for video in videos}:
         results.pop(name, None)
-    labelled = any(any(r.labels or ()) for r in results.values()) and any(
-        any(video.labels) for video in videos
-    )
+    labels = {label for result in results.values() for label in result.labels or ()}
+    classes = set(classes_of(label for video in videos for label in video.labels))
+    # Some tools give all their proposals one label, such as "action".
+    labelled = bool(classes) and (len(labels) > 1 or bool(labels & classes))
     figures: dict[str, float] = {}
     texts = []
     if labelled and not plot and lack_fps(videos, values.protocol):
@@ -65,6 +66,10 @@ def run(values: flags.FlagValues) -> None:
         scores = evaluate_detections(videos, results, values.protocol)
         figures |= scores.metrics() | scores.by_class()
         texts.append(detection_summary(scores))
+    elif any(labels):
+        texts.append(
+            f"No mAP: the results' labels ({some_of(sorted(labels), 3)}) are no annotated class."
+        )
     if plot:
         from bsn_jax.report.plots import write_recall_plots
 

@@ -1,7 +1,9 @@
 """Prepared data sets: features and annotations in TFDS's ArrayRecord format."""
 
+import contextlib
 import dataclasses
 import functools
+import io
 import os
 import re
 import tempfile
@@ -130,9 +132,11 @@ def _build(scratch: str, splits: dict[str, list[Video]], sequences: Mapping[str,
                 yield position, record
 
     builder = BsnFeatures(data_dir=scratch, file_format="array_record")
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
+    # TFDS prints that it is downloading, to a folder that is gone a moment later.
+    with contextlib.redirect_stdout(io.StringIO()):
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
     return Path(builder.data_dir)
 
 

@@ -16,7 +16,7 @@ from bsn_jax.data.sequences import Sequence
 
 _SHORTEST_BUCKET = 128
 _FINE_BUCKETS_FROM = 2**14
-_MOST_SNIPPETS_IN_FLIGHT = 2**18
+_MOST_SNIPPETS_IN_FLIGHT, _MOST_THREADS = 2**18, 32
 
 
 class _Batch(NamedTuple):
@@ -48,7 +48,7 @@ def map_videos(
     """
     on_cpu = jax.default_backend() == "cpu"
     devices = jax.local_devices()[: 1 if on_cpu else None]
-    workers = _usable_cores() if on_cpu else 2 * len(devices)
+    workers = min(_usable_cores(), _MOST_THREADS) if on_cpu else 2 * len(devices)
     owner_on = functools.cache(lambda device: jax.device_put(owner, device))
     programs: dict[Any, concurrent.futures.Future[Any]] = {}
     running: collections.deque[tuple[_Batch, concurrent.futures.Future[Any]]] = collections.deque()

@@ -141,7 +141,7 @@ def test_help_lists_every_flag(bsn):
 
 @pytest.fixture
 def evaluate_flags(synthetic, tmp_path):
-    rows = [{"segment": [1, 9], "score": 1}]
+    rows = [{"segment": [1, 9], "score": 1, "label": "action"}]
     (tmp_path / "r.json").write_text(json.dumps({"results": {"synthetic_003": rows}}))
     return [data_flags(synthetic)[0], "--subset=validation", f"--results={tmp_path}/r.json"]
 
@@ -153,7 +153,7 @@ def python(*arguments):
 
 def test_evaluate_counts_missing_videos_and_never_imports_jax(evaluate_flags):
     done = python("-X", "importtime", "-m", "bsn_jax", "evaluate", *evaluate_flags)
-    assert "5 videos missing" in done.stdout
+    assert "5 videos missing" in done.stdout and "No mAP" in done.stdout
     assert " jaxlib" not in done.stderr and " numpy" in done.stderr
 
 

@@ -144,3 +144,10 @@ def test_without_pem_the_score_is_that_of_the_boundaries():
     curves[5, 1], curves[20, 2] = 0.5, 0.4
     model = model.replace(config=model.config.updated({"pem.enabled": False}))
     assert model.propose(curves, 30.0)[1] == pytest.approx([0.2])
+
+
+def test_bfloat16_changes_the_scores_only_a_little():
+    model, features = random_model("release"), np.random.default_rng(0).normal(size=(32, 3))
+    coarse = model.replace(config=model.config.updated({"precision": "bfloat16"}))
+    [exact], [rough] = (m.propose(features, 1.0, max_proposals=1)[1] for m in (model, coarse))
+    assert 0 < abs(rough - exact) < 0.01

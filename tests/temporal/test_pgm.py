@@ -45,3 +45,11 @@ def test_bsp_features_equal_a_loop(recipe):
         features = describe(padded(actionness, 40), jnp.asarray(segments), length)
         expected = [reference.bsp(actionness, *s, "release" in recipe) for s in segments]
         np.testing.assert_allclose(features, expected, atol=1e-5)
+
+
+def test_bsp_features_are_as_exact_late_in_a_long_video():
+    piece, late = np.random.default_rng(0).random(40, "f"), 2**20
+    segments = jnp.array([[10.5, 27.5]])
+    early = bsp_features(jnp.asarray(piece), segments, 40)
+    shifted = bsp_features(jnp.pad(piece, (late, 0)), segments + late, late + 40)
+    np.testing.assert_allclose(shifted, early, atol=1e-6)
