@@ -69,6 +69,7 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
             ]
             bsn(["detect", f"--model={run}", *data, f"--subset={scored}", *found])
             truth = [f"--annotations={folder}/original/thumos_gt.json", "--protocol=thumos14"]
+            truth.append(f"--subset={scored}")
             bsn(["evaluate", *truth, f"--results={run}/found.json", f"--output={run}/map.json"])
             figures |= json.loads(Path(run, "map.json").read_text())
     return figures

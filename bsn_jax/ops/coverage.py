@@ -70,7 +70,7 @@ def cover(
             recall = jnp.minimum((overlap - lowest_iou) * (1 / (highest_iou - lowest_iou)), 1)
             return jnp.maximum(recall - covered[None], 0)
 
-        fresh = jnp.minimum(jnp.dot(added_by(indices), near(weights), precision="highest"), stale)
+        fresh = jnp.minimum(_weighted_sums(added_by(indices), near(weights)), stale)
         bounds = jnp.where(rows == row[None], fresh[None], bounds)
         gain, lane = first_maximum(fresh)
         # A pick's own gain stays as its tile's bound until the next round lowers that.
@@ -101,6 +101,13 @@ def cover(
         lambda state: (state.done < count) & (state.tile_bounds.max() > 0), refresh_and_pick, start
     )
     return picked(found, end.picks, end.gains)
+
+
+def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:
+    """A CPU is quickest with a product. An accelerator fuses a sum with what comes before it."""
+    return jax.lax.platform_dependent(
+        values, weights, cpu=jnp.dot, default=lambda v, w: (v * w[None]).sum(axis=1)
+    )
 
 
 def _in_order_of_time(found: Found) -> Found:
