@@ -24,7 +24,7 @@ from bsn_jax.training.fitting import Trainer
 
 log = logging.getLogger(__name__)
 
-_FEWEST_TO_HOLD_OUT = 5
+_FEWEST_TO_HOLD_OUT = 2
 _MOST_TO_SCORE = 256
 
 
