@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import logging
 import math
 import zlib
@@ -159,7 +158,7 @@ class Reader:
     def _sequence(self, name: str, outline: Outline, values: np.ndarray | None) -> Sequence:
         if values is not None:
             return Sequence(name, values, outline.timeline)
-        stored = Stored((outline.snippets, outline.channels), functools.partial(self._reread, name))
+        stored = Stored((outline.snippets, outline.channels), self._reread, name)
         return Sequence(
             name, stored[:] if self.source.kind == "curves" else stored, outline.timeline
         )

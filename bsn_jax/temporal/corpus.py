@@ -23,7 +23,7 @@ from bsn_jax.training.row_tables import JoinedRows
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Example(Sequence):
     """A video with the instances that lie inside it, in units of its rows."""
 
@@ -127,15 +127,14 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
 
 def in_cells(examples: list[Example], config: Config) -> list[Example]:
     """The videos as the networks see them, converted as they are read."""
+    read = functools.partial(_cells, config)
 
     def convert(example: Example) -> Example:
         length, size = len(example.values), chosen(config.rescale_to)
         if (scale := length / size if size else float(chosen(config.downsample))) == 1:
             return example
         shape = cell_count(config, length), example.values.shape[1]
-        return example.in_cells(
-            Stored(shape, functools.partial(_cells, config, example.values)), scale
-        )
+        return example.in_cells(Stored(shape, read, example.values), scale)
 
     return [convert(example) for example in examples]
 

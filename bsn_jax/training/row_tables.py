@@ -1,6 +1,7 @@
 """Tables of rows that are too large to hold. Like an array, each gives `table[indices]`."""
 
 import dataclasses
+import functools
 import math
 import os
 import tempfile
@@ -51,16 +52,13 @@ class SpilledRows:
         self.shape = self.shape[0] + len(rows), self.shape[1]
 
     def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Float[np.ndarray, "n window _"]:
-        rows = np.empty((*indices.shape, self.shape[1]), np.float32)
-        size = 4 * self.shape[1]
+        size, firsts = 4 * self.shape[1], indices.min(axis=1)
+        counts = indices.max(axis=1) + 1 - firsts
         # Mapping the file instead would count all of it as this process's memory.
-        spans = zip(indices.min(axis=1).tolist(), indices.max(axis=1).tolist(), strict=True)
-        for line, (first, last) in enumerate(spans):
-            data = os.pread(self._file.fileno(), (last + 1 - first) * size, first * size)
-            rows[line] = np.frombuffer(data, np.float32).reshape(-1, self.shape[1])[
-                indices[line] - first
-            ]
-        return rows
+        read = functools.partial(os.pread, self._file.fileno())
+        data = b"".join(map(read, (size * counts).tolist(), (size * firsts).tolist()))
+        rows = np.frombuffer(data, np.float32).reshape(-1, self.shape[1])
+        return rows[indices + (np.cumsum(counts) - counts - firsts)[:, None]]
 
 
 RowTable = np.ndarray | JoinedRows | SpilledRows

@@ -15,6 +15,7 @@ from bsn_jax.training.row_tables import RowTable
 Params = Any
 AXIS = "batch"
 """The name of the device axis, for the collectives in a loss."""
+_MOST_TO_LIST = 2**22
 
 
 class Batch(NamedTuple):
@@ -61,8 +62,13 @@ class BatchOrder:
 
     def examples(self, steps: range) -> Int[np.ndarray, "steps batch"]:
         """Every example comes once an epoch. -1 pads an epoch's last batch."""
-        places = (divmod(step, self._task.steps_per_epoch) for step in steps)
-        return np.stack([self._epoch(epoch)[batch] for epoch, batch in places])
+        task, batches = self._task, []
+        for step in steps:
+            epoch, batch = divmod(step, task.steps_per_epoch)
+            places = batch * task.batch_size + np.arange(task.batch_size)
+            examples = self._epoch(epoch)(places % task.examples)
+            batches.append(np.where(places < task.examples, examples, -1))
+        return np.stack(batches)
 
     def draws(self, steps: range) -> Float[np.ndarray, "steps batch draws"]:
         shape = self._task.batch_size, self._task.draws
@@ -70,12 +76,16 @@ class BatchOrder:
             return np.empty((len(steps), *shape))
         return np.stack([np.random.default_rng([self._seed, 1, s]).random(shape) for s in steps])
 
-    def _shuffled(self, epoch: int) -> Int[np.ndarray, "steps batch"]:
-        task = self._task
-        order = np.arange(task.steps_per_epoch * task.batch_size, dtype=np.int32)
-        order[task.examples :] = -1
-        np.random.default_rng([self._seed, 0, epoch]).shuffle(order[: task.examples])
-        return order.reshape(-1, task.batch_size)
+    def _shuffled(self, epoch: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The examples at some places of an epoch."""
+        count, rng = self._task.examples, np.random.default_rng([self._seed, 0, epoch])
+        if count <= _MOST_TO_LIST:
+            return rng.permutation(count).__getitem__
+        # Strides that share no factor with the count visit every example once, in no memory.
+        while math.gcd(stride := int(rng.integers(count // 4, count // 2)), count) > 1:
+            pass
+        start = rng.integers(count)
+        return lambda places: (start + stride * places) % count
 
 
 def batch_sum(values: Num[Array, "*shape"], axis_name: str | None) -> Num[Array, "*shape"]:

@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+import operator
 import os
 import signal
 
@@ -14,7 +15,7 @@ from bsn_jax.errors import InputError, TerminatedError
 from bsn_jax.training import checkpoints
 from bsn_jax.training.fitting import Trainer, Watch, fit
 from bsn_jax.training.row_tables import JoinedRows, SpilledRows
-from bsn_jax.training.tasks import Task
+from bsn_jax.training.tasks import BatchOrder, Task
 from tests.helpers import assert_same_step_on_1_and_4_devices
 
 
@@ -49,6 +50,13 @@ def test_every_example_comes_once_an_epoch():
     assert counts.tolist() == [9] * 103
 
 
+def test_an_epoch_too_large_to_list_has_every_example_once_too():
+    task = dataclasses.replace(NOISY, examples=2**22 + 6, batch_size=2**20)
+    first, second = BatchOrder(task, 0).examples(range(10)).reshape(2, -1)
+    assert (np.bincount(first + 1)[1:] == 1).all() and first.max() == task.examples - 1
+    assert (first != second).any()
+
+
 def test_the_order_follows_from_the_seed():
     a, b, c = (fitted(Trainer(seed), task_of(visits, 50, 5), 3)[0].tolist() for seed in (0, 0, 1))
     assert a == b != c
@@ -62,7 +70,9 @@ def test_streamed_tables_give_the_same_weights():
     spilled = SpilledRows(1)
     for part in (parts := np.split(NOISY.table, [4])):
         spilled.append(part)
-    joined = JoinedRows([Stored(part.shape, part.__getitem__) for part in parts], np.array([0, 4]))
+    joined = JoinedRows(
+        [Stored(part.shape, operator.getitem, part) for part in parts], np.array([0, 4])
+    )
     held = fitted(Trainer())[0]
     for table in (spilled, joined):
         np.testing.assert_array_equal(
