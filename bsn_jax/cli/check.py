@@ -47,13 +47,15 @@ def read_checked(
     skip_bad: bool,
     memory: float,
     spread: Callable[..., Iterable[Any]] = map,
+    scored: Iterable[Video] = (),
 ) -> tuple[dict[str, Sequence], dict[str, Outline]]:
-    """The videos' inputs, after the checks of `bsn check`."""
-    reader = Reader(source, {video.id: video.timing for video in videos})
+    """The inputs of the videos to train and to score on, after the checks of `bsn check`."""
+    parts = videos, list(scored)
+    reader = Reader(source, {video.id: video.timing for part in parts for video in part})
     sequences, outlines = reader.survey(memory, spread)
-    findings = examine([video for video in videos if video.id in outlines], outlines)
-    if findings.errors:
-        raise InputError(some_of(findings.errors + reader.messages(), separator="\n"))
+    findings, others = (examine([v for v in part if v.id in outlines], outlines) for part in parts)
+    if errors := findings.errors or others.errors:
+        raise InputError(some_of(errors + reader.messages(), separator="\n"))
     reader.settle(skip_bad)
     for note in findings.notes:
         log.info("%s", note)
@@ -85,8 +87,6 @@ def _describe(videos: list[Video], outlines: Mapping[str, Outline]) -> list[str]
     }
     for name, numbers in spreads.items():
         if numbers:
-            low, middle, high = (
-                f"{float(f'{n:.4g}'):,g}" for n in np.quantile(numbers, [0, 0.5, 1])
-            )
+            low, middle, high = (f"{round(n, 3):,.7g}" for n in np.quantile(numbers, [0, 0.5, 1]))
             lines.append(f"{name}: {low} to {high}, median {middle}")
     return lines + [f"{outline.channels} channels" for outline in list(outlines.values())[:1]]

@@ -9,7 +9,7 @@ from absl import flags
 from bsn_jax.cli import cluster, inputs, overrides
 from bsn_jax.cli.check import read_checked
 from bsn_jax.cli.command import required_path
-from bsn_jax.data.annotations import Annotations, Video
+from bsn_jax.data.annotations import Annotations, Video, of_classes
 from bsn_jax.data.files import remove_tree
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.sources import Source
@@ -29,6 +29,9 @@ def define_flags(values: flags.FlagValues) -> None:
     text("eval_subset", "auto", "The subset to score on at the end; `none` for no score.")
     text("config", "default", f"One of {', '.join(RECIPES)}; or a .py file.")
     flags.DEFINE_integer("seed", 0, "Of all random choices.", 0, 2**31 - 1, flag_values=values)
+    flags.DEFINE_bool(
+        "unseen", False, "Scores only the classes not in --classes.", flag_values=values
+    )
     number("checkpoint_seconds", 60, "From one checkpoint to the next.")
     number("memory_gb", None, "Data beyond this is streamed; with 0, all. By default, what fits.")
     overrides.define_flag(values, __name__)
@@ -45,6 +48,10 @@ def run(values: flags.FlagValues) -> None:
     subset = values.subset or ("train" if "train" in annotations.subset_names() else "training")
     videos = data.timed(inputs.with_chosen_classes(values, annotations.subset(subset)))
     scored = data.timed(_videos_to_score(annotations, source, subset, values.eval_subset))
+    if values.unseen:
+        if not values.classes:
+            raise InputError("--unseen scores on the classes that --classes leaves out. Give that.")
+        scored = of_classes(scored, values.classes, keep=False)
     if scored:
         check_scorable(scored, config.protocol)
     with cluster.running(values):
@@ -69,8 +76,9 @@ def _train(
     # Before the data is read, which may take long.
     hosts.on_first(lambda: workdir.check_belongs(folder, identity))
     memory = memory_for_data() if values.memory_gb is None else 1e9 * values.memory_gb
-    everything = list({video.id: video for video in videos + scored}.values())
-    sequences, outlines = read_checked(source, everything, values.skip_bad, memory, hosts.spread)
+    sequences, outlines = read_checked(
+        source, videos, values.skip_bad, memory, hosts.spread, scored
+    )
     videos, scored = (
         [video for video in part if video.id in outlines] for part in (videos, scored)
     )

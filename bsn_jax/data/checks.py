@@ -67,9 +67,8 @@ def examine(videos: list[Video], outlines: Mapping[str, Outline]) -> Findings:
         notes.append(
             f"Snippets past the end are left out of {len(padded)} videos: {some_of(padded, 4)}."
         )
-    errors = wrong_stride([outline.span for outline in outlines.values()]) or _wrong_unit(
-        np.array(overshoots)
-    )
+    spans = [outlines[video.id].span for video in videos if video.id in outlines]
+    errors = wrong_stride(spans) or _wrong_unit(np.array(overshoots))
     durations = np.concatenate([[], *in_snippets])
     if not errors and (durations > 0).any() and (usual := np.median(durations[durations > 0])) < 1:
         (errors if usual < 0.5 else notes).append(

@@ -44,6 +44,16 @@ def test_train_propose_and_evaluate_agree(run, synthetic, bsn, tmp_path):
     assert "0 videos missing" in printed.out
 
 
+def test_training_on_some_classes_can_score_the_unseen_ones(synthetic, bsn, tmp_path):
+    database = json.loads((synthetic / "annotations.json").read_text())["database"].values()
+    kinds = [(video["subset"], a["label"]) for video in database for a in video["annotations"]]
+    quick = *QUICK[:2], "--set=pem.enabled=false", "--classes=wave", "--unseen"
+    printed = bsn("train", *data_flags(synthetic), f"--workdir={tmp_path}", *quick)
+    unseen = kinds.count(("validation", "jump")) + kinds.count(("validation", "throw"))
+    assert f"with {kinds.count(('training', 'wave'))} instances" in printed.err
+    assert f" {unseen} instances" in printed.out
+
+
 def test_a_file_needs_no_annotations_and_equals_the_library(run, synthetic, bsn, tmp_path):
     file = synthetic / "features" / "synthetic_003.npy"
     flags = [f"--model={run}", f"--features={file}", f"--output={tmp_path}/p.json"]
@@ -96,6 +106,7 @@ def test_a_bad_file_stops_training_before_it_starts(
         ("--set=tem.hidden=many", "must be a whole number"),
         ("--set=tem.schedule.epochs=3", "no effect with scorer=grid"),
         ("--classes=jmp", "no class 'jmp'. Choose from: jump, throw, wave"),
+        ("--unseen", "Give that"),
         ("--curves=x", "either --features or --curves"),
         ("--featurs=x", "Did you mean: features"),
         ("--seed=x", "--seed"),
