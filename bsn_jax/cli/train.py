@@ -84,6 +84,8 @@ def _train(
     )
     examples = corpus.make_examples(videos, sequences.values())
     identity["data"] = corpus.fingerprint(examples, {n: o.checksum for n, o in outlines.items()})
+    to_score = [sequences[video.id] for video in scored]
+    del sequences, outlines  # They add up, for hundreds of thousands of videos.
     trainer = Trainer(values.seed, folder / "checkpoints", values.checkpoint_seconds, memory)
     with contextlib.ExitStack() as stack:
 
@@ -103,7 +105,7 @@ def _train(
         hosts.on_first(lambda: remove_tree(folder / "checkpoints"))
         if not scored:
             return
-        figures, text = score(model, examples, scored, [sequences[video.id] for video in scored])
+        figures, text = score(model, examples, scored, to_score)
 
         def report() -> None:
             if trainer.logs:
