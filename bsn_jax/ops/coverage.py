@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from bsn_jax.ops.proposals import Columns, Detections, Found, picked, rows_at
-from bsn_jax.ops.suppression import column_maxima, first_maximum
+from bsn_jax.ops.suppression import first_maximum
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
@@ -60,8 +60,8 @@ def cover(
 
         # The best of each lane stands in for the tile's best few, without a sort.
         bounds = state.bounds[which].reshape(-1, _REFRESHED)
-        stale = column_maxima(bounds)
-        row = -column_maxima(jnp.where(bounds == stale[None], -rows, 1 - len(rows)))
+        stale = bounds.max(axis=0)
+        row = jnp.where(bounds == stale[None], rows, len(rows) - 1).min(axis=0)
         indices = which * tile + row * _REFRESHED + lanes
         neighbours, covered = jax.tree.map(near, columns), near(state.covered)
 
@@ -74,7 +74,7 @@ def cover(
         bounds = jnp.where(rows == row[None], fresh[None], bounds)
         gain, lane = first_maximum(fresh)
         # A pick's own gain stays as its tile's bound until the next round lowers that.
-        tile_bounds = state.tile_bounds.at[which].set(column_maxima(bounds).max())
+        tile_bounds = state.tile_bounds.at[which].set(bounds.max())
         take = (gain >= tile_bounds.max()) & (gain > 0)
         bounds = jnp.where(take & (rows == row[lane]) & (lanes[None] == lane), 0, bounds)
         covered += take * added_by(indices[lane][None])[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, Real
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from bsn_jax.ops.proposals import Columns, Found, picked
 
@@ -53,12 +53,8 @@ def first_maximum(values: Float[Array, "n"]) -> tuple[Float[Array, ""], Int[Arra
     return best, jnp.where(values == best, jnp.arange(len(values)), len(values) - 1).min()
 
 
-def column_maxima(values: Real[Array, "rows columns"]) -> Real[Array, "columns"]:
+def _column_maxima(values: Float[Array, "rows columns"]) -> Float[Array, "columns"]:
     """As `max(axis=0)`, but from whole rows, which a CPU compares in vector registers."""
-    if len(values) > _ROWS and len(values) % 8 == 0:
-        return column_maxima(column_maxima(values.reshape(8, -1)).reshape(-1, values.shape[1]))
-    if len(values) > _ROWS:
-        return values.max(axis=0)
     return functools.reduce(jnp.maximum, [values[row] for row in range(len(values))])
 
 
@@ -79,7 +75,7 @@ def _pick_and_rescore(
 
     def pick(state: tuple[Array, ...]) -> tuple[Array, ...]:
         done, scores, picks, picked_scores = state
-        best, column = first_maximum(column_maxima(scores.reshape(_ROWS, width)))
+        best, column = first_maximum(_column_maxima(scores.reshape(_ROWS, width)))
         rivals = jax.lax.dynamic_index_in_dim(scores.reshape(_ROWS, width), column, 1, False)
         row = jnp.where(rivals == best, jnp.arange(_ROWS), _ROWS - 1).min()
         chosen = columns.at((row * width + column)[None])

@@ -146,8 +146,10 @@ def test_without_pem_the_score_is_that_of_the_boundaries():
     assert model.propose(curves, 30.0)[1] == pytest.approx([0.2])
 
 
-def test_bfloat16_changes_the_scores_only_a_little():
-    model, features = random_model("release"), np.random.default_rng(0).normal(size=(32, 3))
-    coarse = model.replace(config=model.config.updated({"precision": "bfloat16"}))
-    [exact], [rough] = (m.propose(features, 1.0, max_proposals=1)[1] for m in (model, coarse))
-    assert 0 < abs(rough - exact) < 0.01
+@pytest.mark.parametrize("precision", ["default", "bfloat16"])
+def test_precision_reaches_every_product(precision):
+    model = random_model("release")
+    model = model.replace(config=model.config.updated({"precision": precision}))
+    text = jax.jit(jax.vmap(model.apply)).lower(jnp.zeros((2, 32, 3)), jnp.array([9, 32])).as_text()
+    products = {"bf16" in line for line in text.splitlines() if "dot_general" in line}
+    assert products == {precision == "bfloat16"}
