@@ -29,6 +29,8 @@ __all__ = [
     "Config",
     "Curves",
     "Detections",
+    "Encoder",
+    "EncoderConfig",
     "InputError",
     "Model",
     "Proposals",
@@ -39,5 +41,6 @@ __all__ = [
     "greedy_nms",
     "iou",
     "load",
+    "load_encoder",
     "soft_nms",
 ]

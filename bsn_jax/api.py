@@ -11,3 +11,6 @@ from bsn_jax.temporal.pgm import bsp_features, candidates
 from bsn_jax.temporal.recipes import get_config
 from bsn_jax.temporal.runs import load
 from bsn_jax.temporal.tem import TEM, Curves
+from bsn_jax.video.config import EncoderConfig
+from bsn_jax.video.encoder import Encoder
+from bsn_jax.video.encoder_files import load_encoder

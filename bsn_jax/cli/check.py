@@ -46,7 +46,7 @@ def read_checked(
     videos: list[Video],
     skip_bad: bool,
     memory: float,
-    spread: Callable[..., Iterable[Any]] = map,
+    spread: Callable[..., Iterable[Any]] | None = None,
     scored: Iterable[Video] = (),
 ) -> tuple[dict[str, Sequence], dict[str, Outline]]:
     """The inputs of the videos to train and to score on, after the checks of `bsn check`."""

@@ -82,6 +82,11 @@ def optional_path(values: flags.FlagValues, name: str) -> AnyPath | None:
     return as_path(text) if text else None
 
 
+def check_empty(folder: AnyPath) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Choose another, or delete that one.")
+
+
 def check_not_an_input(output: AnyPath, *inputs: AnyPath | None) -> None:
     if output.resolve() in [path.resolve() for path in inputs if path]:
         raise InputError(f"Writing {output} would overwrite an input. Choose another name.")

@@ -41,4 +41,5 @@ def run(values: flags.FlagValues) -> None:
             found = model.for_detection().propose_all(videos, count)
             return ((name, with_classes(rows, class_scores[name], *rule)) for name, rows in found)
 
-        inference.write(values, reader, model.channels, detect)
+        inference.write(values, reader, model, detect)
+        reader.settle(values.skip_bad)

@@ -9,10 +9,11 @@ from typing import Any
 
 from absl import flags
 
-from bsn_jax.cli import cluster, inputs, overrides
+from bsn_jax.cli import cluster, encoding, inputs, overrides
 from bsn_jax.cli.command import check_not_an_input, required_path
 from bsn_jax.data import sequences
 from bsn_jax.data.checks import wrong_stride
+from bsn_jax.data.files import AnyPath
 from bsn_jax.data.reading import Reader
 from bsn_jax.data.result_formats import Results, check_output, write_results
 from bsn_jax.errors import InputError
@@ -29,16 +30,24 @@ def define_flags(values: flags.FlagValues, module: str) -> None:
     flags.DEFINE_integer("max_proposals", 100, "Rows for a video.", 1, 10**6, **own)
     flags.DEFINE_float("min_score", 0, "Leaves out rows with a lower score.", 0, 1, **own)
     inputs.define_data_flags(values, module)
+    inputs.define_video_flag(values, module)
     overrides.define_flag(values, module)
     cluster.define_flags(values, module)
 
 
-def prepare(values: flags.FlagValues, settings: tuple[str, ...]) -> tuple[Any, Reader]:
-    """The model, and the reader of its input. `settings` are the keys that --set may change."""
+def prepare(
+    values: flags.FlagValues, settings: tuple[str, ...], scratch: AnyPath | None = None
+) -> tuple[Any, Reader]:
+    """The model, and the reader of its input. `settings` are the keys that --set may change.
+
+    `scratch` keeps the features of videos, for a command that reads them twice.
+    """
     folder, output = required_path(values, "model"), required_path(values, "output")
     data, changes = inputs.Data.from_flags(values), overrides.setting_changes(values)
     source = data.required_source()
-    check_not_an_input(output, *data.paths, folder / "run.json", folder / "training.json")
+    inputs_too = [clip.path for clip in data.clips.values()]
+    inputs_too += [folder / "run.json", folder / "training.json"]
+    check_not_an_input(output, *data.paths, *inputs_too)
 
     from bsn_jax.temporal.runs import load
 
@@ -54,14 +63,18 @@ def prepare(values: flags.FlagValues, settings: tuple[str, ...]) -> tuple[Any, R
         model = model.without_tem()
     elif model.takes == "curves":
         raise InputError(f"{folder} was trained on curves, so it needs --curves.")
-    if model.stride.given() and not (data.timing.snippet_seconds or data.timing.snippet_frames):
+    if data.clips:
+        source = encoding.encoded(data, encoding.encoder_of_run(folder, model.encoder), scratch)
+    has_stride = source.is_timed or data.timing.snippet_seconds or data.timing.snippet_frames
+    if model.stride.given() and not has_stride:
         flags_text = " ".join(f"--{k}={v:g}" for k, v in model.stride.given().items())
         log.info("Timing as in training: %s", flags_text)
         data = dataclasses.replace(data, timing=data.timing.filled_from(model.stride))
     timings = data.timings(values.subset)
     check_output(output, len(timings))
     if (
-        output.resolve().parent in [path.resolve() for path in data.paths]
+        not data.clips
+        and output.resolve().parent in [path.resolve() for path in data.paths]
         and output.stem in timings
     ):
         raise InputError(f"Writing {output} would overwrite an input. Choose another name.")
@@ -71,18 +84,23 @@ def prepare(values: flags.FlagValues, settings: tuple[str, ...]) -> tuple[Any, R
 def write(
     values: flags.FlagValues,
     reader: Reader,
-    channels: int,
+    model: Any,
     function: Callable[[Iterable[sequences.Sequence]], Results],
 ) -> None:
-    """Runs the function on every video, each on one host. The first host writes the results."""
+    """Runs the function on every video, each on one host. The first host writes the results.
+
+    The caller ends with `reader.settle`, which names the videos that were left out.
+    """
     from bsn_jax.training import hosts
 
     output, names = required_path(values, "output"), list(reader.timings)
-    if not values.skip_bad:
+    # Videos are slow to read, so a bad one must not cost the results of the others.
+    goes_on = values.skip_bad or reader.source.is_video
+    if not goes_on:
         reader.settle(skip_bad=False)
 
     def on_some(names: Sequence[str]) -> Results:
-        return function(reader.stream(names, channels))
+        return function(reader.stream(names, model.channels, model.encoder))
 
     def results() -> Iterator[tuple[str, Any]]:
         for name, result in hosts.in_rounds(on_some, names):
@@ -90,7 +108,8 @@ def write(
         for problems, streamed in hosts.each(lambda: (reader.problems, reader.streamed)):
             reader.problems |= problems
             reader.streamed |= streamed
-        reader.settle(values.skip_bad)
+        if not goes_on or len(reader.bad()) == len(names):
+            reader.settle(skip_bad=False)
         # Curves carry their own stride.
         if reader.source.kind == "features":
             for error in wrong_stride([outline.span for outline in reader.streamed.values()]):

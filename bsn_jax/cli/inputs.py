@@ -1,7 +1,8 @@
-"""The flags that name the data: annotations, features or curves, their timing, and classes."""
+"""The flags that name the data: annotations, the input, its timing, and classes."""
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from absl import flags
@@ -9,11 +10,13 @@ from absl import flags
 from bsn_jax.cli.command import optional_path
 from bsn_jax.data.annotation_files import read_annotations
 from bsn_jax.data.annotations import Annotations, Video, of_classes
+from bsn_jax.data.clips import Clip, find_clips
 from bsn_jax.data.files import AnyPath, as_path
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.sources import Source, open_source
+from bsn_jax.data.sources import Entry, Source, open_source
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
+from bsn_jax.video.extra import require_video_extra
 
 _TIMING_FLAGS = {
     "snippet_seconds": "Seconds from one snippet to the next.",
@@ -38,6 +41,11 @@ def define_data_flags(values: flags.FlagValues, module: str) -> None:
         flags.DEFINE_float(name, None, about, **own)
 
 
+def define_video_flag(values: flags.FlagValues, module: str) -> None:
+    about = "A video file, a folder of frames, or a folder of either."
+    flags.DEFINE_string("videos", None, about, flag_values=values, module_name=module)
+
+
 def define_class_flags(values: flags.FlagValues, module: str) -> None:
     own: dict[str, Any] = {"flag_values": values, "module_name": module}
     flags.DEFINE_list("classes", [], "Only these classes' instances, and their videos.", **own)
@@ -58,6 +66,8 @@ class Data:
     timing: Timing
     """From the flags. It wins over the annotations."""
     paths: list[AnyPath]
+    clips: Mapping[str, Clip] = dataclasses.field(default_factory=dict)
+    """With --videos. The source then only lists them, until it is given an encoder."""
 
     @classmethod
     def from_flags(cls, values: flags.FlagValues) -> "Data":
@@ -65,7 +75,8 @@ class Data:
         names = "annotations", "curves", "dataset"
         annotations, curves, dataset = given = [optional_path(values, name) for name in names]
         features = [path for text in values.features for path in _paths_in(text)]
-        paths = [path for path in [*given, *features] if path]
+        videos = optional_path(values, "videos") if "videos" in values else None
+        paths = [path for path in [*given, *features, videos] if path]
         if dataset:
             if len(paths) > 1 or timing.given():
                 raise InputError(
@@ -74,16 +85,22 @@ class Data:
             from bsn_jax.data.dataset import open_dataset
 
             return cls(*open_dataset(dataset), paths)
-        if features and curves:
-            raise InputError("Give either --features or --curves.")
+        if sum(map(bool, (features, curves, videos))) > 1:
+            raise InputError("Give only one of --features, --curves and --videos.")
         source = open_source("curves", curves) if curves else None
         source = open_source("features", *features) if features else source
+        clips = {}
+        if videos:
+            require_video_extra()
+            clips = find_clips(videos)
+            source = _listing(videos, clips)
         if timing.duration and source and len(source.ids) > 1:
             raise InputError(
                 f"--duration describes one video, but {source.name} holds {len(source.ids)}. "
                 "Give --snippet_seconds or --annotations."
             )
-        return cls(read_annotations(annotations) if annotations else None, source, timing, paths)
+        truth = read_annotations(annotations) if annotations else None
+        return cls(truth, source, timing, paths, clips)
 
     def required_annotations(self) -> Annotations:
         if not self.annotations:
@@ -92,7 +109,7 @@ class Data:
 
     def required_source(self) -> Source:
         if not self.source:
-            raise InputError("Give either --features or --curves, or --dataset.")
+            raise InputError("Give either --features or --curves, or --videos, or --dataset.")
         return self.source
 
     def timed(self, videos: list[Video]) -> list[Video]:
@@ -107,7 +124,7 @@ class Data:
         if not self.annotations:
             if subset:
                 raise InputError("--subset needs --annotations.")
-            if not self.timing.given():
+            if not (self.timing.given() or source.is_timed):
                 raise InputError(
                     f"The times of {source.name} are unknown. Give --annotations, --duration, "
                     "--snippet_seconds, or --fps with --snippet_frames or a frame column."
@@ -121,6 +138,14 @@ class Data:
                 f"{self.annotations.path} has no video {source.ids[0]!r} in this subset."
             )
         return {name: timings[name] for name in twins.values()}
+
+
+def _listing(path: AnyPath, clips: Mapping[str, Clip]) -> Source:
+    def entry(name: str) -> Entry:
+        raise AssertionError(f"{name} is read before there is an encoder.")
+
+    is_one = [clip.path for clip in clips.values()] == [path]
+    return Source("features", str(path), list(clips), entry, is_one, is_timed=True)
 
 
 def _paths_in(text: str) -> list[AnyPath]:

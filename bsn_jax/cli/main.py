@@ -3,7 +3,19 @@
 import sys
 
 import bsn_jax
-from bsn_jax.cli import check, demo, detect, evaluate, export, importing, prepare, propose, train
+from bsn_jax.cli import (
+    check,
+    demo,
+    detect,
+    evaluate,
+    export,
+    extract,
+    importing,
+    prepare,
+    propose,
+    report,
+    train,
+)
 from bsn_jax.cli.command import reporting, run_command
 from bsn_jax.errors import InputError
 
@@ -13,6 +25,8 @@ COMMANDS = {
     "propose": propose,
     "detect": detect,
     "evaluate": evaluate,
+    "report": report,
+    "extract": extract,
     "check": check,
     "prepare": prepare,
     "import": importing,

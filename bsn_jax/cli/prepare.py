@@ -4,9 +4,9 @@ import logging
 
 from absl import flags
 
-from bsn_jax.cli import inputs
+from bsn_jax.cli import encoding, inputs
 from bsn_jax.cli.check import read_checked
-from bsn_jax.cli.command import required_path
+from bsn_jax.cli.command import check_empty, required_path
 from bsn_jax.data.dataset import write_dataset
 from bsn_jax.errors import InputError
 
@@ -20,13 +20,13 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     output, data = required_path(values, "output"), inputs.Data.from_flags(values)
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} is not an empty folder. Choose another, or delete that one.")
+    check_empty(output)
     videos, source = data.timed(data.required_annotations().videos), data.required_source()
     if source.kind == "curves":
         raise InputError("A data set holds features. Curves are small enough to use as they are.")
-    sequences, _ = read_checked(source, videos, values.skip_bad, memory=0)
-    write_dataset(
-        output, [video for video in videos if video.id in sequences], sequences, data.timing
-    )
+    sequences, outlines = read_checked(source, videos, values.skip_bad, memory=0)
+    videos = [video for video in videos if video.id in sequences]
+    encoder = outlines[videos[0].id].encoder
+    write_dataset(output, videos, sequences, data.timing, encoder)
+    encoding.pass_on_encoder(source, encoder, output)
     log.info("Wrote %d videos to %s.", len(sequences), output)

@@ -1,18 +1,19 @@
 """Finds the segments in which something happens, with a trained model."""
 
+import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from bsn_jax.cli import cluster, inference
-from bsn_jax.cli.command import optional_path
+from bsn_jax.cli.command import check_empty, optional_path
 from bsn_jax.data.curves import write_curves
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.reading import Reader
 from bsn_jax.data.result_formats import Results, file_name
 from bsn_jax.data.sequences import Sequence
-from bsn_jax.errors import InputError
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -23,24 +24,26 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     folder = optional_path(values, "curves_output")
-    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Choose another for the curves.")
-    with cluster.running(values):
-        model, reader = inference.prepare(values, ("suppression.", "max_candidates", "precision"))
+    if folder:
+        check_empty(folder)
+    with cluster.running(values), tempfile.TemporaryDirectory() as scratch:
+        settings = "suppression.", "max_candidates", "precision"
+        model, reader = inference.prepare(values, settings, Path(scratch) if folder else None)
 
         def propose(videos: Iterable[Sequence]) -> Results:
             return model.propose_all(videos, values.max_proposals)
 
-        inference.write(values, reader, model.channels, propose)
+        inference.write(values, reader, model, propose)
         if folder:
             _write_all_curves(folder, model, reader)
+        reader.settle(values.skip_bad)
 
 
 def _write_all_curves(folder: AnyPath, model: Any, reader: Reader) -> None:
     from bsn_jax.training import hosts
 
     def curves_of(names: Any) -> Iterable[Any]:
-        return model.curves_of_all(reader.stream(names, model.channels))
+        return model.curves_of_all(reader.stream(names, model.channels, model.encoder))
 
     for name, curves, seconds, duration in hosts.in_rounds(curves_of, list(reader.timings)):
         if hosts.is_first():

@@ -6,17 +6,19 @@ import logging
 
 from absl import flags
 
-from bsn_jax.cli import cluster, inputs, overrides
+from bsn_jax.cli import cluster, encoding, inputs, overrides
 from bsn_jax.cli.check import read_checked
 from bsn_jax.cli.command import required_path
 from bsn_jax.data.annotations import Annotations, Video, of_classes
 from bsn_jax.data.files import remove_tree
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.sources import Source
+from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.evaluation import check_scorable
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.recipes import RECIPES, get_config
+from bsn_jax.video.config import EncoderConfig
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +38,20 @@ def define_flags(values: flags.FlagValues) -> None:
     number("memory_gb", None, "Data beyond this is streamed; with 0, all. By default, what fits.")
     overrides.define_flag(values, __name__)
     inputs.define_data_flags(values, __name__)
+    inputs.define_video_flag(values, __name__)
     inputs.define_class_flags(values, __name__)
     cluster.define_flags(values, __name__)
 
 
 def run(values: flags.FlagValues) -> None:
     required_path(values, "workdir")
-    config = get_config(values.config).with_overrides(overrides.setting_changes(values))
+    changes = overrides.setting_changes(values)
+    encoder_changes = {k: changes.pop(k) for k in list(changes) if k.startswith(encoding.PREFIX)}
+    config = get_config(values.config).with_overrides(changes)
     data = inputs.Data.from_flags(values)
+    if encoder_changes and not data.clips:
+        raise InputError(f"{next(iter(encoder_changes))} has no effect without --videos.")
+    encoder = encoding.encoder_config(encoder_changes, values) if data.clips else None
     annotations, source = data.required_annotations(), data.required_source()
     subset = values.subset or ("train" if "train" in annotations.subset_names() else "training")
     videos = data.timed(inputs.with_chosen_classes(values, annotations.subset(subset)))
@@ -55,12 +63,13 @@ def run(values: flags.FlagValues) -> None:
     if scored:
         check_scorable(scored, config.protocol)
     with cluster.running(values):
-        _train(values, config, data, videos, scored)
+        _train(values, config, encoder, data, videos, scored)
 
 
 def _train(
     values: flags.FlagValues,
     config: Config,
+    encoder_config: EncoderConfig | None,
     data: inputs.Data,
     videos: list[Video],
     scored: list[Video],
@@ -73,8 +82,11 @@ def _train(
 
     folder, source = required_path(values, "workdir"), data.required_source()
     identity = {"seed": values.seed, "takes": source.kind} | config.used()
+    identity |= encoding.prefixed(encoder_config) if encoder_config else {}
     # Before the data is read, which may take long.
     hosts.on_first(lambda: workdir.check_belongs(folder, identity))
+    if encoder_config:
+        source = encoding.for_training(values, encoder_config, data, videos, folder)
     memory = memory_for_data() if values.memory_gb is None else 1e9 * values.memory_gb
     sequences, outlines = read_checked(
         source, videos, values.skip_bad, memory, hosts.spread, scored
@@ -85,6 +97,9 @@ def _train(
     examples = corpus.make_examples(videos, sequences.values())
     identity["data"] = corpus.fingerprint(examples, {n: o.checksum for n, o in outlines.items()})
     to_score = [sequences[video.id] for video in scored]
+    encoder, stride = outlines[videos[0].id].encoder, data.timing.stride()
+    if encoder:
+        stride = Timing(snippet_seconds=examples[0].timeline.snippet_seconds)
     del sequences, outlines  # They add up, for hundreds of thousands of videos.
     trainer = Trainer(values.seed, folder / "checkpoints", values.checkpoint_seconds, memory)
     with contextlib.ExitStack() as stack:
@@ -99,7 +114,8 @@ def _train(
             log.info("%s is trained already.", folder)
         else:
             model = training.train(config, examples, source.kind, trainer)
-            model = model.replace(stride=data.timing.stride())
+            model = model.replace(stride=stride, encoder=encoder)
+            hosts.on_first(lambda: encoding.pass_on_encoder(source, encoder, folder))
             hosts.on_first(lambda: runs.save(model, folder))
             log.info("Saved the model in %s.", folder)
         hosts.on_first(lambda: remove_tree(folder / "checkpoints"))

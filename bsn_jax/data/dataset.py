@@ -26,7 +26,11 @@ _INDEX = "bsn_index.json"
 
 
 def write_dataset(
-    folder: AnyPath, videos: list[Video], sequences: Mapping[str, Sequence], stride: Timing
+    folder: AnyPath,
+    videos: list[Video],
+    sequences: Mapping[str, Sequence],
+    stride: Timing,
+    encoder: str = "",
 ) -> None:
     splits: dict[str, list[Video]] = {}
     index = {}
@@ -47,7 +51,7 @@ def write_dataset(
             beside.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".bsn-", dir=beside) as scratch:
             built = _build(scratch, splits, sequences)
-            about = {"format_version": FORMAT_VERSION, "stride": stride.given()}
+            about = {"format_version": FORMAT_VERSION, "stride": stride.given(), "encoder": encoder}
             write_json(built / _INDEX, about | {"videos": index})
             if isinstance(folder, Path):
                 built.replace(folder)
@@ -66,6 +70,7 @@ def open_dataset(folder: AnyPath) -> tuple[Annotations, Source, Timing]:
         if (version := content["format_version"]) != FORMAT_VERSION:
             raise InputError(f"{folder} has format {version!r}, a later one. Upgrade bsn-jax.")
         videos, places, stride = [], {}, Timing(**content["stride"])
+        encoder = content.get("encoder", "")
         for name, entry in content["videos"].items():
             segments = np.array(entry["segments"], np.float64).reshape(-1, 2)
             timing, labels = Timing(**entry["timing"]), tuple(entry["labels"])
@@ -87,11 +92,11 @@ def open_dataset(folder: AnyPath) -> tuple[Annotations, Source, Timing]:
             raise InputError(f"The split {split!r} of {folder} is damaged: {reason}") from None
 
     def entry_of(name: str) -> Entry:
-        return Entry(f"{folder}, {name!r},", functools.partial(load, name), None)
+        return Entry(f"{folder}, {name!r},", functools.partial(load, name), None, lambda: encoder)
 
     return (
         Annotations(folder, videos),
-        Source("features", str(folder), list(places), entry_of),
+        Source("features", str(folder), list(places), entry_of, home=folder),
         stride,
     )
 

@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_VIDEO_ENDING = re.compile(r"\.(mp4|m4v|mov|avi|mkv|webm|mpe?g|wmv|flv)$", re.IGNORECASE)
+from bsn_jax.data.clips import VIDEO_ENDINGS
+
+_VIDEO_ENDING = re.compile(f"({'|'.join(map(re.escape, VIDEO_ENDINGS))})$", re.IGNORECASE)
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:

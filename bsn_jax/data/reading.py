@@ -4,17 +4,19 @@ import collections
 import dataclasses
 import logging
 import math
-import zlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bsn_jax.data.ids import match_ids
+from bsn_jax.data.provenance import ENDING, checksum
 from bsn_jax.data.sequences import Sequence, Stored
 from bsn_jax.data.sources import Source
 from bsn_jax.data.timeline import Timeline, Timing
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,7 @@ class Outline(NamedTuple):
     checksum: int
     past_the_end: int
     """Snippets in the file after the video's end, which are left out."""
+    encoder: str = ""
 
     @property
     def span(self) -> tuple[int, Timeline]:
@@ -45,24 +48,30 @@ class Reader:
     def __post_init__(self) -> None:
         self._twins = match_ids(self.timings, self.source.ids)
 
-    def stream(self, names: Iterable[str], channels: int) -> Iterator[Sequence]:
-        """Yields those of the videos that a model of so many channels can take."""
-        for name in names:
-            found = self._load(name) if name in self._twins else None
+    def stream(self, names: Iterable[str], channels: int, encoder: str = "") -> Iterator[Sequence]:
+        """Yields those of the videos that a model of so many channels, and this encoder, takes."""
+        present = [name for name in names if name in self._twins]
+        for name, found in zip(present, self.map(self._load, present), strict=True):
             if isinstance(found, str):
                 self.problems[name] = found
-            elif found and found[1].channels != channels:
+            elif found[1].encoder != encoder:
+                self.problems[name] = self._other_encoder(name, "the model's")
+            elif found[1].channels != channels:
                 self.problems[name] = self._other_width(name, found[1], channels, "the model takes")
-            elif found:
+            else:
                 self.streamed[name] = found[1]
                 yield Sequence(name, found[0], found[1].timeline)
 
+    def map(self, function: Callable[[str], Any], names: Iterable[str]) -> Iterator[Any]:
+        threads = self.source.threads
+        return map_ahead(function, names, threads) if threads > 1 else map(function, names)
+
     def survey(
-        self, memory: float = math.inf, spread: Callable[..., Iterable[Any]] = map
+        self, memory: float = math.inf, spread: Callable[..., Iterable[Any]] | None = None
     ) -> tuple[dict[str, Sequence], dict[str, Outline]]:
         """The good videos. If they take over `memory` bytes, their values stay in their files.
 
-        `spread` maps a function over the videos, as `map` does, perhaps on several hosts.
+        `spread(function, names, map)` shares the videos among several hosts.
         """
         held: dict[str, np.ndarray] = {}
         total = 0
@@ -79,12 +88,13 @@ class Reader:
 
         names = [name for name in self.timings if name in self._twins]
         outlines = {}
-        for name, outline in zip(names, spread(inspect, names), strict=True):
+        found = spread(inspect, names, self.map) if spread else self.map(inspect, names)
+        for name, outline in zip(names, found, strict=True):
             if isinstance(outline, str):
                 self.problems[name] = outline
             else:
                 outlines[name] = outline
-        outlines = self._of_usual_width(outlines)
+        outlines = self._of_usual_width(self._of_usual_encoder(outlines))
         return {n: self._sequence(n, o, held.get(n)) for n, o in outlines.items()}, outlines
 
     def messages(self) -> list[str]:
@@ -93,9 +103,10 @@ class Reader:
         if missing := self._missing():
             unused = sorted(set(self.source.ids) - set(self._twins.values()))
             hint = f" It has others, such as {unused[0]!r}." if unused else ""
+            what = "" if self.source.is_video else f"the {self.source.kind} of "
             messages.insert(
                 0,
-                f"{self.source.name} lacks the {self.source.kind} of {len(missing)} of the "
+                f"{self.source.name} lacks {what}{len(missing)} of the "
                 f"{len(self.timings)} videos: {some_of(missing)}.{hint}",
             )
         return messages
@@ -119,14 +130,29 @@ class Reader:
 
     def _load(self, name: str) -> tuple[np.ndarray, Outline] | str:
         try:
-            values, timeline = self.source.entry(self._twins[name]).load(self.timings[name])
+            entry = self.source.entry(self._twins[name])
+            (values, timeline), encoder = entry.load(self.timings[name]), entry.encoder()
         except InputError as error:
             return str(error)
         inside = np.ascontiguousarray(values[: timeline.snippets_inside()])
         rest = len(values) - len(inside)
-        return inside, Outline(
-            len(inside), inside.shape[1], timeline, zlib.crc32(inside.data), rest
-        )
+        facts = timeline, checksum(inside), rest, sys.intern(encoder)
+        return inside, Outline(len(inside), inside.shape[1], *facts)
+
+    def _of_usual_encoder(self, outlines: dict[str, Outline]) -> dict[str, Outline]:
+        encoders = collections.Counter(outline.encoder for outline in outlines.values())
+        for usual, _ in encoders.most_common(1):
+            for name, outline in outlines.items():
+                if outline.encoder != usual:
+                    self.problems[name] = self._other_encoder(name, "the other videos'")
+        return {name: outline for name, outline in outlines.items() if name not in self.problems}
+
+    def _other_encoder(self, name: str, owner: str) -> str:
+        entry = self.source.entry(self._twins[name])
+        cure = "`bsn extract --model=RUN` uses a run's encoder"
+        if not entry.encoder():
+            cure = f"Features from `bsn extract` need the {ENDING} file that it put beside them"
+        return f"{entry.origin} is from another encoder than {owner}. {cure}."
 
     def _of_usual_width(self, outlines: dict[str, Outline]) -> dict[str, Outline]:
         widths = collections.Counter(outline.channels for outline in outlines.values())

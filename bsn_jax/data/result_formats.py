@@ -65,10 +65,10 @@ def _write_csv(file: TextIO, results: Results) -> None:
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     for name, result in results:
         for start, end, score, label in _rows(result):
-            writer.writerow([_as_text(name), start, end, float(f"{score:.7g}"), _as_text(label)])
+            writer.writerow([as_text(name), start, end, float(f"{score:.7g}"), as_text(label)])
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from computing the cell."""
     return f"'{cell}" if cell.lstrip().startswith(FORMULA_STARTS) else cell
 

@@ -25,7 +25,9 @@ class Result(NamedTuple):
     labels: tuple[str, ...] | None = None
 
     def at_least(self, score: float) -> "Result":
-        count = int((self.scores >= score).sum())
+        return self.best(int((self.scores >= score).sum()))
+
+    def best(self, count: int) -> "Result":
         return Result(
             self.segments[:count], self.scores[:count], self.labels and self.labels[:count]
         )
@@ -80,8 +82,8 @@ def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Resul
     times = np.stack([table.numbers(name) for name in columns], axis=1)
     table.require(times[:, 0] <= times[:, 1], lambda _: "the end is before the start")
     scores = table.numbers("score")
-    labels = [parse_label(_unescaped(cell)) for cell in table.columns.get("label", ())]
-    groups = {_unescaped(name): rows for name, rows in table.rows_by("video").items()}
+    labels = [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())]
+    groups = {unescaped(name): rows for name, rows in table.rows_by("video").items()}
     rates = {twin: fps[name] for name, twin in match_ids(fps, groups).items()}
     results = {}
     for name, rows in groups.items():
@@ -93,7 +95,7 @@ def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Resul
     return results
 
 
-def _unescaped(cell: str) -> str:
+def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
 
 

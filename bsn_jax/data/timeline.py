@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +25,10 @@ class Timeline:
         """Times in float64, clipped to the video."""
         seconds = self.offset + snippets.astype(np.float64) * self.snippet_seconds
         return seconds.clip(0, self.duration)
+
+    def centre(self, snippet: Any) -> Any:
+        """In seconds, for an index or an array of them."""
+        return self.offset + (snippet + 0.5) * self.snippet_seconds
 
     def snippets_inside(self) -> int:
         """How many snippets have their centre before the video's end; at least the first."""
@@ -77,6 +82,11 @@ class Timing:
         """The nearest frame numbers, for a video whose fps is known."""
         assert self.fps is not None
         return np.round(seconds * self.fps)
+
+    def frame_span(self, frame: int) -> tuple[float, float]:
+        """The seconds at which a frame starts and ends, for a video whose fps is known."""
+        assert self.fps is not None
+        return frame / self.fps, (frame + 1) / self.fps
 
     def of_even_snippets(self, count: int) -> Timeline:
         """For snippets with no timing of their own. Without a stride, they tile the video."""

@@ -4,7 +4,6 @@ import collections
 import concurrent.futures
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from bsn_jax.compiling import compiler_options
 from bsn_jax.data.sequences import Sequence
+from bsn_jax.threads import usable_cores
 
 _SHORTEST_BUCKET = 128
 _FINE_BUCKETS_FROM = 2**14
@@ -48,7 +48,7 @@ def map_videos(
     """
     on_cpu = jax.default_backend() == "cpu"
     devices = jax.local_devices()[: 1 if on_cpu else None]
-    workers = min(_usable_cores(), _MOST_THREADS) if on_cpu else 2 * len(devices)
+    workers = min(usable_cores(), _MOST_THREADS) if on_cpu else 2 * len(devices)
     owner_on = functools.cache(lambda device: jax.device_put(owner, device))
     programs: dict[Any, concurrent.futures.Future[Any]] = {}
     running: collections.deque[tuple[_Batch, concurrent.futures.Future[Any]]] = collections.deque()
@@ -112,7 +112,3 @@ def _power_of_two(least: int) -> int:
 
 def _snippets(running: Iterable[tuple[_Batch, Any]]) -> int:
     return sum(batch.size * batch.padded_length for batch, _ in running)
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

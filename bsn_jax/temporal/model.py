@@ -45,6 +45,8 @@ class Model(flax.struct.PyTreeNode):
     """The classifier's labels, if there is one."""
     stride: Timing = flax.struct.field(pytree_node=False, default=Timing())
     """The timing flags that training was given, which hold until others are."""
+    encoder: str = flax.struct.field(pytree_node=False, default="")
+    """The identity of the encoder that its features come from, if that is one of ours."""
 
     @classmethod
     def create(

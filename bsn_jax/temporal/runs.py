@@ -29,6 +29,7 @@ def save(model: Model, folder: AnyPath) -> None:
         "channels": model.channels,
         "classes": model.classes,
         "stride": model.stride.given(),
+        "encoder": model.encoder,
         "config": model.config.flat(),
     }
     # Last, so that a folder with a description is complete.
@@ -60,7 +61,9 @@ def load(folder: str | os.PathLike[str]) -> Model:
         model = Model(
             {}, config, description["takes"], description["channels"], tuple(description["classes"])
         )
-        model = model.replace(stride=Timing(**description["stride"]))
+        model = model.replace(
+            stride=Timing(**description["stride"]), encoder=description.get("encoder", "")
+        )
         shapes = jax.eval_shape(lambda: model.initial_params(jax.random.key(0)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -69,9 +69,11 @@ def on_first(function: Callable[[], _R]) -> _R:
     return results[0]
 
 
-def spread(function: Callable[[_T], _R], items: Sequence[_T]) -> Iterator[_R]:
+def spread(
+    function: Callable[[_T], _R], items: Sequence[_T], local_map: Callable[..., Iterable[_R]] = map
+) -> Iterator[_R]:
     """As `map`, with each item computed on one host."""
-    parts = each(lambda: [function(item) for item in share(items)])
+    parts = each(lambda: list(local_map(function, share(items))))
     return (parts[index % len(parts)][index // len(parts)] for index in range(len(items)))
 
 

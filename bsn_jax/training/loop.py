@@ -1,9 +1,8 @@
 """The one training loop: Optax steps under `pmap`, over the devices of all hosts."""
 
-import concurrent.futures
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
+from bsn_jax.threads import map_ahead
 from bsn_jax.training.tasks import AXIS, Batch, BatchOrder, Params, Task
 
 _STREAMED_BYTES_PER_CALL = 2**24
@@ -87,21 +87,13 @@ def train_steps(
         for first in range(start, stop, capacity)
     ]
     feed_of = functools.partial(_feed, task, BatchOrder(task, seed), slots, capacity)
-    for steps, feed in zip(calls, _prefetched(feed_of, calls), strict=True):
+    # A thread prepares each call's input while the devices work on the one before.
+    for steps, feed in zip(calls, map_ahead(feed_of, calls, 1), strict=True):
         raised = np.tile(np.array(signals(), np.int32), (len(local), 1))
         numbers = np.array([seed, steps.start, len(steps)], np.int32)
         state, *outputs = run(state, fixed, table, feed, slots.astype(np.int32), raised, numbers)
         loss, raised = jax.device_get(outputs)
         yield Progress(steps.stop, state, float(loss), raised > 0)
-
-
-def _prefetched(function: Callable[[range], _Feed], calls: Iterable[range]) -> Iterator[_Feed]:
-    """A thread prepares each call's input while the devices work on the one before."""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        futures = (pool.submit(function, steps) for steps in calls)
-        for current, _ in itertools.pairwise(itertools.chain(futures, [None])):
-            assert current
-            yield current.result()
 
 
 def _feed(
@@ -153,7 +145,10 @@ def _run_steps(
         updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
         return State(optax.apply_updates(params, updates), optimizer_state), total + loss
 
-    state, loss = jax.lax.fori_loop(0, count, step, (state, jnp.float32(0)))
+    if task.steps_per_call == 1:  # In a loop on CPU, a convolution's gradient is 100 times slower.
+        state, loss = step(jnp.int32(0), (state, jnp.float32(0)))
+    else:
+        state, loss = jax.lax.fori_loop(0, count, step, (state, jnp.float32(0)))
     return state, loss, jax.lax.psum(signals, AXIS)
 
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Num
 
 from bsn_jax.data.sequences import Stored
 from bsn_jax.errors import InputError
@@ -37,27 +37,27 @@ class JoinedRows:
 class SpilledRows:
     """Rows in a temporary file, which goes when they do."""
 
-    def __init__(self, width: int) -> None:
-        self.shape = 0, width
+    def __init__(self, width: int, dtype: type = np.float32) -> None:
+        self.shape, self._dtype = (0, width), np.dtype(dtype)
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by the finalizer)
         weakref.finalize(self, self._file.close)
 
-    def append(self, rows: Float[np.ndarray, "n width"]) -> None:
+    def append(self, rows: Num[np.ndarray, "n width"]) -> None:
         try:
-            rows.astype(np.float32).tofile(self._file)
+            rows.astype(self._dtype).tofile(self._file)
         except OSError as error:
             raise InputError(
                 f"Cannot write to {tempfile.gettempdir()}: {error}. Set TMPDIR to a larger disk."
             ) from None
         self.shape = self.shape[0] + len(rows), self.shape[1]
 
-    def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Float[np.ndarray, "n window _"]:
-        size, firsts = 4 * self.shape[1], indices.min(axis=1)
+    def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Num[np.ndarray, "n window _"]:
+        size, firsts = self._dtype.itemsize * self.shape[1], indices.min(axis=1)
         counts = indices.max(axis=1) + 1 - firsts
         # Mapping the file instead would count all of it as this process's memory.
         read = functools.partial(os.pread, self._file.fileno())
         data = b"".join(map(read, (size * counts).tolist(), (size * firsts).tolist()))
-        rows = np.frombuffer(data, np.float32).reshape(-1, self.shape[1])
+        rows = np.frombuffer(data, self._dtype).reshape(-1, self.shape[1])
         return rows[indices + (np.cumsum(counts) - counts - firsts)[:, None]]
 
 

@@ -21,7 +21,7 @@ _MOST_TO_LIST = 2**22
 class Batch(NamedTuple):
     """One device's part of a global batch."""
 
-    rows: Float[Array, "n window channels"]
+    rows: Num[Array, "n window channels"]
     details: Any
     valid: Bool[Array, "n"]
     """False where the batch is padded."""

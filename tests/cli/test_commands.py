@@ -142,7 +142,7 @@ def test_nothing_of_the_users_is_overwritten(run, synthetic, refusal):
     )
     output = f"--output={synthetic}/annotations.json"
     assert "overwrite an input" in refusal("propose", f"--model={run}", *flags, output)
-    assert "not empty" in refusal("demo", f"--workdir={synthetic}")
+    assert "not an empty" in refusal("demo", f"--workdir={synthetic}")
 
 
 def test_help_lists_every_flag(bsn):

@@ -1,0 +1,110 @@
+"""Boxes in videos, and their CSV: pixels from 0, with the high corner exclusive."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from bsn_jax.data.annotation_tables import VIDEO_COLUMNS
+from bsn_jax.data.annotations import parse_label
+from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.result_formats import as_text
+from bsn_jax.data.results import unescaped
+from bsn_jax.data.tables import Table, read_table
+
+_CORNERS = ("x0", "y0", "x1", "y1")
+_ALIASES = {
+    "video": ["image", *VIDEO_COLUMNS],
+    "frame": ["frame_id", "frame_index", "frame_number"],
+    "label": ["class", "category"],
+    "track": ["track_id"],
+    "score": ["confidence"],
+    **{
+        f"{x}{i}": [f"{x}{end}", f"{x}_{end}"] for x in "xy" for i, end in enumerate(("min", "max"))
+    },
+}
+
+
+class Boxes(NamedTuple):
+    """One video's rows. Proposals have empty labels."""
+
+    frames: Int[np.ndarray, "n"]
+    tracks: Int[np.ndarray, "n"]
+    labels: Shaped[np.ndarray, "n"]
+    scores: Float[np.ndarray, "n"]
+    corners: Float[np.ndarray, "n 4"]
+    difficult: Bool[np.ndarray, "n"]
+    """Ground truth that a detector is neither asked to find nor blamed for finding."""
+
+    @classmethod
+    def of(
+        cls,
+        corners: Any,
+        labels: Any = "",
+        frames: Any = 0,
+        scores: Any = 1.0,
+        tracks: Any = None,
+        difficult: Any = False,
+    ) -> "Boxes":
+        """Single values hold for all rows. Without tracks, each row is its own."""
+        corners = np.reshape(corners, (-1, 4)).astype(np.float64)
+        tracks = np.arange(len(corners)) if tracks is None else tracks
+        columns = (frames, int), (tracks, int), (labels, object), (scores, float), (difficult, bool)
+        *first, last = (np.full(len(corners), value, kind) for value, kind in columns)
+        return cls(first[0], first[1], first[2], first[3], corners, last)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        return cls(*map(np.concatenate, zip(cls.of([]), *parts, strict=True)))
+
+    def at(self, rows: Any) -> "Boxes":
+        return Boxes(*(column[rows] for column in self))
+
+    def by(self, keys: Shaped[np.ndarray, "n"]) -> dict[Any, "Boxes"]:
+        """The rows of each value of a column, in their order."""
+        order = np.argsort(keys, kind="stable")
+        values, firsts = np.unique(keys[order], return_index=True)
+        return dict(zip(values.tolist(), map(self.at, np.split(order, firsts[1:])), strict=False))
+
+
+def read_boxes(path: AnyPath) -> dict[str, Boxes]:
+    """By video. Only `video`, `frame` and the corners are required."""
+    table = read_table(path, ["video", "frame", *_CORNERS], _ALIASES)
+    corners = np.stack([table.numbers(name) for name in _CORNERS], axis=1)
+    in_order = (corners[:, 2:] - corners[:, :2]).min(axis=1) >= 0
+    table.require(in_order, lambda _: "x1, y1 is the far corner, not a width and a height")
+    boxes = Boxes.of(
+        corners,
+        [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())] or "",
+        _whole_numbers(table, "frame"),
+        table.numbers("score") if "score" in table else 1.0,
+        _whole_numbers(table, "track") if _is_filled(table, "track") else None,
+        table.numbers("difficult", optional=True) > 0 if "difficult" in table else False,
+    )
+    return {unescaped(name): boxes.at(rows) for name, rows in table.rows_by("video").items()}
+
+
+def write_boxes(path: AnyPath, videos: Iterable[tuple[str, Boxes]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.write(f"video,frame,track,label,score,{','.join(_CORNERS)}\r\n")
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        for name, boxes in videos:
+            columns = *boxes[:4], boxes.corners.round(1)
+            for frame, track, label, score, corners in zip(
+                *(c.tolist() for c in columns), strict=True
+            ):
+                row = frame, track, as_text(label), float(f"{score:.6g}"), *corners
+                writer.writerow([as_text(name), *row])
+
+
+def _is_filled(table: Table, name: str) -> bool:
+    return any(cell.strip() for cell in table.columns.get(name, ()))
+
+
+def _whole_numbers(table: Table, name: str) -> Int[np.ndarray, "rows"]:
+    values = table.numbers(name)
+    good = (values % 1 == 0) & (values >= -(name == "track")) & (values < 2**53)
+    table.require(good, lambda row: f"{name} is {values[row]:g}, not a whole number from 0")
+    return values.astype(int)

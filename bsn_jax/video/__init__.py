@@ -1,0 +1,1 @@
+"""From video files to features: decoding, optical flow, the ResNet and the two streams."""

@@ -1,0 +1,87 @@
+"""Fine-tunes both streams to the labelled segments. All other snippets are background."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import Int
+
+from bsn_jax.data.annotations import Video, classes_of
+from bsn_jax.data.clips import Clip
+from bsn_jax.data.timeline import Timeline
+from bsn_jax.errors import InputError
+from bsn_jax.training.fitting import Trainer
+from bsn_jax.video.config import EncoderConfig
+from bsn_jax.video.encoder import Encoder
+from bsn_jax.video.snippets import Snippets, stacked
+from bsn_jax.video.streams import for_flow, stream_input
+from bsn_jax.video.tuning import LabelledImages, fine_tune
+
+log = logging.getLogger(__name__)
+
+
+def tune_encoder(
+    config: EncoderConfig,
+    videos: list[Video],
+    clips: Mapping[str, Clip],
+    durations: Mapping[str, float],
+    trainer: Trainer,
+) -> Encoder:
+    start = Encoder.pretrained(config)
+    classes = classes_of(label for video in videos for label in video.labels) or ("action",)
+    labels = [
+        snippet_labels(video, Timeline(config.snippet_seconds, durations[video.id]), classes)
+        for video in videos
+    ]
+    wanted = config.tuning.steps * config.tuning.batch_size
+    chosen = _balanced(np.concatenate(labels), wanted, np.random.default_rng(trainer.seed))
+    log.info("Reading %d snippets to fine-tune on.", chosen.sum())
+    flows = config.flows if "temporal" in config.stream_names else 0
+    images = LabelledImages(config.size, 3 + 2 * flows, len(classes) + 1)
+    by_video = np.split(chosen, np.cumsum([len(own) for own in labels])[:-1])
+    for video, own, taken in zip(videos, labels, by_video, strict=True):
+        images.videos += 1
+        snippets = Snippets(clips[video.id], config).parts() if taken.any() else ()
+        for parts, label, is_taken in zip(snippets, own.tolist(), taken, strict=False):
+            if is_taken:
+                images.add(stacked(*parts), label)
+    params = {}
+    for stream in config.stream_names:
+        body = for_flow(start.params, 3 * flows) if stream == "temporal" else start.params
+        name, prepare = f"{stream.title()} stream", functools.partial(stream_input, stream)
+        params[stream] = fine_tune(name, start.shape, body, images, prepare, config.tuning, trainer)
+    return dataclasses.replace(start, config=config, params=params, classes=classes)
+
+
+def snippet_labels(
+    video: Video, timeline: Timeline, classes: tuple[str, ...]
+) -> Int[np.ndarray, "snippets"]:
+    """0 for the background, 1 + the class of the shortest segment there, or −1 if it has none."""
+    centres = timeline.centre(np.arange(timeline.snippets_inside()))
+    labels = np.zeros(len(centres), int)
+    for row in np.argsort(-np.diff(video.segments)[:, 0], kind="stable"):
+        (start, end), name = video.segments[row], video.labels[row]
+        unnamed = 1 if len(classes) == 1 else -1
+        labels[(start <= centres) & (centres < end)] = (
+            classes.index(name) + 1 if name in classes else unnamed
+        )
+    return labels
+
+
+def _balanced(labels: Int[np.ndarray, "n"], wanted: int, rng: np.random.Generator) -> np.ndarray:
+    """Marks up to `wanted` snippets: the classes in turn, with the background every other time."""
+    if not (labels > 0).any():
+        raise InputError(
+            "No snippet's centre lies in a labelled segment. Check that times are seconds, "
+            "or lower --snippet_seconds."
+        )
+    turn = np.full(len(labels), np.inf)
+    present = np.unique(labels[labels >= 0])
+    for label in present:
+        rows = rng.permutation(np.flatnonzero(labels == label))
+        turn[rows] = np.arange(len(rows)) / (1 if label else len(present) - 1)
+    # Far more background than action would teach the streams to say nothing else.
+    count = min(wanted, (labels >= 0).sum(), 3 * (labels > 0).sum())
+    return np.isin(np.arange(len(labels)), np.argsort(turn, kind="stable")[:count])
