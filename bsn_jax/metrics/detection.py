@@ -11,7 +11,7 @@ from bsn_jax.data.annotations import Video, classes_of
 from bsn_jax.data.results import Result
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.evaluation import Protocol
-from bsn_jax.metrics.precision import average_precision
+from bsn_jax.metrics.precision import precision_curve
 
 THRESHOLDS = {"activitynet": np.linspace(0.5, 0.95, 10), "thumos14": np.linspace(0.3, 0.7, 5)}
 
@@ -64,7 +64,9 @@ def evaluate_detections(
     precision = []
     for name in classes:
         numbers, segments, scores = (column[rows_of[name]] for column in columns)
-        precision.append(average_precision(truths[name], numbers, segments, scores, thresholds))
+        precision.append(
+            precision_curve(truths[name], numbers, segments, scores, thresholds).area()
+        )
     return DetectionScores(classes, thresholds, np.array(precision), sorted({*labels} - {*classes}))
 
 

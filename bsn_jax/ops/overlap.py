@@ -1,20 +1,30 @@
-"""Overlap of segments. Takes NumPy or JAX arrays, and does not import JAX itself."""
+"""Overlap of segments or boxes, low corner first. Takes NumPy or JAX arrays, and imports neither."""
 
+import functools
+import operator
 from typing import Any
 
 from jaxtyping import Float
 
 
-def intersection(a: Float[Any, "n 2"], b: Float[Any, "m 2"]) -> Float[Any, "n m"]:
-    """The length that every pair of segments has in common."""
-    xp = a.__array_namespace__()
-    low = xp.maximum(a[:, None, 0], b[None, :, 0])
-    high = xp.minimum(a[:, None, 1], b[None, :, 1])
-    return xp.maximum(high - low, 0)
+def intersection(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n m"]:
+    """The length or area that every pair has in common."""
+    xp, axes = a.__array_namespace__(), a.shape[1] // 2
+    sides = []
+    for axis in range(axes):
+        low = xp.maximum(a[:, None, axis], b[None, :, axis])
+        high = xp.minimum(a[:, None, axes + axis], b[None, :, axes + axis])
+        sides.append(xp.maximum(high - low, 0))
+    return functools.reduce(operator.mul, sides)
 
 
-def iou(a: Float[Any, "n 2"], b: Float[Any, "m 2"]) -> Float[Any, "n m"]:
-    """Intersection over union of every pair of segments; 0 where both are empty."""
+def iou(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n m"]:
+    """Intersection over union of every pair; 0 where both are empty."""
     shared = intersection(a, b)
-    union = (a[:, 1] - a[:, 0])[:, None] + (b[:, 1] - b[:, 0])[None, :] - shared
+    union = _extent(a)[:, None] + _extent(b)[None, :] - shared
     return shared / shared.__array_namespace__().where(union > 0, union, 1)
+
+
+def _extent(a: Float[Any, "n corners"]) -> Float[Any, "n"]:
+    axes = a.shape[1] // 2
+    return functools.reduce(operator.mul, [a[:, axes + axis] - a[:, axis] for axis in range(axes)])

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bsn_jax.ops.overlap import iou
+
 
 class Proposals(NamedTuple):
-    """Scored segments. Rows where `valid` is false are padding."""
+    """Scored segments, or boxes. Rows where `valid` is false are padding."""
 
-    segments: Float[Array, "*batch n 2"]
+    segments: Float[Array, "*batch n corners"]
     scores: Float[Array, "*batch n"]
     valid: Bool[Array, "*batch n"]
 
@@ -18,7 +20,7 @@ class Proposals(NamedTuple):
 class Detections(NamedTuple):
     """Proposals with the index of a class. Those of different classes never suppress each other."""
 
-    segments: Float[Array, "*batch n 2"]
+    segments: Float[Array, "*batch n corners"]
     scores: Float[Array, "*batch n"]
     valid: Bool[Array, "*batch n"]
     labels: Int[Array, "*batch n"]
@@ -44,12 +46,16 @@ class Columns(NamedTuple):
     starts: Float[Array, "n"]
     ends: Float[Array, "n"]
     labels: Int[Array, "n"] | None
+    heights: tuple[Float[Array, "n"], Float[Array, "n"]] | None = None
+    """The tops and bottoms of boxes."""
 
     @classmethod
     def of(cls, found: Proposals | Detections) -> "Columns":
         labels = found.labels if isinstance(found, Detections) else None
-        starts, ends = (jnp.where(found.valid, column, 0) for column in found.segments.T)
-        return cls(starts, ends, labels)
+        columns = [jnp.where(found.valid, column, 0) for column in found.segments.T]
+        if len(columns) == 4:
+            return cls(columns[0], columns[2], labels, (columns[1], columns[3]))
+        return cls(columns[0], columns[1], labels)
 
     def at(self, indices: Int[Array, "m"]) -> "Columns":
         return jax.tree.map(lambda column: column.at[indices].get(mode="clip"), self)
@@ -57,10 +63,17 @@ class Columns(NamedTuple):
     def overlap(self, others: "Columns") -> Float[Array, "n m"]:
         """The IoU of every pair, or 0 where their classes differ."""
         a, b = jax.tree.map(lambda x: x[:, None], self), jax.tree.map(lambda x: x[None], others)
-        shared = jnp.maximum(jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts), 0)
-        span = jnp.maximum(a.ends, b.ends) - jnp.minimum(a.starts, b.starts)
-        ratio = shared / jnp.maximum(span, 1e-30)
+        if self.heights:
+            ratio = iou(self._boxes(), others._boxes())
+        else:  # Segments that meet have their span as their union, which is quicker.
+            shared = jnp.maximum(jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts), 0)
+            span = jnp.maximum(a.ends, b.ends) - jnp.minimum(a.starts, b.starts)
+            ratio = shared / jnp.maximum(span, 1e-30)
         return ratio if a.labels is None else jnp.where(a.labels == b.labels, ratio, 0)
+
+    def _boxes(self) -> Float[Array, "n 4"]:
+        assert self.heights
+        return jnp.stack([self.starts, self.heights[0], self.ends, self.heights[1]], axis=1)
 
 
 def strongest(found: Found, count: int) -> Found:

@@ -1,0 +1,81 @@
+"""PASCAL VOC's folders: `ImageSets/Main/SUBSET.txt`, `Annotations` and `JPEGImages`."""
+
+import math
+from xml.etree import ElementTree
+
+from bsn_jax.data.annotations import parse_label
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.clips import IMAGE_ENDINGS, Clip
+from bsn_jax.data.files import AnyPath, read_text, visible_children
+from bsn_jax.data.stills import ImageSet, Still
+from bsn_jax.errors import InputError, some_of
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+def is_voc(folder: AnyPath) -> bool:
+    return (folder / "ImageSets").is_dir()
+
+
+def subsets(folder: AnyPath) -> dict[str, AnyPath]:
+    """Each one's list of ids. YouTube-Objects v2.3 keeps them in `ImageSets` itself."""
+    folders = filter(lambda path: path.is_dir(), [folder / "ImageSets", folder / "ImageSets/Main"])
+    files = (file for lists in folders for file in visible_children(lists))
+    return {file.stem: file for file in files if file.suffix.lower() == ".txt"}
+
+
+def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
+    if not (folder / "JPEGImages").is_dir():
+        raise InputError(f"{folder} has no folder JPEGImages.")
+    files = visible_children(folder / "JPEGImages")
+    images = {file.stem: file for file in files if file.suffix.lower() in IMAGE_ENDINGS}
+    listing = subsets(folder)[subset]
+    names = _listed(listing, images)
+    if missing := [repr(name) for name in names if name not in images]:
+        raise InputError(f"{listing} names images that JPEGImages lacks: {some_of(missing)}.")
+    stills = []
+    for name in names:
+        truth = read_objects(folder / "Annotations" / f"{name}.xml") if annotated else Boxes.of([])
+        stills.append(Still(name, 0, images[name], truth))
+    return ImageSet(stills, {name: Clip(images[name]) for name in names})
+
+
+def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:
+    """A line has an id, a file's name, or, in the list of one class, an id and 1, 0 or −1."""
+    stems = {file.name: stem for stem, file in images.items()}
+    names = []
+    for line in filter(None, map(str.strip, read_text(path).splitlines())):
+        if line not in images and line.split()[-1] in ("1", "0", "-1"):
+            line = line.rsplit(maxsplit=1)[0]
+        names.append(line if line in images else stems.get(line, line))
+    if not names:
+        raise InputError(f"{path} names no images.")
+    return list(dict.fromkeys(names))
+
+
+def read_objects(path: AnyPath) -> Boxes:
+    """VOC counts pixels from 1, and includes the high corner."""
+    try:
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path} is not valid XML in UTF-8: {error}.") from None
+    if root.tag != "annotation":
+        raise InputError(f"{path} is no VOC annotation: its root is <{root.tag}>.")
+    corners, labels, difficult = [], [], []
+    for number, node in enumerate(root.findall("object"), start=1):
+        try:
+            names = "xmin", "ymin", "xmax", "ymax"
+            x0, y0, x1, y1 = (float(node.findtext(f"bndbox/{name}", "")) for name in names)
+            difficult.append(_FLAGS[node.findtext("difficult", "").strip().lower()])
+            labels.append(parse_label(node.findtext("name")))
+            if not (labels[-1] and x0 <= x1 and y0 <= y1 and math.isfinite(x0 + y0 + x1 + y1)):
+                raise ValueError
+        except (ValueError, KeyError):
+            raise InputError(
+                f"{path}: object {number} needs a <name>, a <bndbox> of numbers with xmin ≤ xmax "
+                "and ymin ≤ ymax, and no <difficult> but 0 or 1."
+            ) from None
+        corners.append([x0 - 1, y0 - 1, x1, y1])
+    return Boxes.of(corners, labels, difficult=difficult)

@@ -1,0 +1,67 @@
+"""Scores boxes on the annotated frames: AP by VOC's rule for detections, and recall."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from bsn_jax.data.annotations import classes_of
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.metrics.precision import PrecisionCurve, precision_curve
+from bsn_jax.ops.overlap import iou
+
+Frames = Mapping[tuple[str, int], Boxes]
+"""The truth, by video and frame. A frame may have no boxes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class BoxScores:
+    """In percent."""
+
+    recall: dict[int, float]
+    """Of objects that are not difficult, by the best so many boxes of each frame, whatever their label."""
+    curves: dict[str, PrecisionCurve]
+    """For each class with such objects, if the results have labels."""
+
+    def metrics(self) -> dict[str, float]:
+        figures = {f"recall@{count}": value for count, value in self.recall.items()}
+        if not self.curves:
+            return figures
+        all_points = {f"AP/{name}": 100 * float(c.area()[0]) for name, c in self.curves.items()}
+        eleven = {f"AP11/{name}": 100 * float(c.sampled(11)[0]) for name, c in self.curves.items()}
+        means = {"mAP": all_points, "mAP11": eleven}
+        figures |= {name: float(np.mean([*own.values()])) for name, own in means.items()}
+        return figures | all_points | eleven
+
+
+def evaluate_boxes(
+    truth: Frames, results: Mapping[str, Boxes], threshold: float = 0.5
+) -> BoxScores:
+    found = {
+        (video, frame): own
+        for video, boxes in results.items()
+        for frame, own in boxes.by(boxes.frames).items()
+    }
+    pairs = [(boxes, found.get(key, Boxes.of([]))) for key, boxes in truth.items()]
+    # With the frames numbered through, each is a "video" of the shared matcher.
+    true, guessed = (
+        Boxes.joined([b._replace(frames=np.full(len(b.frames), i)) for i, b in enumerate(side)])
+        for side in zip(*pairs, strict=True)
+    )
+    curves = {}
+    if any(label for boxes in results.values() for label in boxes.labels):
+        for name in classes_of(true.labels[~true.difficult]):
+            own, rows = true.at(true.labels == name), guessed.at(guessed.labels == name)
+            by_frame = own.by(own.frames)
+            corners = {frame: boxes.corners for frame, boxes in by_frame.items()}
+            difficult = {frame: boxes.difficult for frame, boxes in by_frame.items()}
+            predictions = rows.frames, rows.corners, rows.scores
+            curves[name] = precision_curve(corners, *predictions, np.array([threshold]), difficult)
+    needed = np.concatenate([_boxes_needed(*pair, threshold) for pair in pairs])
+    return BoxScores({n: 100 * float(np.mean(needed <= n)) for n in (1, 5, 20, 100)}, curves)
+
+
+def _boxes_needed(truth: Boxes, found: Boxes, threshold: float) -> np.ndarray:
+    ranked = found.corners[np.argsort(-found.scores, kind="stable")]
+    reaches = iou(truth.corners[~truth.difficult], ranked) >= threshold
+    return np.where(reaches, np.arange(1, len(ranked) + 1), np.inf).min(axis=1, initial=np.inf)

@@ -1,0 +1,1 @@
+"""Objects in video: shots, key frames, boxes, tracks and classes."""

@@ -1,0 +1,103 @@
+"""Every setting of the object detector, with the default recipe's values, and the text's."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from bsn_jax.errors import InputError
+from bsn_jax.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+    Width,
+)
+from bsn_jax.video.config import ImageSize, TuningConfig
+
+
+@dataclass(frozen=True)
+class ShotConfig(Settings):
+    rule: Literal["adaptive", "threshold"] = "adaptive"
+    threshold: NonNegative = 20.0
+    """With that rule, a cut is a mean difference above this, of 255."""
+    key_frame_share: Annotated[float, Range(1e-4, 1)] = 0.02
+
+
+@dataclass(frozen=True)
+class RankerConfig(Settings):
+    pool: Annotated[int, Range(1, 4096)] = 1000
+    """Edge Boxes of an image."""
+    appearance: bool = True
+    """Whether it reads the backbone's features, besides the trees."""
+    size: ImageSize = 320
+    """The image is scaled to a square of so many pixels for the backbone."""
+    refinements: Annotated[int, Range(0, 8)] = 1
+    """Rounds of box regression on the shortlist. With 0, no box ever moves."""
+    overlap: Fraction = 0.6
+    """The IoU at which a proposal suppresses a worse one."""
+    hidden: Width = 256
+    steps: Count = 3000
+    batch_size: Annotated[int, Range(1, 4096)] = 8
+    learning_rate: Positive = 2e-3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size % 32:
+            raise InputError(f"size must be a multiple of 32, not {self.size}.")
+
+
+@dataclass(frozen=True)
+class ClassifierConfig(Settings):
+    size: ImageSize = 128
+    positive_iou: Fraction = 0.7
+    negative_iou: Fraction = 0.4
+    negatives: CountOrZero = 5
+    """At most so many for an image."""
+    hard_negatives: bool = True
+    """Whether those are the best-ranked ones, rather than random."""
+    tuning: TuningConfig = TuningConfig(steps=400, batch_size=32, first_stage=4)
+
+
+@dataclass(frozen=True)
+class TrackingConfig(Settings):
+    enabled: bool = True
+    """Without it, every frame is a key frame."""
+    spring: NonNegative = 0.02
+    """The cost of an offset that is wrong by the size of its boxes."""
+    look_every: CountOrZero = 6
+    """Frames from one refinement and classification of the tracks to the next. With 0, none."""
+    filter: bool = True
+    """Whether boxes of low temporal objectness go."""
+    deviations: Positive = 2.0
+
+
+@dataclass(frozen=True)
+class DetectionConfig(Settings):
+    overlap: Fraction = 0.4
+    """The IoU at which a detection suppresses a worse one of its class."""
+    use_ranker: bool = True
+    """Whether the ranker's objectness and classes enter the score."""
+
+
+@dataclass(frozen=True)
+class ObjectsConfig(Settings):
+    backbone: str = "timm/resnet50.a1_in1k"
+    shots: ShotConfig = ShotConfig()
+    ranker: RankerConfig = RankerConfig()
+    tracking: TrackingConfig = TrackingConfig()
+    classifier: ClassifierConfig = ClassifierConfig()
+    detection: DetectionConfig = DetectionConfig()
+
+
+RECIPES = {
+    "default": ObjectsConfig(),
+    "paper": ObjectsConfig(
+        shots=ShotConfig(rule="threshold"),
+        ranker=RankerConfig(pool=50, appearance=False, refinements=0, overlap=1, hidden=32),
+        tracking=TrackingConfig(look_every=0),
+        classifier=ClassifierConfig(negative_iou=0.7, hard_negatives=False),
+        detection=DetectionConfig(use_ranker=False),
+    ),
+}

@@ -1,0 +1,31 @@
+"""Boxes as centres and sizes, and the moves that box regression predicts."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+_TINY = 1e-3
+
+
+def centres(boxes: Float[Any, "*batch 4"]) -> Float[Any, "*batch 2"]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def sizes(boxes: Float[Any, "*batch 4"]) -> Float[Any, "*batch 2"]:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def around(centre: Float[Any, "*batch 2"], size: Float[Any, "*batch 2"]) -> Float[Any, "*batch 4"]:
+    return centre.__array_namespace__().concat([centre - size / 2, centre + size / 2], axis=-1)
+
+
+def moved(boxes: Float[Array, "n 4"], moves: Float[Array, "n 4"]) -> Float[Array, "n 4"]:
+    """Each side moves by a share of the box's size. Boxes are fractions of the image, and stay so."""
+    shifted = boxes + moves * jnp.tile(sizes(boxes), 2)
+    low = jnp.minimum(shifted[:, :2], centres(shifted)).clip(0, 1 - _TINY)
+    return jnp.concatenate([low, shifted[:, 2:].clip(low + _TINY, 1)], axis=1)
+
+
+def moves_to(boxes: Float[Array, "n 4"], goals: Float[Array, "n 4"]) -> Float[Array, "n 4"]:
+    return (goals - boxes) / jnp.tile(jnp.maximum(sizes(boxes), _TINY), 2)
