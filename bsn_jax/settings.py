@@ -3,9 +3,11 @@
 import dataclasses
 import math
 import numbers
+import runpy
 import types
 import typing
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from bsn_jax.errors import InputError
@@ -77,6 +79,28 @@ class Settings:
             except InputError as error:
                 raise InputError(f"{name}.{error}") from None
         return dataclasses.replace(self, **fields)
+
+
+def find_recipe(name: str, recipes: Mapping[str, _S]) -> _S:
+    """One of the recipes, or what `get_config()` returns in the Python file of that name."""
+    if name in recipes:
+        return recipes[name]
+    if not name.endswith(".py"):
+        raise InputError(
+            f"There is no config {name!r}. Choose from: {', '.join(recipes)}; or give a .py file."
+        )
+    if not Path(name).is_file():
+        raise InputError(f"There is no config file {name}.")
+    try:
+        make = runpy.run_path(name).get("get_config")
+        config = make() if make else None
+    except Exception as error:  # The user's own code may raise anything.
+        raise InputError(f"{name} failed with {type(error).__name__}: {error}") from error
+    if not isinstance(config, kind := type(recipes["default"])):
+        raise InputError(
+            f"{name} needs a function get_config() that returns a bsn_jax.{kind.__name__}."
+        )
+    return config
 
 
 def _field_types(settings: Settings) -> dict[str, Any]:

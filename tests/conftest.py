@@ -56,3 +56,12 @@ def refusal(bsn, capsys):
         return message
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    """A safetensors file of random weights."""
+    pytest.importorskip("safetensors")
+    from tests.media import write_resnet
+
+    return write_resnet(tmp_path_factory.mktemp("resnet") / "tiny.safetensors")

@@ -52,12 +52,7 @@ def prepare(
     from bsn_jax.temporal.runs import load
 
     model = load(folder)
-    config = model.config.updated(changes)
-    if fixed := [key for key in changes if not key.startswith(settings)]:
-        raise InputError(
-            f"{fixed[0]} was fixed by training, or belongs to another command. Here --set "
-            f"takes: {', '.join(key for key in config.flat() if key.startswith(settings))}."
-        )
+    overrides.check_changeable(changes, model.config.updated(changes), settings)
     model = model.replace(config=model.config.with_overrides(changes))
     if source.kind == "curves":
         model = model.without_tem()

@@ -1,6 +1,8 @@
 """The entry point, which hands over to one command."""
 
 import sys
+from collections.abc import Mapping
+from types import ModuleType
 
 import bsn_jax
 from bsn_jax.cli import (
@@ -11,6 +13,7 @@ from bsn_jax.cli import (
     export,
     extract,
     importing,
+    objects,
     prepare,
     propose,
     report,
@@ -31,24 +34,26 @@ COMMANDS = {
     "prepare": prepare,
     "import": importing,
     "export": export,
+    "objects": objects,
 }
 
 
 def main(arguments: list[str] | None = None) -> None:
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with reporting():
-        if name in ("--help", "-h", "help"):
-            print(_usage())
-        elif name == "--version":
-            print(bsn_jax.__version__)
-        elif name in COMMANDS:
-            run_command(COMMANDS[name], rest)
-        else:
-            raise InputError(f"There is no command {name!r}. Choose from: {', '.join(COMMANDS)}.")
+        _dispatch("bsn", COMMANDS, sys.argv[1:] if arguments is None else arguments)
 
 
-def _usage() -> str:
-    rows = "\n".join(f"  {name:10}{command.__doc__}" for name, command in COMMANDS.items())
-    return (
-        f"Usage: bsn COMMAND [--flag=value]...\n\n{rows}\n\n`bsn COMMAND --help` lists its flags."
-    )
+def _dispatch(prefix: str, commands: Mapping[str, ModuleType], arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name in ("--help", "-h", "help"):
+        rows = "\n".join(f"  {name:10}{command.__doc__}" for name, command in commands.items())
+        print(f"Usage: {prefix} COMMAND [--flag=value]...\n\n{rows}\n")
+        print(f"`{prefix} COMMAND --help` lists its flags.")
+    elif name == "--version":
+        print(bsn_jax.__version__)
+    elif name not in commands:
+        raise InputError(f"There is no command {name!r}. Choose from: {', '.join(commands)}.")
+    elif commands[name] is objects:
+        _dispatch(f"{prefix} {name}", objects.COMMANDS, rest)
+    else:
+        run_command(commands[name], rest)

@@ -1,11 +1,13 @@
 """The flag --set, which changes single values of a config."""
 
 import ast
+from collections.abc import Iterable
 from typing import Any
 
 from absl import flags
 
 from bsn_jax.errors import InputError
+from bsn_jax.settings import Settings
 
 
 def define_flag(values: flags.FlagValues, module: str) -> None:
@@ -22,6 +24,15 @@ def setting_changes(values: flags.FlagValues) -> dict[str, Any]:
             raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
         changes[key.strip()] = _parse_value(text)
     return changes
+
+
+def check_changeable(changes: Iterable[str], config: Settings, allowed: tuple[str, ...]) -> None:
+    """`allowed` are the beginnings of the keys that this command may change."""
+    if fixed := [key for key in changes if not key.startswith(allowed)]:
+        raise InputError(
+            f"{fixed[0]} was fixed by training, or belongs to another command. Here --set "
+            f"takes: {', '.join(key for key in config.flat() if key.startswith(allowed))}."
+        )
 
 
 def _parse_value(text: str) -> Any:

@@ -76,7 +76,7 @@ def _train(
 ) -> None:
     from bsn_jax.cli.scoring import score
     from bsn_jax.temporal import corpus, runs, training
-    from bsn_jax.training import hosts, workdir
+    from bsn_jax.training import hosts, run_files, workdir
     from bsn_jax.training.fitting import Trainer, memory_for_data
     from bsn_jax.training.logs import Logs
 
@@ -106,11 +106,13 @@ def _train(
 
         def begin() -> None:
             stack.enter_context(workdir.claimed(folder, identity))
-            if not (folder / "metrics.json").exists() and (scored or not runs.is_finished(folder)):
+            if not (folder / "metrics.json").exists() and (
+                scored or not run_files.is_finished(folder)
+            ):
                 trainer.logs = stack.enter_context(contextlib.closing(Logs(folder / "logs")))
 
         hosts.on_first(begin)
-        if model := hosts.on_first(lambda: runs.is_finished(folder) and runs.load(folder)):
+        if model := hosts.on_first(lambda: run_files.is_finished(folder) and runs.load(folder)):
             log.info("%s is trained already.", folder)
         else:
             model = training.train(config, examples, source.kind, trainer)
@@ -126,7 +128,7 @@ def _train(
         def report() -> None:
             if trainer.logs:
                 trainer.logs.write("Score", 0, figures)
-            runs.save_metrics(figures, folder)
+            run_files.save_metrics(figures, folder)
             print(text)
 
         hosts.on_first(report)

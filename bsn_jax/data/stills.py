@@ -18,6 +18,8 @@ class Still(NamedTuple):
     frame: int
     path: AnyPath
     truth: Boxes
+    size: tuple[float, float] | None = None
+    """The width and height that the annotation was made for, if it says."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,8 +35,9 @@ def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
         raise InputError(f"{listing} names images that JPEGImages lacks: {some_of(missing)}.")
     stills = []
     for name in names:
-        truth = read_objects(folder / "Annotations" / f"{name}.xml") if annotated else Boxes.of([])
-        stills.append(Still(name, 0, images[name], truth))
+        path = folder / "Annotations" / f"{name}.xml"
+        truth, size = read_annotation(path) if annotated else (Boxes.of([]), None)
+        stills.append(Still(name, 0, images[name], truth, size))
     return ImageSet(stills, {name: Clip(images[name]) for name in names})
 
 
@@ -53,8 +54,8 @@ def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def read_objects(path: AnyPath) -> Boxes:
-    """VOC counts pixels from 1, and includes the high corner."""
+def read_annotation(path: AnyPath) -> tuple[Boxes, tuple[float, float] | None]:
+    """The objects, and the image's size. VOC counts pixels from 1, and includes the high corner."""
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
     except OSError as error:
@@ -78,4 +79,7 @@ def read_objects(path: AnyPath) -> Boxes:
                 "and ymin ≤ ymax, and no <difficult> but 0 or 1."
             ) from None
         corners.append([x0 - 1, y0 - 1, x1, y1])
-    return Boxes.of(corners, labels, difficult=difficult)
+    sides = (root.findtext(f"size/{name}", "").strip() for name in ("width", "height"))
+    width, height = (float(side) if side.isdecimal() else 0 for side in sides)
+    size = (width, height) if width and height else None
+    return Boxes.of(corners, labels, difficult=difficult), size

@@ -19,7 +19,7 @@ class BoxScores:
     """In percent."""
 
     recall: dict[int, float]
-    """Of objects that are not difficult, by the best so many boxes of each frame, whatever their label."""
+    """Of objects that are not difficult, by each frame's best so many boxes of any label."""
     curves: dict[str, PrecisionCurve]
     """For each class with such objects, if the results have labels."""
 

@@ -17,7 +17,8 @@ Projection = list[dict[str, Any]]
 
 def raw_maps(shape: Shape, variables: Any, images: UInt8[Array, "n size size 3"]) -> list[Array]:
     *_, fine, middle, coarse = stage_maps(shape, variables, normalise(images))
-    return [sum(fine[:, i::2, j::2] for i in (0, 1) for j in (0, 1)) / 4, middle, coarse]
+    rows = fine[:, ::2] + fine[:, 1::2]
+    return [(rows[:, :, ::2] + rows[:, :, 1::2]) / 4, middle, coarse]
 
 
 def project(projection: Projection, maps: list[Array]) -> Float[Array, "n cells cells channels"]:

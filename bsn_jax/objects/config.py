@@ -13,8 +13,11 @@ from bsn_jax.settings import (
     Range,
     Settings,
     Width,
+    find_recipe,
 )
 from bsn_jax.video.config import ImageSize, TuningConfig
+
+_TUNING = TuningConfig(steps=400, batch_size=32, first_stage=4)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class RankerConfig(Settings):
     """The image is scaled to a square of so many pixels for the backbone."""
     refinements: Annotated[int, Range(0, 8)] = 1
     """Rounds of box regression on the shortlist. With 0, no box ever moves."""
-    overlap: Fraction = 0.6
+    overlap: Fraction = 0.55
     """The IoU at which a proposal suppresses a worse one."""
     hidden: Width = 256
     steps: Count = 3000
@@ -57,17 +60,17 @@ class ClassifierConfig(Settings):
     """At most so many for an image."""
     hard_negatives: bool = True
     """Whether those are the best-ranked ones, rather than random."""
-    tuning: TuningConfig = TuningConfig(steps=400, batch_size=32, first_stage=4)
+    tuning: TuningConfig = _TUNING
 
 
 @dataclass(frozen=True)
 class TrackingConfig(Settings):
     enabled: bool = True
-    """Without it, every frame is a key frame."""
+    """Without it, every frame is detected by itself."""
     spring: NonNegative = 0.02
     """The cost of an offset that is wrong by the size of its boxes."""
-    look_every: CountOrZero = 6
-    """Frames from one refinement and classification of the tracks to the next. With 0, none."""
+    longest: CountOrZero = 8
+    """Key frames are added until none leads more frames than this. With 0, none are."""
     filter: bool = True
     """Whether boxes of low temporal objectness go."""
     deviations: Positive = 2.0
@@ -75,6 +78,8 @@ class TrackingConfig(Settings):
 
 @dataclass(frozen=True)
 class DetectionConfig(Settings):
+    boxes: Annotated[int, Range(1, 1000)] = 20
+    """Proposals of a key frame that are tracked and classified."""
     overlap: Fraction = 0.4
     """The IoU at which a detection suppresses a worse one of its class."""
     use_ranker: bool = True
@@ -96,8 +101,12 @@ RECIPES = {
     "paper": ObjectsConfig(
         shots=ShotConfig(rule="threshold"),
         ranker=RankerConfig(pool=50, appearance=False, refinements=0, overlap=1, hidden=32),
-        tracking=TrackingConfig(look_every=0),
+        tracking=TrackingConfig(longest=0),
         classifier=ClassifierConfig(negative_iou=0.7, hard_negatives=False),
         detection=DetectionConfig(use_ranker=False),
     ),
 }
+
+
+def get_config(name: str = "default") -> ObjectsConfig:
+    return find_recipe(name, RECIPES)

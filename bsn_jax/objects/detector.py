@@ -62,14 +62,8 @@ class Detector:
         """The best boxes of an image of this width and height, best first."""
         program = _jit(_propose, static=(0, 1))
         *found, valid = jax.device_get(program(self.ranker, count, self._ranker_params, view))
-        return _in_pixels(*(part[valid] for part in found), size)
-
-    def refine(self, view: View, size: tuple[int, int], boxes: Float[np.ndarray, "n 4"]) -> Judged:
-        """The boxes, moved onto their objects."""
-        # Few sizes, for few compilations.
-        padded = np.resize(boxes / np.tile(size, 2), (-(-len(boxes) // 32) * 32, 4)).clip(0, 1)
-        found = _jit(_refine)(self.ranker, self._ranker_params, view, padded.astype(np.float32))
-        return _in_pixels(*(part[: len(boxes)] for part in jax.device_get(found)), size)
+        boxes, objectness, classes = (part[valid] for part in found)
+        return Judged(boxes * np.tile(size, 2), objectness, classes)
 
     def classify(self, image: Image, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n _"]:
         """The probability of each class. The rest is the background's."""
@@ -121,14 +115,5 @@ def _propose(ranker: Ranker, count: int, params: Any, view: View) -> tuple[Array
     return boxes, objectness, jax.nn.softmax(verdict.classes), valid
 
 
-def _refine(ranker: Ranker, params: Any, view: View, boxes: Array) -> tuple[Array, ...]:
-    boxes, verdict = ranker.refine(params, ranker.scene(params, view.appearance), view.pool, boxes)
-    return boxes, jax.nn.sigmoid(verdict.objectness), jax.nn.softmax(verdict.classes)
-
-
 def _classify(shape: Shape, body: Any, head: Any, crops: UInt8[Array, "n size size 3"]) -> Array:
     return jax.nn.softmax(class_logits(shape, body, head, normalise(crops)))
-
-
-def _in_pixels(boxes: Any, objectness: Any, classes: Any, size: Any) -> Judged:
-    return Judged(boxes * np.tile(size, 2), objectness, classes)

@@ -27,7 +27,7 @@ _NEAR = 0.3
 class Sample(NamedTuple):
     """One image. In a table, it is one row."""
 
-    appearance: Scene | np.ndarray
+    appearance: Scene
     pool: Pool
     truth: Float[Array | np.ndarray, "objects 4"]
     labels: Any

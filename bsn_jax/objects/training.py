@@ -1,6 +1,7 @@
 """Trains the object detector on annotated frames: the ranker, then the classifier."""
 
 import dataclasses
+import hashlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from bsn_jax.data.stills import Still
+from bsn_jax.errors import InputError
 from bsn_jax.objects.appearance import fit_projection
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.crops import crop, training_boxes
@@ -43,6 +45,18 @@ def train(
     return with_classifier(detector, images, trainer)
 
 
+def checked_digest(still: Still) -> str:
+    """Of an image and its truth, which have to fit each other."""
+    image, truth = read_image(still.path), still.truth
+    if still.size not in (None, size := _size(image)) or np.any(truth.corners[:, :2] >= size):
+        raise InputError(
+            f"{still.path} is {size[0]} × {size[1]} pixels, which does not fit its annotation. "
+            "Was it scaled or turned after it was labelled?"
+        )
+    facts = truth.corners.tolist(), truth.labels.tolist(), truth.difficult.tolist()
+    return hashlib.sha256(still.path.read_bytes() + repr(facts).encode()).hexdigest()
+
+
 def untrained(config: ObjectsConfig, stills: Sequence[Still], classes: tuple[str, ...]) -> Detector:
     shape, backbone = hosts.on_first(lambda: load_resnet(config.backbone))
     detector = Detector(config, classes, shape, {"backbone": backbone})
@@ -62,7 +76,7 @@ def ranker_table(detector: Detector, stills: Sequence[Still]) -> tuple[SpilledRo
         boxes, labels = np.zeros((MOST_OBJECTS, 4), np.float32), np.full(MOST_OBJECTS, -1, np.int32)
         boxes[: len(truth.labels)] = (truth.corners / np.tile(_size(image), 2)).clip(0, 1)
         labels[: len(truth.labels)] = [*map(detector.classes.index, truth.labels)]
-        mirrored = boxes[:, [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1]) + np.float32([1, 0, 1, 0])
+        mirrored = np.stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]], axis=1)
         pairs = (image, boxes), (np.ascontiguousarray(image[:, ::-1]), mirrored)
         return [Sample(*detector.view(picture), own, labels) for picture, own in pairs]
 

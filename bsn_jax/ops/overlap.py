@@ -1,4 +1,4 @@
-"""Overlap of segments or boxes, low corner first. Takes NumPy or JAX arrays, and imports neither."""
+"""Overlap of segments or boxes, low corner first. Takes NumPy or JAX arrays."""
 
 import functools
 import operator

@@ -13,6 +13,9 @@ from bsn_jax.ops.proposals import Columns, Found, picked
 _ROUNDING = 1e-6
 _ROWS = 32
 
+Picks = tuple[Int[Array, "count"], Float[Array, "count"]]
+"""Rows and their scores. A score of −∞ marks padding."""
+
 
 def soft_nms(
     proposals: Found,
@@ -35,11 +38,16 @@ def soft_nms(
         decays = (overlap >= limit) & (scores > 0)
         return jnp.where(decays, scores * jnp.exp(overlap**2 * (-1 / epsilon)), scores)
 
-    return _pick_and_rescore(proposals, count, decay)
+    return picked(proposals, *_pick_and_rescore(proposals, count, decay))
 
 
 def greedy_nms(proposals: Found, count: int, threshold: float = 0.65) -> Found:
     """The best `count` proposals whose IoU with every better one kept is below `threshold`."""
+    return picked(proposals, *greedy_picks(proposals, count, threshold))
+
+
+def greedy_picks(proposals: Found, count: int, threshold: float) -> Picks:
+    """Which rows `greedy_nms` keeps."""
 
     def remove(scores: Array, overlap: Array, _: Array) -> Array:
         return jnp.where(overlap >= max(threshold - _ROUNDING, _ROUNDING), -jnp.inf, scores)
@@ -60,7 +68,7 @@ def _column_maxima(values: Float[Array, "rows columns"]) -> Float[Array, "column
 
 def _pick_and_rescore(
     proposals: Found, count: int, rescore: Callable[[Array, Array, Array], Array]
-) -> Found:
+) -> Picks:
     """Takes the best proposal, lets `rescore(scores, IoU, its length)` lower the rest, repeats."""
     size = len(proposals.scores)
     width = -(-size // _ROWS)
@@ -96,4 +104,4 @@ def _pick_and_rescore(
         jnp.full(count, -jnp.inf, proposals.scores.dtype),
     )
     _, _, picks, scores = jax.lax.while_loop(lambda state: state[0] < rounds, pick, start)
-    return picked(proposals, picks, scores)
+    return picks, scores

@@ -1,9 +1,6 @@
 """The configs that ship with the package, and reading one by name or from a file."""
 
-import runpy
-from pathlib import Path
-
-from bsn_jax.errors import InputError
+from bsn_jax.settings import find_recipe
 from bsn_jax.temporal.config import Config
 
 _PAPER = Config().updated(
@@ -71,19 +68,4 @@ RECIPES["charades_paper"] = RECIPES["activitynet_paper"]
 
 def get_config(name: str = "default") -> Config:
     """A recipe by name, or what `get_config()` returns in the Python file of that name."""
-    if name in RECIPES:
-        return RECIPES[name]
-    if not name.endswith(".py"):
-        raise InputError(
-            f"There is no config {name!r}. Choose from: {', '.join(RECIPES)}; or give a .py file."
-        )
-    if not Path(name).is_file():
-        raise InputError(f"There is no config file {name}.")
-    try:
-        make = runpy.run_path(name).get("get_config")
-        config = make() if make else None
-    except Exception as error:  # The user's own code may raise anything.
-        raise InputError(f"{name} failed with {type(error).__name__}: {error}") from error
-    if not isinstance(config, Config):
-        raise InputError(f"{name} needs a function get_config() that returns a bsn_jax.Config.")
-    return config
+    return find_recipe(name, RECIPES)

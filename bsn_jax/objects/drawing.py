@@ -1,0 +1,50 @@
+"""A copy of a video or an image, with its boxes drawn."""
+
+import cv2
+import numpy as np
+
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.clips import Clip
+from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.video.decoding import Image, read_frames
+from bsn_jax.video.writing import video_writer
+
+_COLOURS = [
+    (230, 60, 50),
+    (30, 120, 230),
+    (20, 150, 80),
+    (160, 80, 200),
+    (220, 130, 0),
+    (0, 150, 160),
+]
+
+
+def write_drawn(folder: AnyPath, name: str, clip: Clip, boxes: Boxes) -> None:
+    """As NAME.mp4 without sound or, for one image, as NAME.jpg."""
+    by_frame, nothing = boxes.by(boxes.frames), Boxes.of([])
+    frames = enumerate(read_frames(clip))
+    pairs = ((frame, drawn(frame.rgb(None), by_frame.get(i, nothing))) for i, frame in frames)
+    if len(clip.images()) == 1:
+        with replacing(folder / f"{name}.jpg") as scratch:
+            scratch.write_bytes(cv2.imencode(".jpg", next(pairs)[1][..., ::-1])[1].tobytes())
+        return
+    with video_writer(folder / f"{name}.mp4") as write:
+        for frame, image in pairs:
+            write(image, frame.start, frame.end)
+
+
+def drawn(image: Image, boxes: Boxes) -> Image:
+    """A track keeps its colour. The best box is on top."""
+    image, line = image.copy(), max(round(max(image.shape[:2]) / 400), 1)
+    for row in np.argsort(boxes.scores):
+        x0, y0, x1, y1 = boxes.corners[row].round().astype(int).tolist()
+        colour = _COLOURS[boxes.tracks[row] % len(_COLOURS)]
+        text, font = (
+            f"{boxes.labels[row]} {boxes.scores[row]:.2f}".strip(),
+            (cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line),
+        )
+        (width, height), below = cv2.getTextSize(text, *font, 1)
+        cv2.rectangle(image, (x0, y0), (x1 - 1, y1 - 1), colour, line)
+        cv2.rectangle(image, (x0, y0), (x0 + width + 2 * line, y0 + height + below), colour, -1)
+        cv2.putText(image, text, (x0 + line, y0 + height), *font, (255, 255, 255), 1, cv2.LINE_AA)
+    return image

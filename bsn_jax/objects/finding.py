@@ -1,0 +1,104 @@
+"""All stages together: from a video or an image to its boxes."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import os
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.clips import Clip
+from bsn_jax.data.files import as_path
+from bsn_jax.objects.detector import Detector
+from bsn_jax.objects.shots import find_shots
+from bsn_jax.objects.tracks import Look, Stretch, follow, pooled_scores, surviving
+from bsn_jax.ops.proposals import Detections
+from bsn_jax.ops.suppression import Picks, greedy_picks
+from bsn_jax.video.decoding import Image, read_frames
+
+USUAL_FPS = 25.0
+"""For frames without times. Only a drawn video shows it."""
+
+
+def find_objects(
+    detector: Detector,
+    video: str | os.PathLike[str] | Clip,
+    max_boxes: int = 20,
+    labelled: bool = True,
+) -> Boxes:
+    """Up to `max_boxes` rows for each frame, best first. Unless `labelled`, they are proposals."""
+    clip = video if isinstance(video, Clip) else Clip(as_path(video))
+    clip, config = dataclasses.replace(clip, fps=clip.fps or USUAL_FPS), detector.config
+    count = config.detection.boxes if labelled else max_boxes
+
+    def look(image: Image) -> tuple[np.ndarray, np.ndarray]:
+        judged = detector.propose(detector.view(image), (image.shape[1], image.shape[0]), count)
+        scores = detector.class_scores(image, judged) if labelled else judged.objectness[:, None]
+        return judged.boxes, scores
+
+    parts = []
+    names = np.array(detector.classes if labelled else [""], object)
+    overlap = config.detection.overlap if labelled else math.inf
+    for shot in _shots(detector, clip, look):
+        masks = surviving(shot, config.tracking)
+        for stretch, scores, mask in zip(shot, pooled_scores(shot), masks, strict=True):
+            parts.append(Boxes.joined([*_rows(stretch, scores, mask, names, max_boxes, overlap)]))
+    return Boxes.joined(parts)
+
+
+def _shots(detector: Detector, clip: Clip, look: Look) -> Iterator[list[Stretch]]:
+    config = detector.config
+    images = (frame.rgb(None) for frame in read_frames(clip))
+    if not config.tracking.enabled or len(clip.images()) == 1:
+        numbers = itertools.count()
+        for index, (boxes, scores) in enumerate(map(look, images)):
+            yield [Stretch(index, np.array([next(numbers) for _ in boxes]), scores, [boxes])]
+        return
+    shots, keys = find_shots(read_frames(clip), config.shots), set()
+    for first, end in itertools.pairwise([*shots.key_frames, shots.frames]):
+        parts = math.ceil((end - first) / (config.tracking.longest or end))
+        keys |= {first + (end - first) * part // parts for part in range(parts)}
+    yield from follow(images, keys, set(shots.cuts), look, config.tracking.spring)
+
+
+def _rows(
+    stretch: Stretch,
+    scores: Float[np.ndarray, "n classes"],
+    mask: Bool[np.ndarray, "frames n"],
+    names: np.ndarray,
+    count: int,
+    overlap: float,
+) -> Iterator[Boxes]:
+    size = -(-len(scores) // 20) * 20  # Few sizes, for few compilations.
+    padded = np.resize(scores, (size, len(names))).astype(np.float32)
+    for frame, (boxes, valid) in enumerate(zip(stretch.boxes, mask, strict=True), stretch.first):
+        inputs = (
+            np.resize(boxes, (size, 4)).astype(np.float32),
+            np.pad(valid, (0, size - len(valid))),
+        )
+        picks, picked_scores = jax.device_get(_suppress(*inputs, padded, count, overlap))
+        rows, labels = np.divmod(picks[picked_scores > -np.inf], len(names))
+        yield Boxes.of(
+            boxes[rows], names[labels], frame, scores[rows, labels], stretch.tracks[rows]
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _suppress(
+    boxes: Float[Array, "n 4"],
+    valid: Bool[Array, "n"],
+    scores: Float[Array, "n classes"],
+    count: int,
+    overlap: float,
+) -> Picks:
+    """NMS per class. Gives the picks as indices into the flattened scores."""
+    classes = scores.shape[1]
+    labels = jnp.tile(jnp.arange(classes), len(boxes))
+    rows = Detections(boxes.repeat(classes, axis=0), scores.ravel(), valid.repeat(classes), labels)
+    return greedy_picks(rows, count, overlap)

@@ -1,0 +1,78 @@
+"""Histograms of oriented gradients, and colours, on a grid of cells around a box."""
+
+import cv2
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+from bsn_jax.objects.geometry import centres, sizes
+from bsn_jax.video.decoding import Image, resized
+
+SIDE, _LEVELS = 512, 5
+"""Every frame is squashed to this square, so that all videos share one compiled program."""
+BOX_CELLS, CELLS, _CELL_PIXELS = 10, 24, 4
+"""Across a box and across its window, whatever its size."""
+_ORIENTATIONS = 12
+_COLOUR_WEIGHT = 1.0
+_PIXELS = CELLS * _CELL_PIXELS
+_FIRSTS = np.cumsum([0] + [(SIDE >> level) ** 2 for level in range(_LEVELS)])
+
+Pyramid = UInt32[Array | np.ndarray, "pixels"]
+
+
+def pyramid(image: Image) -> Pyramid:
+    """The frame at five sizes, end to end. A pixel's colours share a word, for one gather."""
+    levels = [cv2.cvtColor(resized(image, (SIDE, SIDE)), cv2.COLOR_RGB2RGBA)]
+    for level in range(1, _LEVELS):
+        levels.append(resized(levels[-1], (SIDE >> level,) * 2))
+    return np.concatenate([level.view("<u4").ravel() for level in levels])
+
+
+def window_features(frame: Pyramid, box: Float[Array, "4"]) -> Float[Array, "channels cells cells"]:
+    """The box is in fractions of the frame."""
+    colours = _window(frame, box)
+    grey = colours[0] + colours[1] + colours[2]
+    dx, dy = grey[1:-1, 2:] - grey[1:-1, :-2], grey[2:, 1:-1] - grey[:-2, 1:-1]
+    angles = np.arange(_ORIENTATIONS, dtype=np.float32)[:, None, None] * np.float32(
+        2 * np.pi / _ORIENTATIONS
+    )
+    along = np.cos(angles) * dx[None] + np.sin(angles) * dy[None]
+    # A gradient votes for the two orientations nearest to its own.
+    spacing = float(np.cos(2 * np.pi / _ORIENTATIONS))
+    votes = jnp.maximum(along - spacing * jnp.sqrt(dx * dx + dy * dy)[None], 0) / (1 - spacing)
+    histograms = _smoothed(votes, _CELL_PIXELS, _CELL_PIXELS)
+    energy = _smoothed((histograms**2).sum(axis=0, keepdims=True), 1, 2)
+    histograms = jnp.minimum(histograms / jnp.sqrt(energy + 1e-3), 0.5)
+    red, green, blue = _smoothed(colours[:, 1:-1, 1:-1], _CELL_PIXELS, _CELL_PIXELS)
+    tints = jnp.stack([(red + green + blue) / 3, 2 * (red - green), red + green - 2 * blue])
+    return jnp.concatenate([histograms, _COLOUR_WEIGHT * tints])
+
+
+def _window(frame: Pyramid, box: Float[Array, "4"]) -> Float[Array, "3 side side"]:
+    """With a border of one pixel, from the level that has about as many pixels there."""
+    step = sizes(box) / (BOX_CELLS * _CELL_PIXELS)
+    level = jnp.log2(SIDE * step).mean().round().clip(0, _LEVELS - 1).astype(int)
+    side, first = SIDE >> level, jnp.asarray(_FIRSTS)[level]
+    offsets = np.arange(-1, _PIXELS + 1, dtype=np.float32) - (_PIXELS - 1) / 2
+    places = (side * (centres(box)[:, None] + step[:, None] * offsets[None]) - 0.5).clip(
+        0, side - 1
+    )
+    low = jnp.minimum(places.astype(int), side - 2)
+    right, down = places - low
+    shifts, total = np.array([0, 8, 16], np.uint32)[:, None, None], jnp.zeros(())
+    for row, row_weight in enumerate((1 - down, down)):
+        for column, column_weight in enumerate((1 - right, right)):
+            indices = (first + side * (low[1] + row))[:, None] + (low[0] + column)[None]
+            words = jnp.asarray(frame).at[indices].get(mode="promise_in_bounds")
+            weights = row_weight[:, None] * column_weight[None] / 255
+            total += weights[None] * ((words[None] >> shifts) & 255)
+    return total
+
+
+def _smoothed(maps: Float[Array, "n side side"], stride: int, reach: int) -> Float[Array, "n _ _"]:
+    """Means with weights that fall linearly to 0 at `reach`, at every `stride`."""
+    places = np.arange(maps.shape[1], dtype=np.float32)
+    middles = places[::stride] + (stride - 1) / 2
+    weights = np.maximum(1 - abs(middles[:, None] - places[None]) / reach, 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return ((maps @ weights.T).swapaxes(1, 2) @ weights.T).swapaxes(1, 2)

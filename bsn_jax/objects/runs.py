@@ -1,0 +1,58 @@
+"""The object detector's run folder: `run.json` describes it, and `weights/` holds all networks."""
+
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bsn_jax.data.files import AnyPath, as_path, write_json
+from bsn_jax.objects.appearance import STRIDE, empty_projection
+from bsn_jax.objects.config import ObjectsConfig
+from bsn_jax.objects.detector import Detector
+from bsn_jax.objects.trees import FEATURES, Pool
+from bsn_jax.training import run_files
+from bsn_jax.training.checkpoints import load_weights, save_weights
+from bsn_jax.video.pretrained import parameter_shapes
+from bsn_jax.video.resnet import Shape, new_head, stage_of
+
+FORMAT_VERSION = 1
+
+
+def save(detector: Detector, folder: AnyPath) -> None:
+    save_weights(folder / run_files.WEIGHTS, detector.params)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "pipeline": "objects",
+        "classes": detector.classes,
+        "shape": detector.shape._asdict(),
+        "config": detector.config.flat(),
+    }
+    write_json(folder / run_files.DESCRIPTION, description)
+
+
+def load_detector(folder: str | os.PathLike[str]) -> Detector:
+    """The detector in a run folder. Loading executes no code from it, and downloads nothing."""
+    with run_files.described(as_path(folder), "objects", FORMAT_VERSION) as description:
+        config = ObjectsConfig().updated(description["config"])
+        parts = config, tuple(description["classes"]), Shape.of(description["shape"])
+        shapes = jax.eval_shape(lambda: _empty_params(Detector(*parts, {})))
+    return Detector(*parts, load_weights(as_path(folder) / run_files.WEIGHTS, shapes))
+
+
+def _empty_params(detector: Detector) -> dict[str, Any]:
+    config, shape = detector.config, detector.shape
+    backbone = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), parameter_shapes(shape))
+    first = config.classifier.tuning.first_stage
+    body = {key: part for key, part in backbone.items() if stage_of(key) >= first}
+    head = new_head(shape, len(detector.classes) + 1)
+    params, appearance = {"backbone": backbone, "classifier": {"body": body, "head": head}}, None
+    if config.ranker.appearance:
+        params["projection"] = empty_projection(shape)
+        cells, channels = (
+            config.ranker.size // STRIDE,
+            sum(len(p["bias"]) for p in params["projection"]),
+        )
+        appearance = jnp.zeros((cells, cells, channels))
+    pool = Pool(jnp.ones((1, 4)), jnp.ones((1, FEATURES)), jnp.ones(1, bool))
+    return params | {"ranker": detector.ranker.init(jax.random.key(0), appearance, pool)}

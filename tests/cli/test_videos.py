@@ -1,0 +1,150 @@
+"""From video files to segments, with a tiny random ResNet."""
+
+import json
+import os
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import bsn_jax
+from bsn_jax.cli.main import main
+from bsn_jax.data.results import read_results
+from tests.media import texture, write_video
+
+SMALL = """tem.hidden=8 tem.dilations=[1] pem.hidden=8 max_duration=12 tem.window=32 grid.steps=150
+    grid.prior_steps=0 grid.position=false grid.learning_rate=0.01 grid.batch_size=4
+    classifier.enabled=false max_candidates=400"""
+
+
+def settings(*changes):
+    return [f"--set={change}" for text in changes for change in text.split()]
+
+
+@pytest.fixture(scope="module")
+def encoder(tiny_resnet):
+    return settings(f"encoder.backbone={tiny_resnet} encoder.size=48")
+
+
+@pytest.fixture(scope="module")
+def rendered(tmp_path_factory):
+    from bsn_jax.video.rendering import render_dataset
+
+    folder = tmp_path_factory.mktemp("rendered")
+    render_dataset(folder, training=5, validation=1, seconds=16, fps=8)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def train(rendered, encoder):
+    data = f"--annotations={rendered}/annotations.json", f"--videos={rendered}/videos"
+    return ["train", *data, *encoder, *settings(SMALL)]
+
+
+@pytest.fixture(scope="module")
+def run(train, tmp_path_factory):
+    main([*train, f"--workdir={(folder := tmp_path_factory.mktemp('run'))}"])
+    return folder
+
+
+@pytest.fixture
+def videos(tmp_path):
+    (tmp_path / "videos").mkdir()
+    for seed, name in enumerate(["a.mp4", "b c.mkv"]):
+        write_video(tmp_path / "videos" / name, [texture(seed)] * 20, np.arange(20) / 10)
+    return tmp_path / "videos"
+
+
+def test_a_run_needs_only_the_video_and_agrees_with_its_features(run, rendered, bsn, tmp_path):
+    video, moved = rendered / "videos/rendered_005.mp4", tmp_path / "moved"
+    shutil.copytree(run, moved, ignore=shutil.ignore_patterns("features"))
+    bsn("propose", f"--model={moved}", f"--videos={video}", f"--output={tmp_path}/a.json")
+    bsn("extract", f"--model={moved}", f"--videos={video}", f"--output={tmp_path}/features")
+    features = f"--features={tmp_path}/features"
+    bsn("propose", f"--model={moved}", features, f"--output={tmp_path}/b.json")
+    assert (tmp_path / "a.json").read_text() == (tmp_path / "b.json").read_text()
+    values, duration = bsn_jax.load_encoder(moved).encode(video)
+    segments, _ = bsn_jax.load(moved).propose(values, duration=duration, snippet_seconds=0.5)
+    [found] = read_results(tmp_path / "a.json", {}).values()
+    np.testing.assert_allclose(segments, found.segments, atol=1e-3)
+
+
+def test_a_broken_video_is_named_and_the_others_are_done(run, videos, refusal, bsn, tmp_path):
+    (videos / "broken.mp4").write_text("<html>Not found</html>")
+    for command, output in (("propose", "found.json"), ("extract", "features")):
+        arguments = command, f"--model={run}", f"--videos={videos}", f"--output={tmp_path / output}"
+        assert "broken.mp4" in refusal(*arguments)
+    assert read_results(tmp_path / "found.json", {}).keys() == {"a", "b c"}
+    assert {path.stem for path in tmp_path.glob("features/*.npy")} == {"a", "b c"}
+    assert "broken.mp4" in bsn(*arguments, "--skip_bad").err
+
+
+def test_extract_repeats_only_what_has_changed(encoder, videos, bsn, tmp_path):
+    def encoded(*more):
+        flags = f"--videos={videos}", f"--output={tmp_path}/features", *encoder, *more
+        return bsn("extract", *flags).err.count("Encoded")
+
+    assert (encoded(), encoded()) == (2, 0)
+    os.utime(videos / "a.mp4", (1, 1))
+    assert encoded() == 0
+    write_video(videos / "a.mp4", [texture(9)] * 30, np.arange(30) / 10)
+    assert encoded() == 1
+    (tmp_path / "features/b c.npy").write_bytes(b"")
+    assert encoded() == 1
+    assert encoded("--snippet_seconds=1") == 2
+    assert np.load(tmp_path / "features/a.npy").shape == (3, 128)
+
+
+def test_extract_keeps_features_that_are_not_its_own(encoder, videos, refusal, tmp_path):
+    np.save(tmp_path / "a.npy", np.ones(3))
+    assert "a.npy" in refusal("extract", f"--videos={videos}", f"--output={tmp_path}", *encoder)
+    assert np.load(tmp_path / "a.npy").tolist() == [1, 1, 1]
+
+
+def test_features_of_another_encoder_are_refused(run, encoder, videos, bsn, refusal, tmp_path):
+    other = *encoder, "--set=encoder.flow_seconds=0.2"
+    bsn("extract", f"--videos={videos}", f"--output={tmp_path}/features", *other)
+    flags = f"--model={run}", f"--features={tmp_path}/features", f"--output={tmp_path}/a.json"
+    assert "another encoder" in refusal("propose", *flags)
+
+
+def test_a_run_on_prepared_features_reads_videos(run, rendered, videos, bsn, tmp_path):
+    pytest.importorskip("tensorflow_datasets")
+    data = f"--annotations={rendered}/annotations.json", f"--features={run}/features"
+    bsn("prepare", *data, f"--output={tmp_path}/set")
+    bsn(
+        "train",
+        f"--dataset={tmp_path}/set",
+        f"--workdir={tmp_path}/run",
+        *settings(SMALL),
+        "--eval_subset=none",
+    )
+    assert bsn_jax.load_encoder(tmp_path / "run").identity == bsn_jax.load(run).encoder
+
+
+def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):
+    tuning = "encoder.fine_tune=true encoder.tuning.steps=60 encoder.tuning.learning_rate=1e-3"
+    bsn(*train, f"--workdir={tmp_path}", "--eval_subset=none", *settings(tuning))
+    features, _ = bsn_jax.load_encoder(tmp_path).encode(rendered / "videos/rendered_005.mp4")
+    np.testing.assert_allclose(features.reshape(-1, 2, 3).sum(axis=2), 1, atol=1e-5)
+    truth = json.loads((rendered / "annotations.json").read_text())["database"]["rendered_005"]
+    centres, inside = np.arange(0.25, 16, 0.5), False
+    for start, end in (instance["segment"] for instance in truth["annotations"]):
+        inside |= (start < centres) & (centres < end)
+    assert features[inside, 3].mean() < features[~inside, 3].mean() - 0.3
+
+
+def test_without_the_extra_the_message_gives_the_command(videos, refusal, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "av", None)
+    for command in (["extract"], ["propose", "--model=run"], ["objects", "shots"]):
+        message = refusal(*command, f"--videos={videos}", f"--output={tmp_path}/out")
+        assert "pip install '.[video]'" in message
+
+
+def test_real_files_run_through(real_data, run, bsn, tmp_path):
+    for folder, count in (("clips", 8), ("shots", 1)):
+        output = tmp_path / f"{folder}.json"
+        bsn("propose", f"--model={run}", f"--videos={real_data / folder}", f"--output={output}")
+        results = read_results(output, {}).values()
+        assert [len(result.scores) > 0 for result in results] == [True] * count

@@ -1,0 +1,102 @@
+"""Small videos, images and networks, written as other programs would."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+av, cv2 = pytest.importorskip("av"), pytest.importorskip("cv2")
+
+
+def write_resnet(path, width=8, bottleneck=False, seed=0):
+    """One block a stage, under timm's names."""
+    from safetensors.numpy import save_file
+
+    rng, tensors = np.random.default_rng(seed), {}
+
+    def layer(conv, norm, inputs, outputs, size):
+        shape = outputs, inputs, size, size
+        tensors[f"{conv}.weight"] = rng.normal(0, (2 / inputs) ** 0.5 / size, shape)
+        for name in ("weight", "running_var"):
+            tensors[f"{norm}.{name}"] = rng.uniform(0.6, 1.2, outputs)
+        for name in ("bias", "running_mean"):
+            tensors[f"{norm}.{name}"] = rng.normal(0, 0.1, outputs)
+        return outputs
+
+    channels = layer("conv1", "bn1", 3, width, 7)
+    for stage in range(1, 5):
+        block, own, inner = f"layer{stage}.0", width << (stage - 1), channels
+        convs = [(own, 1), (own, 3), (4 * own, 1)] if bottleneck else [(own, 3), (own, 3)]
+        for n, conv in enumerate(convs, start=1):
+            inner = layer(f"{block}.conv{n}", f"{block}.bn{n}", inner, *conv)
+        if inner != channels:
+            channels = layer(f"{block}.downsample.0", f"{block}.downsample.1", channels, inner, 1)
+    save_file({name: value.astype(np.float32) for name, value in tensors.items()}, path)
+    return path
+
+
+def write_video(path, images, times, codec="libx264", pixels="yuv420p", rotation=0, **options):
+    """`times` are in seconds, and are kept to a millisecond."""
+    rate = Fraction(1 / np.median(np.diff(times))).limit_denominator(100) if len(times) > 1 else 25
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, rate)
+        stream.height, stream.width = images[0].shape[:2]
+        stream.pix_fmt = pixels
+        if path.suffix not in (".avi", ".mpg"):
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for image, time in zip(images, times, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image))
+            frame.pts, frame.time_base = round(1000 * time), Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def texture(seed, width=96, height=64, grain=6):
+    blots = np.random.default_rng(seed).uniform(0, 255, (height // grain, width // grain, 3))
+    smooth = cv2.resize(blots, (width, height), interpolation=cv2.INTER_CUBIC)
+    return smooth.clip(0, 255).astype(np.uint8)
+
+
+def write_image(path, image):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    assert cv2.imwrite(str(path), image[..., ::-1])
+    return path
+
+
+def scene(boxes, labels, seed=0, width=128, height=96):
+    """Red and blue patterned rectangles on a dull background."""
+    image = texture(seed, width, height, 16) // 5 + 100
+    for (x0, y0, x1, y1), label in zip(boxes, labels, strict=True):
+        colour = np.array([200, 0, 0] if label == "red" else [0, 0, 200], np.uint8)
+        image[y0:y1, x0:x1] = colour + texture(7, x1 - x0, y1 - y0) // 5
+    return image
+
+
+def voc_xml(boxes, labels, difficult=(), size=(128, 96)):
+    objects = "".join(
+        f"<object><name>{label}</name><difficult>{int(row in difficult)}</difficult><bndbox>"
+        f"<xmin>{x0 + 1}</xmin><ymin>{y0 + 1}</ymin><xmax>{x1}</xmax><ymax>{y1}</ymax>"
+        "</bndbox></object>"
+        for row, ((x0, y0, x1, y1), label) in enumerate(zip(boxes, labels, strict=True))
+    )
+    sides = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation>{sides}{objects}</annotation>"
+
+
+def write_voc(folder, **subsets):
+    """`subsets` are ranges of numbers. An image has one rectangle."""
+    for name in ("Annotations", "ImageSets/Main"):
+        (folder / name).mkdir(parents=True)
+    for subset, numbers in subsets.items():
+        (folder / f"ImageSets/Main/{subset}.txt").write_text("".join(f"{n:06}\n" for n in numbers))
+        for number in numbers:
+            x, y, width, height = np.random.default_rng(number).integers(
+                [4, 4, 30, 25], [60, 40, 60, 50]
+            )
+            truth = [(x, y, x + width, y + height)], [("red", "blue")[number % 2]]
+            write_image(folder / f"JPEGImages/{number:06}.jpg", scene(*truth, number))
+            (folder / f"Annotations/{number:06}.xml").write_text(voc_xml(*truth))
+    return folder

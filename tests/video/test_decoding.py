@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from bsn_jax import InputError
+from bsn_jax.data.clips import Clip, find_clips
+from tests.media import texture, write_image, write_video
+
+pytest.importorskip("av")
+from bsn_jax.video.config import EncoderConfig
+from bsn_jax.video.decoding import read_frames
+from bsn_jax.video.snippets import Snippets
+from bsn_jax.video.writing import video_writer
+
+EVEN = np.arange(40) / 25
+VARIABLE = np.cumsum([0, *np.random.default_rng(0).choice([0.02, 0.04, 0.2], 39)])
+
+
+def counting(width=64, height=48):
+    """Each frame's brightness tells its number."""
+    return [np.full((height, width, 3), 6 * index, np.uint8) for index in range(40)]
+
+
+def numbers(images):
+    return [round(image.mean() / 6) for image in images]
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "options"),
+    [
+        ("a.mp4", EVEN, {}),
+        ("a.mov", VARIABLE, {"rotation": 90}),
+        ("a.mp4", VARIABLE, {}),
+        ("a.mkv", VARIABLE, {}),
+        ("a.webm", VARIABLE, {"codec": "libvpx-vp9"}),
+        ("a.ts", EVEN + 100, {}),
+        ("a.mkv", EVEN + 7, {}),
+        ("a.mp4", EVEN + 7, {}),
+        ("a.avi", EVEN, {"codec": "mpeg4"}),
+        ("a.mpg", EVEN, {"codec": "mpeg2video"}),
+        ("a.mkv", EVEN, {"codec": "ffv1", "pixels": "gray"}),
+    ],
+)
+def test_every_frame_comes_at_its_time(tmp_path, name, times, options):
+    frames = list(read_frames(Clip(write_video(tmp_path / name, counting(), times, **options))))
+    assert numbers(frame.rgb(None) for frame in frames) == list(range(40))
+    np.testing.assert_allclose([frame.start for frame in frames], times - times[0], atol=1e-3)
+    assert [frame.end for frame in frames[:-1]] == [frame.start for frame in frames[1:]]
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_rotated_video_of_odd_size_comes_upright(tmp_path, turns):
+    stored = texture(0, 67, 45, grain=15)
+    path = write_video(
+        tmp_path / "a.mp4", [stored] * 2, EVEN[:2], pixels="yuv444p", rotation=90 * turns
+    )
+    frame = next(read_frames(Clip(path)))
+    assert np.abs(frame.rgb(None) - np.rot90(stored, turns).astype(int)).mean() < 6
+    assert frame.rgb((20, 10)).shape == (10, 20, 3)
+
+
+def test_a_folder_of_frames_is_in_numeric_order_and_needs_a_rate(tmp_path):
+    for index, image in enumerate(counting()[:12]):
+        write_image(tmp_path / "walk" / f"frame{index}.png", image)
+    [(name, clip)] = find_clips(tmp_path).items()
+    frames = list(read_frames(Clip(clip.path, fps=4)))
+    assert (name, frames[-1].end) == ("walk", 3)
+    assert numbers(frame.rgb(None) for frame in frames) == list(range(12))
+    with pytest.raises(InputError, match="--fps"):
+        next(read_frames(clip))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.5])
+def test_a_file_that_was_cut_off_is_named(tmp_path, name, share):
+    options = {"movflags": "faststart"} if name == "a.mp4" else {"codec": "mpeg4"}
+    path = write_video(tmp_path / name, [*map(texture, range(40))], np.arange(40) / 5, **options)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=name):
+        list(read_frames(Clip(path)))
+
+
+def test_two_videos_with_one_id_are_refused(tmp_path):
+    for name in ("a.mp4", "a.MOV", "._b.mp4"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="same id"):
+        find_clips(tmp_path)
+
+
+def test_written_video_keeps_its_times(tmp_path):
+    with video_writer(tmp_path / "a.mp4") as write:
+        for image, time in zip(counting(65, 47), VARIABLE, strict=True):
+            write(image, time, time + 0.04)
+    starts = [frame.start for frame in read_frames(Clip(tmp_path / "a.mp4"))]
+    np.testing.assert_allclose(starts, VARIABLE, atol=1e-4)
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_a_snippet_shows_the_frame_at_its_centre(tmp_path, rotation):
+    clip = Clip(write_video(tmp_path / "a.mp4", counting(), VARIABLE, rotation=rotation))
+    snippets = Snippets(clip, EncoderConfig(size=32, snippet_seconds=0.25))
+    shown = numbers(snippet[..., :3] for snippet in snippets)
+    centres = np.arange(0.125, snippets.duration, 0.25)
+    assert shown == (VARIABLE.searchsorted(centres, "right") - 1).tolist()
+
+
+@pytest.mark.parametrize("fps", [8, 15, 25, 60])
+def test_flow_is_a_speed_at_any_frame_rate(tmp_path, fps):
+    """Still for a second, then a quarter of the frame a second to the right."""
+    wide, times = texture(0, 720, 480, grain=30), np.arange(2 * fps) / fps
+    shifts = (120 * np.maximum(times - 1, 0)).round().astype(int)
+    path = write_video(tmp_path / "a.mp4", [wide[:, 200 - x : 680 - x] for x in shifts], times)
+    still, _, _, moving = np.median([*Snippets(Clip(path), EncoderConfig(size=96))], axis=(1, 2))
+    np.testing.assert_allclose(still[3:], 128, atol=1)
+    np.testing.assert_allclose(moving[3:], [128 + 127 / 4, 128] * 5, atol=2)
+
+
+def test_one_frame_is_one_snippet(tmp_path):
+    clip = Clip(write_video(tmp_path / "a.mp4", [texture(0)], [0]))
+    [snippet] = Snippets(clip, EncoderConfig(size=32))
+    assert (snippet[..., 3:] == 128).all()
