@@ -58,6 +58,10 @@ def warm(function: Callable[[], Any], repeats: int = 3) -> tuple[float, float]:
     return usual, max(first - usual, 0)
 
 
+def bsn(*arguments: str) -> None:
+    subprocess.run([sys.executable, "-m", "bsn_jax", *arguments], check=True, stdout=sys.stderr)
+
+
 def python_process(arguments: list[str], cache: Path) -> tuple[float, int]:
     """The seconds and peak bytes of a new Python process, with its caches in this folder."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}

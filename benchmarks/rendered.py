@@ -1,12 +1,11 @@
 """Scores the video pipeline on rendered videos: python -m benchmarks.rendered --workdir=DIR"""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 from absl import app, flags
 
+from benchmarks.measuring import bsn
 from bsn_jax.video.rendering import render_dataset
 
 _WORKDIR = flags.DEFINE_string("workdir", None, "For the videos and runs.", required=True)
@@ -16,10 +15,6 @@ _RUNS = {
     "fine_tuned": ["--set=encoder.fine_tune=true", "--set=encoder.size=112"],
 }
 _TRAINING_FPS, _OTHER_FPS = 15, 25
-
-
-def bsn(*arguments: str) -> None:
-    subprocess.run([sys.executable, "-m", "bsn_jax", *arguments], check=True, stdout=sys.stderr)
 
 
 def main(_: list[str]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from absl import app, flags, logging
 
-from benchmarks import accelerator, lengths, networks, proposals, streaming
+from benchmarks import accelerator, extraction, lengths, networks, proposals, streaming, tracking
 from benchmarks.measuring import HEADER
 from benchmarks.workload import Workload
 
@@ -20,9 +20,11 @@ _EVERYWHERE = [
     lengths.long_recording,
     lengths.many_lengths,
     lengths.short_file,
+    extraction.extraction_speed,
+    tracking.tracking,
 ]
 _ON_ACCELERATORS = [accelerator.throughput, accelerator.whole_training]
-_ON_REQUEST = [streaming.streamed_memory]
+_ON_REQUEST = [streaming.streamed_memory, extraction.extraction_memory]
 PARTS = {part.__name__: part for part in _EVERYWHERE + _ON_ACCELERATORS + _ON_REQUEST}
 
 _PARTS = flags.DEFINE_multi_enum("part", [], list(PARTS), "Only these. Repeatable.")

@@ -64,7 +64,7 @@ def _shots(detector: Detector, clip: Clip, look: Look) -> Iterator[list[Stretch]
     for first, end in itertools.pairwise([*shots.key_frames, shots.frames]):
         parts = math.ceil((end - first) / (config.tracking.longest or end))
         keys |= {first + (end - first) * part // parts for part in range(parts)}
-    yield from follow(images, keys, set(shots.cuts), look, config.tracking.spring)
+    yield from follow(images, keys, {*shots.cuts, *shots.jumps}, look, config.tracking.spring)
 
 
 def _rows(

@@ -22,10 +22,10 @@ Pyramid = UInt32[Array | np.ndarray, "pixels"]
 
 def pyramid(image: Image) -> Pyramid:
     """The frame at five sizes, end to end. A pixel's colours share a word, for one gather."""
-    levels = [cv2.cvtColor(resized(image, (SIDE, SIDE)), cv2.COLOR_RGB2RGBA)]
+    levels = [resized(image, (SIDE, SIDE))]
     for level in range(1, _LEVELS):
         levels.append(resized(levels[-1], (SIDE >> level,) * 2))
-    return np.concatenate([level.view("<u4").ravel() for level in levels])
+    return np.concatenate([cv2.cvtColor(x, cv2.COLOR_RGB2RGBA).view("<u4").ravel() for x in levels])
 
 
 def window_features(frame: Pyramid, box: Float[Array, "4"]) -> Float[Array, "channels cells cells"]:

@@ -16,6 +16,7 @@ _THUMBNAIL, _BLOCKS, _REACH = (64, 48), (8, 6), 4
 _DESCRIPTOR = (16, 12)
 _LEAST_CUT, _CONTRAST, _NEIGHBOURS = 5.0, 2.5, 6
 _LONGEST_FLASH = 3
+_JUMP = 25.0
 
 
 class Shots(NamedTuple):
@@ -23,6 +24,8 @@ class Shots(NamedTuple):
     """The first frame of each shot but the first."""
     key_frames: list[int]
     frames: int
+    jumps: list[int]
+    """Frames too unlike the one before to track into, such as those of a folder of photos."""
 
 
 def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
@@ -46,7 +49,8 @@ def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
     for first, end in zip([0, *cuts], [*cuts, len(changes)], strict=True):
         count = max(round(config.key_frame_share * (end - first)), 1)
         keys += [first + key for key in key_frames(np.array(descriptors[first:end]), count)]
-    return Shots(cuts, keys, len(changes))
+    jumps = [frame for frame, change in enumerate(changes) if is_adaptive and change > _JUMP]
+    return Shots(cuts, keys, len(changes), jumps)
 
 
 def _unexplained(before: Image, after: Image) -> float:

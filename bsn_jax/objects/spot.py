@@ -25,6 +25,7 @@ _TWINS = np.where((_FREQUENCIES[1] == 0) | (_FREQUENCIES[1] == 0.5), 1, 2).astyp
 """How often each column of a real spectrum stands in the whole one."""
 
 Spectra = Complex[Array, "n channels cells half"]
+Scalar = float | Float[Array, ""]
 
 
 class State(NamedTuple):
@@ -50,7 +51,7 @@ def start(frame: Pyramid, boxes: Float[Array, "n 4"], valid: Bool[Array, "n"]) -
     return State(boxes, valid, tree, _offsets(boxes, tree), whitening * spectra, whitening)
 
 
-def step(state: State, frame: Pyramid, flow: Flow, spring: float) -> State:
+def step(state: State, frame: Pyramid, flow: Flow, spring: Scalar) -> State:
     """Finds the boxes in the next frame, to which `flow` leads, and learns from them."""
     guesses = _in_sight(jax.vmap(carried, (None, 0))(flow, state.boxes))
     drift = _offsets(guesses, state.tree) - _offsets(state.boxes, state.tree)
@@ -64,7 +65,7 @@ def step(state: State, frame: Pyramid, flow: Flow, spring: float) -> State:
     return learn(state, state.whitening * _spectra(frame, state.boxes), spring)
 
 
-def learn(state: State, features: Spectra, spring: float) -> State:
+def learn(state: State, features: Spectra, spring: Scalar) -> State:
     """The passive-aggressive step of a structured SVM, with the state's boxes as the truth.
 
     It goes against the configuration with the highest score plus loss, which is Σ 1 − IoU.
@@ -109,7 +110,7 @@ def _scores(weights: Spectra, features: Spectra) -> Float[Array, "n side side"]:
     return jnp.roll(products, REACH, axis=(1, 2))[:, : len(_SHIFTS), : len(_SHIFTS)]
 
 
-def _spring_costs(state: State, spring: float) -> Float[Array, "n 2 side side"]:
+def _spring_costs(state: State, spring: Scalar) -> Float[Array, "n 2 side side"]:
     cells = sizes(state.boxes)[..., None] / BOX_CELLS
     places = centres(state.boxes)[..., None] + cells * _SHIFTS[None, None]
     offsets = places[:, :, None, :] - places[state.tree.parents][:, :, :, None]
@@ -117,7 +118,7 @@ def _spring_costs(state: State, spring: float) -> Float[Array, "n 2 side side"]:
     return _stiffness(state, spring)[..., None, None] * stretch**2
 
 
-def _stiffness(state: State, spring: float) -> Float[Array, "n 2"]:
+def _stiffness(state: State, spring: Scalar) -> Float[Array, "n 2"]:
     has_spring = state.valid & (state.tree.parents != jnp.arange(len(state.valid)))
     return spring * has_spring[:, None] / _units(state) ** 2
 

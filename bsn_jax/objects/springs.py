@@ -1,6 +1,6 @@
 """Boxes joined by springs along a minimum spanning tree, and their best places, found exactly."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ def spanning_tree(points: Float[Array, "n 2"], valid: Bool[Array, "n"]) -> Tree:
     distances = jnp.linalg.norm(points[:, None] - points[None], axis=-1)
     distances = jnp.where(valid[:, None] & valid[None], distances, 1e9)
 
-    def join(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Array]:
+    def join(state: Any, _: None) -> tuple[Any, Array]:
         gaps, parents, joined = state
         node = jnp.where(joined, jnp.inf, gaps).argmin()
         joined = joined.at[node].set(True)
@@ -28,7 +28,7 @@ def spanning_tree(points: Float[Array, "n 2"], valid: Bool[Array, "n"]) -> Tree:
         return (gaps, parents, joined), node
 
     parents = jnp.zeros(len(points), int)
-    start: tuple[Array, ...] = distances[0], parents, jnp.zeros(len(points), bool)
+    start = distances[0], parents, jnp.zeros(len(points), bool)
     (_, parents, _), order = jax.lax.scan(join, start, length=len(points))
     return Tree(order, parents)
 

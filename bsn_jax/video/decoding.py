@@ -16,7 +16,7 @@ from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timeline import Timing
 from bsn_jax.errors import InputError
 
-Image = UInt8[np.ndarray, "height width 3"]
+Image = UInt8[np.ndarray, "_height _width 3"]
 Size = tuple[int, int]
 """Width and height."""
 MAX_GAP_SECONDS = 3600

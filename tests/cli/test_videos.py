@@ -14,7 +14,7 @@ from bsn_jax.data.results import read_results
 from tests.media import texture, write_video
 
 SMALL = """tem.hidden=8 tem.dilations=[1] pem.hidden=8 max_duration=12 tem.window=32 grid.steps=150
-    grid.prior_steps=0 grid.position=false grid.learning_rate=0.01 grid.batch_size=4
+    grid.prior_steps=10 grid.position=false grid.learning_rate=0.01 grid.batch_size=4
     classifier.enabled=false max_candidates=400"""
 
 
@@ -109,18 +109,12 @@ def test_features_of_another_encoder_are_refused(run, encoder, videos, bsn, refu
     assert "another encoder" in refusal("propose", *flags)
 
 
-def test_a_run_on_prepared_features_reads_videos(run, rendered, videos, bsn, tmp_path):
+def test_a_prepared_data_set_keeps_the_encoder(run, rendered, bsn, tmp_path):
     pytest.importorskip("tensorflow_datasets")
     data = f"--annotations={rendered}/annotations.json", f"--features={run}/features"
     bsn("prepare", *data, f"--output={tmp_path}/set")
-    bsn(
-        "train",
-        f"--dataset={tmp_path}/set",
-        f"--workdir={tmp_path}/run",
-        *settings(SMALL),
-        "--eval_subset=none",
-    )
-    assert bsn_jax.load_encoder(tmp_path / "run").identity == bsn_jax.load(run).encoder
+    bsn("propose", f"--model={run}", f"--dataset={tmp_path}/set", f"--output={tmp_path}/a.json")
+    assert bsn_jax.load_encoder(tmp_path / "set").identity == bsn_jax.load(run).encoder
 
 
 def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):

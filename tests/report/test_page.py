@@ -55,7 +55,7 @@ def test_metrics_curves_slider_and_order(report, tmp_path):
     found = {"a": [(2, 4, "run", 0.9), (6, 7, "run", 0.3)], "b": [(0, 1, "sit", 0.8)]}
     write_curves(tmp_path / "curves/a.csv", np.full((5, 3), 0.5), np.linspace(0, 1, 6))
     page = report(truth, found, f"--curves={tmp_path}/curves")
-    assert page.locator("#figures div", has_text="mAP@0.75").locator("dd").inner_text() == "50.0"
+    assert page.inner_text("#figures dt:text-is('mAP') + dd") == "50.0"
     assert page.locator("#plots img").evaluate("image => image.naturalWidth") > 0
     assert page.locator("polyline").count() == 3
     line, bar = (page.locator(part).bounding_box() for part in ("#axis", "#truth button"))

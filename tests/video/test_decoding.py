@@ -35,7 +35,7 @@ def numbers(images):
         ("a.ts", EVEN + 100, {}),
         ("a.mkv", EVEN + 7, {}),
         ("a.mp4", EVEN + 7, {}),
-        ("a.avi", EVEN, {"codec": "mpeg4"}),
+        ("a.avi", EVEN, {"codec": "mjpeg", "pixels": "yuvj420p"}),
         ("a.mpg", EVEN, {"codec": "mpeg2video"}),
         ("a.mkv", EVEN, {"codec": "ffv1", "pixels": "gray"}),
     ],

@@ -1,0 +1,80 @@
+"""SPOT beside OpenCV's KCF and CSRT, on the real clips."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measuring import Row, seconds, warm
+from benchmarks.workload import Workload
+from bsn_jax.data.boxes import read_boxes
+from bsn_jax.data.clips import Clip
+from bsn_jax.ops.overlap import iou
+
+_BOXES, _TIMED_FRAMES = 20, 11
+Track = Callable[[list[np.ndarray], np.ndarray], np.ndarray]
+"""(images, the boxes in the first) → the boxes in each of the others."""
+
+
+def tracking(work: Workload) -> list[Row]:
+    if not work.data:
+        return []
+    import cv2
+
+    from bsn_jax.objects.edge_boxes import edge_boxes
+
+    trackers: dict[str, Track] = {
+        "SPOT": _spot,
+        "KCF": _opencv(cv2.TrackerKCF),
+        "CSRT": _opencv(cv2.TrackerCSRT),
+    }
+    overlaps: dict[str, list[float]] = {name: [] for name in trackers}
+    ours = other = 0.0
+    for images, truth in _clips(work):
+        for name, track in trackers.items():
+            overlaps[name].append(np.diag(iou(track(images, truth[:1])[:, 0], truth[1:])).mean())
+        boxes = edge_boxes(images[0], _BOXES)[0] * np.tile(images[0].shape[1::-1], 2)
+        ours += warm(lambda: _spot(images[:_TIMED_FRAMES], boxes))[0]  # noqa: B023 (called at once)
+        other += seconds(lambda: trackers["CSRT"](images[:_TIMED_FRAMES], boxes))  # noqa: B023
+    frames = _TIMED_FRAMES * len(overlaps["SPOT"])
+    what = f"Tracking {_BOXES} boxes, a frame, against {_BOXES} CSRT trackers"
+    rows = [Row(what, f"{other / ours:.0f}×", ours / frames, other / frames)]
+    for name, own in overlaps.items():
+        each = " ".join(f"{value:.2f}" for value in own)
+        rows.append(
+            Row(f"Mean IoU of {name}, from the true first box", f"{np.mean(own):.3f}: {each}")
+        )
+    return rows
+
+
+def _clips(work: Workload) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
+    from bsn_jax.video.decoding import read_frames
+
+    assert work.data
+    for name, truth in read_boxes(work.data / "clips/boxes.csv").items():
+        frames = read_frames(Clip(work.data / f"clips/{name}.mp4"))
+        yield [frame.rgb(None) for frame in frames], truth.corners[np.argsort(truth.frames)]
+
+
+def _spot(images: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
+    from bsn_jax.objects.tracker import Tracker
+
+    tracker = Tracker(images[0], boxes)
+    return np.array([tracker.update(image)[0] for image in images[1:]])
+
+
+def _opencv(kind: Any) -> Track:
+    """A tracker that reports a loss keeps its last box."""
+
+    def track(images: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
+        first, *others = (np.ascontiguousarray(image[..., ::-1]) for image in images)
+        found = np.empty((len(others), len(boxes), 4))
+        for column, box in enumerate(boxes):
+            x0, y0, x1, y1 = box.round().astype(int).tolist()
+            (tracker := kind.create()).init(first, (x0, y0, x1 - x0, y1 - y0))
+            for row, image in enumerate(others):
+                has_it, (x, y, width, height) = tracker.update(image)
+                found[row, column] = box = (x, y, x + width, y + height) if has_it else box
+        return found.clip(0, np.tile(first.shape[1::-1], 2))
+
+    return track

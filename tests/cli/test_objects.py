@@ -1,0 +1,129 @@
+"""`bsn objects`, with a tiny random ResNet on coloured rectangles."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bsn_jax.cli.main import main
+from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
+from bsn_jax.data.clips import Clip
+from tests.media import scene, voc_xml, write_image, write_video, write_voc
+
+SMALL = """ranker.pool=30 ranker.size=64 ranker.hidden=32 ranker.steps=150 ranker.batch_size=4
+    classifier.size=32 classifier.tuning.steps=80 classifier.tuning.learning_rate=3e-3"""
+PATH = [(10 + 2 * frame, 20, 55 + 2 * frame, 60) for frame in range(12)]
+
+
+@pytest.fixture(scope="module")
+def voc(tmp_path_factory):
+    return write_voc(tmp_path_factory.mktemp("voc"), train=range(32), val=range(30, 38))
+
+
+@pytest.fixture(scope="module")
+def train(voc, tiny_resnet):
+    changes = [f"backbone={tiny_resnet}", *SMALL.split()]
+    return ["objects", "train", f"--voc={voc}", *(f"--set={change}" for change in changes)]
+
+
+@pytest.fixture(scope="module")
+def run(train, tmp_path_factory):
+    main([*train, f"--workdir={(folder := tmp_path_factory.mktemp('run'))}"])
+    return folder
+
+
+@pytest.fixture
+def video(tmp_path):
+    """A red rectangle moves; after a cut, a blue one does."""
+    images = [scene([box], ["red"]) for box in PATH] + [scene([box], ["blue"], 1) for box in PATH]
+    truth = Boxes.of(PATH * 2, ["red"] * 12 + ["blue"] * 12, range(24))
+    write_boxes(tmp_path / "truth.csv", [("clip", truth)])
+    return write_video(tmp_path / "clip.mp4", images, np.arange(24) / 12)
+
+
+def scores(bsn, results, *truth):
+    bsn("objects", "evaluate", *truth, f"--results={results}", f"--output={results}.json")
+    return json.loads(Path(f"{results}.json").read_text())
+
+
+def test_it_learns_and_the_commands_agree_with_the_run(run, voc, bsn, tmp_path):
+    data, trained = (f"--voc={voc}", "--subset=val"), json.loads((run / "metrics.json").read_text())
+    assert trained["mAP"] > 80
+    for command in ("detect", "propose"):
+        bsn("objects", command, f"--model={run}", *data, f"--output={tmp_path}/{command}.csv")
+    assert scores(bsn, tmp_path / "detect.csv", *data) == pytest.approx(trained)
+    proposed = scores(bsn, tmp_path / "propose.csv", *data)
+    assert proposed["recall@20"] > 80 and "mAP" not in proposed
+
+
+def test_run_again_it_trains_nothing_and_refuses_other_settings(run, train, bsn, refusal):
+    messages = bsn(*train, f"--workdir={run}").err
+    assert "trained already" in messages and "Leaving out 2 training images" in messages
+    assert "classes" in refusal(*train, f"--workdir={run}", "--classes=red")
+    assert "no class 'green'" in refusal(*train, f"--workdir={run}", "--classes=green")
+
+
+def test_objects_are_tracked_up_to_the_cut_and_drawn(run, video, bsn, tmp_path):
+    from bsn_jax.video.decoding import read_frames
+
+    flags = "objects", "detect", f"--model={run}", f"--videos={video}"
+    bsn(*flags, f"--output={tmp_path}/a.csv", f"--drawn={tmp_path}/drawn", "--drawn_score=0.05")
+    assert scores(bsn, tmp_path / "a.csv", f"--boxes={tmp_path}/truth.csv")["mAP"] > 90
+    boxes = read_boxes(tmp_path / "a.csv")["clip"]
+    best = boxes.at(np.unique(boxes.frames, return_index=True)[1])
+    assert best.labels.tolist() == ["red"] * 12 + ["blue"] * 12
+    assert [len(set(best.tracks[part])) for part in (slice(12), slice(12, 24), slice(24))] == [
+        1,
+        1,
+        2,
+    ]
+    pairs = zip(*(read_frames(Clip(p)) for p in (video, tmp_path / "drawn/clip.mp4")), strict=True)
+    assert all(np.abs(a.rgb(None).astype(int) - b.rgb(None)).max() > 100 for a, b in pairs)
+
+
+def test_coco_output_without_tracking_despite_a_broken_video(run, video, refusal, tmp_path):
+    coco = pytest.importorskip("pycocotools.coco")
+    (tmp_path / "broken.mp4").write_text("no video")
+    flags = f"--videos={tmp_path}", f"--output={tmp_path}/a.json", "--set=tracking.enabled=false"
+    assert "broken.mp4" in refusal(
+        "objects", "detect", f"--model={run}", *flags, "--max_proposals=1"
+    )
+    found = coco.COCO(tmp_path / "a.json")
+    [row] = found.imgToAnns[1]
+    assert (len(found.imgs), found.imgs[1]["width"], found.cats[row["category_id"]]["name"]) == (
+        24,
+        128,
+        "red",
+    )
+    np.testing.assert_allclose(row["bbox"], [10, 20, 45, 40], atol=10)
+
+
+def test_the_paper_recipe_ranks_by_trees_alone(train, video, bsn, tmp_path):
+    bsn(*train, "--config=paper", f"--workdir={tmp_path}/run", "--eval_subset=none")
+    bsn(
+        "objects",
+        "propose",
+        f"--model={tmp_path}/run",
+        f"--videos={video}",
+        f"--output={tmp_path}/a.csv",
+    )
+    assert scores(bsn, tmp_path / "a.csv", f"--boxes={tmp_path}/truth.csv")["recall@5"] >= 50
+
+
+def test_an_image_that_does_not_fit_its_annotation_is_refused(train, voc, refusal, tmp_path):
+    own = shutil.copytree(voc, tmp_path / "voc")
+    write_image(own / "JPEGImages/000003.jpg", scene([], [], width=96, height=128))
+    (own / "Annotations/000003.xml").write_text(voc_xml([], []))
+    assert "000003.jpg is 96 × 128" in refusal(*train, f"--voc={own}", f"--workdir={tmp_path}/run")
+
+
+def test_the_two_kinds_of_run_are_told_apart(run, video, refusal, tmp_path):
+    flags = f"--videos={video}", f"--output={tmp_path}/a.csv"
+    assert "a run of `bsn objects train`" in refusal("propose", f"--model={run}", *flags)
+    other = Path(__file__).parents[1] / "stored/run_1_default"
+    assert "a run of `bsn train`" in refusal("objects", "detect", f"--model={other}", *flags)
+    assert "fixed by training" in refusal(
+        "objects", "detect", f"--model={run}", *flags, "--set=ranker.pool=9"
+    )

@@ -1,0 +1,130 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bsn_jax.objects.config import TrackingConfig
+from bsn_jax.objects.motion import FLOW_SIDE, Motion, kept, temporal_objectness
+from bsn_jax.objects.springs import best_places, spanning_tree
+from bsn_jax.ops.overlap import iou
+from tests.media import texture
+
+pytest.importorskip("av")
+from bsn_jax.objects import spot
+from bsn_jax.objects.hog import pyramid
+from bsn_jax.objects.tracker import Tracker
+from bsn_jax.objects.tracks import Stretch, follow, pooled_scores, surviving
+from bsn_jax.video.decoding import resized
+
+
+def picture(*boxes):
+    image = texture(0, 320, 240, grain=20)
+    for seed, (x0, y0, x1, y1) in enumerate(np.round(boxes).astype(int).tolist(), start=1):
+        image[y0:y1, x0:x1] = resized(texture(seed, 60, 60, grain=10), (x1 - x0, y1 - y0))
+    return image
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_tree_is_minimal_and_its_best_places_equal_brute_force(seed):
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    rng, nodes = np.random.default_rng(seed), np.arange(4)
+    points = rng.random((4, 2))
+    tree = jax.jit(spanning_tree)(points, np.ones(4, bool))
+    parents, lengths = np.array(tree.parents), np.linalg.norm(points[:, None] - points, axis=2)
+    assert lengths[nodes, parents].sum() == pytest.approx(minimum_spanning_tree(lengths).sum())
+    scores, costs = rng.random((4, 3, 3)), 2 * rng.random((4, 2, 3, 3))
+    costs[0] = 0
+
+    def total(places):
+        x, y = np.reshape(places, (4, 2)).T
+        springs = costs[nodes, 0, x[parents], x] + costs[nodes, 1, y[parents], y]
+        return (scores[nodes, y, x] - springs).sum()
+
+    best = max(itertools.product(range(3), repeat=8), key=total)
+    assert tuple(jax.jit(best_places)(tree, scores, costs).ravel().tolist()) == best
+
+
+def test_boxes_that_move_apart_and_grow_are_followed():
+    path = np.linspace(
+        [[20, 30, 80, 80], [200, 150, 250, 210]], [[120, 10, 210, 85], [90, 160, 140, 220]], 25
+    )
+    tracker = Tracker(picture(*path[0]), path[0])
+    for truth in path[1:]:
+        assert np.diag(iou(tracker.update(picture(*truth))[0], truth)).min() > 0.7
+
+
+def test_hog_finds_a_box_without_flow_and_a_spring_carries_one_that_is_hidden():
+    boxes, scale = np.array([[60, 60, 120, 120], [160, 60, 220, 120]], np.float32), [320, 240] * 2
+    state = jax.jit(spot.start)(pyramid(picture(*boxes)), boxes / scale, jnp.ones(2, bool))
+    after = picture(*(moved := boxes + np.array([0, 18, 0, 18], np.float32)))
+    after[:, 130:] = 128
+    step, still = jax.jit(spot.step), np.zeros((FLOW_SIDE, FLOW_SIDE, 2), np.float32)
+    loose, held = (
+        np.array(step(state, pyramid(after), still, k).boxes) * scale for k in (0.0, 3.0)
+    )
+    np.testing.assert_allclose(held, moved, atol=4)
+    np.testing.assert_allclose(loose[0], moved[0], atol=2)
+    assert np.abs(loose[1] - moved[1]).max() > 8
+
+
+def test_learning_moves_the_best_score_to_the_true_box():
+    box = jnp.array([[0.3, 0.3, 0.6, 0.6]])
+    state = jax.jit(spot.start)(pyramid(picture()), box, jnp.ones(1, bool))
+    features = state.whitening * jax.jit(spot._spectra)(pyramid(picture()[::-1]), box)
+    centre = spot.REACH * (2 * spot.REACH + 2)
+    assert spot._scores(state.weights, features).argmax() != centre
+    learn = jax.jit(spot.learn)
+    for _ in range(30):
+        state = learn(state, features, 0.0)
+    assert spot._scores(state.weights, features).argmax() == centre
+
+
+def test_blank_frames_and_empty_boxes_stay_where_they_are():
+    blank, boxes = np.zeros((40, 60, 3), np.uint8), np.array([[0, 0, 60, 40], [9, 9, 9, 9.0]])
+    found, motion = Tracker(blank, boxes).update(blank)
+    np.testing.assert_allclose(found, boxes, atol=0.5)
+    assert motion.is_still.all()
+
+
+def test_objectness_ranks_a_moving_object_over_a_still_one_over_a_lost_track():
+    box, flow = jnp.array([0.25, 0.25, 0.5, 0.5]), np.zeros((FLOW_SIDE, FLOW_SIDE, 2), np.float32)
+    still = temporal_objectness(flow.copy(), box, box)
+    flow[64:128, 64:128] = 8
+    moving, lost = (temporal_objectness(flow, box, box + step / FLOW_SIDE) for step in (8, 0))
+    assert (moving.objectness > 0.95, still.objectness, lost.objectness < 0.1) == (True, 0.5, True)
+    assert still.is_still and not lost.is_still
+
+
+def test_the_filter_drops_outliers_but_no_still_box_and_never_all():
+    values, still = np.array([0.9] * 20 + [0.1, 0.1]), np.arange(22) == 21
+    assert np.flatnonzero(~kept(Motion(values, still), 2)).tolist() == [20]
+    for seed in range(50):
+        values = np.random.default_rng(seed).random(seed + 1) ** 8
+        assert kept(Motion(values, values < 0), 1e-9).any()
+
+
+def test_tracks_go_on_through_key_frames_but_not_through_cuts():
+    path = np.linspace([[20, 30, 80, 80]], [[53, 30, 113, 80]], 12)
+    images = [picture(*boxes) for boxes in path]
+    looks = iter(
+        [(path[frame], np.array([[score]])) for frame, score in ((0, 1.0), (4, 0.2), (8, 0.5))]
+    )
+    first, second = follow(images, {0, 4, 8}, {8}, lambda _: next(looks), 0.02)
+    assert [part.tracks.tolist() for part in first + second] == [[0], [0], [1]]
+    np.testing.assert_allclose([box for part in first + second for box in part.boxes], path, atol=3)
+    np.testing.assert_allclose(np.ravel(pooled_scores(first)), [0.8, 0.4])
+
+
+def test_a_track_is_filtered_as_a_whole():
+    def stretch(tracks, values):
+        motions = [Motion(np.array(pair), np.zeros(2, bool)) for pair in values]
+        return Stretch(
+            0, np.array(tracks), np.ones((2, 1)), [np.ones((2, 4))] * (len(values) + 1), motions
+        )
+
+    shot = [stretch([0, 1], [(0.9, 0.1)] * 12), stretch([1, 0], [(0.1, 0.1)])]
+    masks = surviving(shot, TrackingConfig(filter=True))
+    assert masks[0].all() and masks[1].tolist() == [[True, True], [True, False]]
