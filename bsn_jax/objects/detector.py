@@ -19,6 +19,8 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.video.decoding import Image, resized
 from bsn_jax.video.resnet import Shape, class_logits, for_inference, normalise
 
+_CLASSIFIER_WEIGHT = 0.1
+
 
 class View(NamedTuple):
     """What the ranker reads of an image."""
@@ -77,7 +79,10 @@ class Detector:
         scores = self.classify(image, judged.boxes)
         if not self.config.detection.use_ranker:
             return scores
-        return scores * judged.objectness[:, None]
+        # The ranker tells objects from their parts and the background far better than a crop can.
+        anything = scores.sum(axis=1, keepdims=True) + 1e-12
+        presence = judged.objectness[:, None] * anything**_CLASSIFIER_WEIGHT
+        return presence * (scores / anything + judged.classes) / 2
 
     @functools.cached_property
     def _backbone(self) -> Any:
