@@ -97,9 +97,7 @@ def find_recipe(name: str, recipes: Mapping[str, _S]) -> _S:
     except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"{name} failed with {type(error).__name__}: {error}") from error
     if not isinstance(config, kind := type(recipes["default"])):
-        raise InputError(
-            f"{name} needs a function get_config() that returns a bsn_jax.{kind.__name__}."
-        )
+        raise InputError(f"{name} needs a function get_config() that returns its {kind.__name__}.")
     return config
 
 

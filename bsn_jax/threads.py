@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -26,4 +27,5 @@ def map_ahead(function: Callable[[_T], _R], items: Iterable[_T], threads: int) -
         while running:
             yield running.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A running item may take hours, which Ctrl-C must not wait for.
+        pool.shutdown(not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)

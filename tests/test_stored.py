@@ -3,23 +3,55 @@
 They hold synthetic data, and tiny models trained on it.
 """
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bsn_jax import load_encoder
+from bsn_jax.data.boxes import read_boxes
 from bsn_jax.data.results import read_results
 
 STORED = Path(__file__).with_name("stored")
+DATASET = f"--dataset={STORED}/dataset_1", "--subset=validation", "--max_proposals=5"
+VIDEO = f"--videos={STORED}/clip.mkv", "--max_proposals=2"
 
 
-@pytest.mark.parametrize("run", ["run_1_default", "run_1_release"])
-def test_stored_runs_give_the_same_detections_on_the_stored_data_set(bsn, tmp_path, run):
-    pytest.importorskip("tensorflow_datasets")
-    inputs = f"--model={STORED / run}", f"--dataset={STORED}/dataset_1", "--subset=validation"
-    bsn("detect", *inputs, "--max_proposals=5", f"--output={tmp_path}/found.json")
+@pytest.mark.parametrize(
+    ("run", "inputs"),
+    [("run_1_default", DATASET), ("run_1_release", DATASET), ("run_1_video", VIDEO)],
+)
+def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
+    pytest.importorskip("av" if inputs is VIDEO else "tensorflow_datasets")
+    bsn("detect", f"--model={STORED / run}", *inputs, f"--output={tmp_path}/found.json")
     [found] = read_results(tmp_path / "found.json", {}).values()
     [expected] = read_results(STORED / run / "expected.json", {}).values()
-    np.testing.assert_allclose(found.segments, expected.segments, atol=1e-3)
-    np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-3)
+    np.testing.assert_allclose(
+        found.segments, expected.segments, atol=0.02 if inputs is VIDEO else 1e-3
+    )
+    np.testing.assert_allclose(
+        found.scores, expected.scores, rtol=0.05 if inputs is VIDEO else 1e-3
+    )
     assert found.labels == expected.labels
+
+
+def test_stored_features_are_kept_and_their_encoder_makes_them_again(bsn, tmp_path):
+    pytest.importorskip("av")
+    folder = shutil.copytree(STORED / "features_1", tmp_path / "features")
+    assert "Encoded" not in bsn("extract", VIDEO[0], f"--model={folder}", f"--output={folder}").err
+    features, _ = load_encoder(folder).encode(STORED / "clip.mkv")
+    # Decoders and optical flow round differently from one build to the next.
+    np.testing.assert_allclose(features, np.load(folder / "clip.npy"), rtol=0.05, atol=0.05)
+
+
+def test_a_stored_object_detector_finds_the_same_box(bsn, tmp_path):
+    pytest.importorskip("av")
+    flags = f"--model={STORED}/run_1_objects", f"--videos={STORED}/image.png", "--max_proposals=1"
+    bsn("objects", "detect", *flags, f"--output={tmp_path}/found.csv")
+    found = read_boxes(tmp_path / "found.csv")["image"]
+    expected = read_boxes(STORED / "run_1_objects/expected.csv")["image"]
+    np.testing.assert_allclose(found.corners, expected.corners, atol=2)
+    assert (*found.labels, *found.scores) == pytest.approx(
+        (*expected.labels, *expected.scores), abs=0.05
+    )

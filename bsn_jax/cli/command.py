@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ def reporting() -> Iterator[None]:
         print(error, file=sys.stderr)
         sys.exit(128 + signal.SIGTERM)
     except KeyboardInterrupt:
-        sys.exit(130)
+        os._exit(130)  # The usual exit would wait for threads to finish their videos.
     finally:
         log.removeHandler(handler)
         log.propagate = True

@@ -75,9 +75,12 @@ def read_boxes(path: AnyPath) -> dict[str, Boxes]:
     corners = np.stack([table.numbers(name) for name in _CORNERS], axis=1)
     in_order = (corners[:, 2:] - corners[:, :2]).min(axis=1) >= 0
     table.require(in_order, lambda _: "x1, y1 is the far corner, not a width and a height")
+    labels = [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())]
+    if any(labels):
+        table.require(np.array(labels) != "", lambda _: "it has no label, although other rows do")
     boxes = Boxes.of(
         corners,
-        [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())] or "",
+        labels or "",
         _whole_numbers(table, "frame"),
         table.numbers("score") if "score" in table else 1.0,
         _whole_numbers(table, "track") if _is_filled(table, "track") else None,

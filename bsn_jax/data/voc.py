@@ -18,27 +18,29 @@ def is_voc(folder: AnyPath) -> bool:
 
 
 def subsets(folder: AnyPath) -> dict[str, AnyPath]:
-    """Each one's list of ids. YouTube-Objects v2.3 keeps them in `ImageSets` itself."""
-    folders = filter(lambda path: path.is_dir(), [folder / "ImageSets", folder / "ImageSets/Main"])
-    files = (file for lists in folders for file in visible_children(lists))
-    return {file.stem: file for file in files if file.suffix.lower() == ".txt"}
+    """Each one's list of ids, which may also lie in `ImageSets` itself."""
+    return _by_stem(folder / "ImageSets", (".txt",)) | _by_stem(
+        folder / "ImageSets/Main", (".txt",)
+    )
 
 
 def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
-    if not (folder / "JPEGImages").is_dir():
-        raise InputError(f"{folder} has no folder JPEGImages.")
-    files = visible_children(folder / "JPEGImages")
-    images = {file.stem: file for file in files if file.suffix.lower() in IMAGE_ENDINGS}
-    listing = subsets(folder)[subset]
+    images, listing = _by_stem(folder / "JPEGImages", IMAGE_ENDINGS), subsets(folder)[subset]
+    annotations = _by_stem(folder / "Annotations", (".xml",))
     names = _listed(listing, images)
     if missing := [repr(name) for name in names if name not in images]:
         raise InputError(f"{listing} names images that JPEGImages lacks: {some_of(missing)}.")
     stills = []
     for name in names:
-        path = folder / "Annotations" / f"{name}.xml"
+        path = annotations.get(name, folder / "Annotations" / f"{name}.xml")
         truth, size = read_annotation(path) if annotated else (Boxes.of([]), None)
         stills.append(Still(name, 0, images[name], truth, size))
     return ImageSet(stills, {name: Clip(images[name]) for name in names})
+
+
+def _by_stem(folder: AnyPath, endings: tuple[str, ...]) -> dict[str, AnyPath]:
+    files = visible_children(folder) if folder.is_dir() else []
+    return {file.stem: file for file in files if file.suffix.lower() in endings}
 
 
 def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:

@@ -100,6 +100,14 @@ def test_coco_output_without_tracking_despite_a_broken_video(run, video, refusal
     np.testing.assert_allclose(row["bbox"], [10, 20, 45, 40], atol=10)
 
 
+def test_the_example_in_the_docs_runs(run, video, monkeypatch, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/objects.md").read_text(encoding="utf-8")
+    shutil.copytree(run, tmp_path / "runs/objects")
+    monkeypatch.chdir(tmp_path)
+    exec(page.partition("```python")[2].partition("```")[0], names := {})
+    assert set(names["boxes"].frames) == set(range(24))
+
+
 def test_the_paper_recipe_ranks_by_trees_alone(train, video, bsn, tmp_path):
     bsn(*train, "--config=paper", f"--workdir={tmp_path}/run", "--eval_subset=none")
     bsn(

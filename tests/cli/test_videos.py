@@ -3,7 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +96,16 @@ def test_extract_repeats_only_what_has_changed(encoder, videos, bsn, tmp_path):
     assert encoded() == 1
     assert encoded("--snippet_seconds=1") == 2
     assert np.load(tmp_path / "features/a.npy").shape == (3, 128)
+
+
+def test_two_processes_share_the_extraction(encoder, videos, bsn, tmp_path):
+    flags = "extract", f"--videos={videos}", f"--output={tmp_path}/features", *encoder
+    launcher = sys.executable, Path(__file__).parents[2] / "launch/local.py", "--processes=2", "--"
+    done = subprocess.run(
+        [*launcher, *flags], capture_output=True, text=True, timeout=200, check=True
+    )
+    # Only the first process reports, and then nothing is left to do.
+    assert (done.stderr.count("Encoded"), bsn(*flags).err.count("Encoded")) == (1, 0)
 
 
 def test_extract_keeps_features_that_are_not_its_own(encoder, videos, refusal, tmp_path):

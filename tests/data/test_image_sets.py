@@ -46,6 +46,14 @@ def test_lists_as_people_write_them(tmp_path):
         read_image_set(tmp_path, "train")
 
 
+def test_a_row_of_totals_is_no_box(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "video,frame,label,x0,y0,x1,y1\na,0,cat,1,1,5,5\nTotal,0,,1,1,5,5"
+    )
+    with pytest.raises(InputError, match="line 3: it has no label"):
+        read_boxes(tmp_path / "a.csv")
+
+
 def test_youtube_objects_ranges_are_videos(tmp_path):
     from scipy.io import savemat
 
