@@ -130,7 +130,8 @@ class _Meter:
         rate = count / self.task.steps_per_epoch * self.task.videos / (now - self.since)
         figures = {"loss": self.loss / count} | figures
         text = "  ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
-        log.info("%s  step %d/%d  %s  %.0f videos/s", self.task.name, step, self.steps, text, rate)
+        text += f"  {rate:.{0 if rate >= 10 else 2}f} videos/s"
+        log.info("%s  step %d/%d  %s", self.task.name, step, self.steps, text)
         figures["videos_per_second"] = rate
         hosts.on_first(
             lambda: self.logs.write(self.task.name, step, figures) if self.logs else None
