@@ -14,8 +14,10 @@ _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of p
 _CONFIG = flags.DEFINE_string("config", "default", "The recipe.")
 _CLASSES = "--classes=aeroplane,bird,boat,car,cat,cow,dog,horse,motorbike,train"
 _ON_CLIPS = {
-    "tracked_and_filtered": ["tracking.enabled=true", "tracking.filter=true"],
-    "tracked": ["tracking.enabled=true", "tracking.filter=false"],
+    "tracked": ["tracking.filter=false"],
+    "tracked_and_filtered": ["tracking.filter=true"],
+    "tracked_over_8": ["tracking.filter=false", "tracking.longest=8"],
+    "tracked_over_8_and_filtered": ["tracking.filter=true", "tracking.longest=8"],
     "frame_by_frame": ["tracking.enabled=false"],
 }
 

@@ -69,9 +69,9 @@ class TrackingConfig(Settings):
     """Without it, every frame is detected by itself."""
     spring: NonNegative = 0.02
     """The cost of an offset that is wrong by the size of its boxes."""
-    longest: CountOrZero = 8
+    longest: CountOrZero = 2
     """Key frames are added until none leads more frames than this. With 0, none are."""
-    filter: bool = True
+    filter: bool = False
     """Whether boxes of low temporal objectness go."""
     deviations: Positive = 2.0
 
@@ -101,7 +101,7 @@ RECIPES = {
     "paper": ObjectsConfig(
         shots=ShotConfig(rule="threshold"),
         ranker=RankerConfig(pool=50, appearance=False, refinements=0, overlap=1, hidden=32),
-        tracking=TrackingConfig(longest=0),
+        tracking=TrackingConfig(longest=0, filter=True),
         classifier=ClassifierConfig(negative_iou=0.7, hard_negatives=False),
         detection=DetectionConfig(use_ranker=False),
     ),

@@ -69,7 +69,13 @@ def test_objects_are_tracked_up_to_the_cut_and_drawn(run, video, bsn, tmp_path):
     from bsn_jax.video.decoding import read_frames
 
     flags = "objects", "detect", f"--model={run}", f"--videos={video}"
-    bsn(*flags, f"--output={tmp_path}/a.csv", f"--drawn={tmp_path}/drawn", "--drawn_score=0.05")
+    bsn(
+        *flags,
+        f"--output={tmp_path}/a.csv",
+        f"--drawn={tmp_path}/drawn",
+        "--drawn_score=0.05",
+        "--set=tracking.longest=6",
+    )
     assert scores(bsn, tmp_path / "a.csv", f"--boxes={tmp_path}/truth.csv")["mAP"] > 90
     boxes = read_boxes(tmp_path / "a.csv")["clip"]
     best = boxes.at(np.unique(boxes.frames, return_index=True)[1])

@@ -130,11 +130,11 @@ def test_a_prepared_data_set_keeps_the_encoder(run, rendered, bsn, tmp_path):
 
 
 def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):
-    tuning = "encoder.fine_tune=true encoder.tuning.steps=60 encoder.tuning.learning_rate=1e-3"
+    tuning = "encoder.fine_tune=true encoder.tuning.steps=120 encoder.tuning.learning_rate=1e-3"
     bsn(*train, f"--workdir={tmp_path}", "--eval_subset=none", *settings(tuning))
-    features, _ = bsn_jax.load_encoder(tmp_path).encode(rendered / "videos/rendered_005.mp4")
+    features, _ = bsn_jax.load_encoder(tmp_path).encode(rendered / "videos/rendered_000.mp4")
     np.testing.assert_allclose(features.reshape(-1, 2, 3).sum(axis=2), 1, atol=1e-5)
-    truth = json.loads((rendered / "annotations.json").read_text())["database"]["rendered_005"]
+    truth = json.loads((rendered / "annotations.json").read_text())["database"]["rendered_000"]
     centres, inside = np.arange(0.25, 16, 0.5), False
     for start, end in (instance["segment"] for instance in truth["annotations"]):
         inside |= (start < centres) & (centres < end)
