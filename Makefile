@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test test-slow lint bench peers
 
 demo: $(VENV)/.installed
 	$(BIN)/bsn demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 bench: peers
 	$(BIN)/python -m benchmarks.speed $(FLAGS)

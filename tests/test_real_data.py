@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def trained(bsn, workdir, folder, kind, *flags):
     inputs = f"--annotations={folder}/annotations.json", f"--{kind}={folder}/{kind}"

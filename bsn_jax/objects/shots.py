@@ -32,6 +32,7 @@ def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
     is_adaptive = config.rule == "adaptive"
     recent: collections.deque[Image] = collections.deque(maxlen=_LONGEST_FLASH + 2)
     changes: list[float] = []
+    flashes: list[int] = []
     descriptors = []
     for frame in frames:
         own_size = recent[0].shape[1::-1] if recent else None
@@ -41,16 +42,17 @@ def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
             changes.append(0.0)
         elif is_adaptive:
             changes.append(_unexplained(recent[-2], image))
-            _forgive_flash(changes, recent)
+            flashes += _flash(changes, recent)
         else:
             changes.append(float(cv2.absdiff(recent[-2], image).mean()))
     is_cut = _stand_out(np.array(changes)) if is_adaptive else np.array(changes) > config.threshold
+    is_jump = (np.array(changes) > _JUMP) & is_adaptive
+    is_cut[flashes] = is_jump[flashes] = False
     cuts, keys = np.flatnonzero(is_cut).tolist(), []
     for first, end in zip([0, *cuts], [*cuts, len(changes)], strict=True):
         count = max(round(config.key_frame_share * (end - first)), 1)
         keys += [first + key for key in key_frames(np.array(descriptors[first:end]), count)]
-    jumps = [frame for frame, change in enumerate(changes) if is_adaptive and change > _JUMP]
-    return Shots(cuts, keys, len(changes), jumps)
+    return Shots(cuts, keys, len(changes), np.flatnonzero(is_jump).tolist())
 
 
 def _unexplained(before: Image, after: Image) -> float:
@@ -63,14 +65,13 @@ def _unexplained(before: Image, after: Image) -> float:
     return float(by_block.reshape(len(shifts) ** 2, -1, 3).mean(axis=2).min(axis=0).mean())
 
 
-def _forgive_flash(changes: list[float], recent: collections.deque[Image]) -> None:
-    """Where the picture comes back within a few frames, only the change across them counts."""
+def _flash(changes: list[float], recent: collections.deque[Image]) -> range:
+    """If the picture has just come back after a few frames, those whose changes don't count."""
     for length in range(1, len(recent) - 1):
-        if (spike := min(changes[-1], changes[-1 - length])) > _LEAST_CUT:
-            across = _unexplained(recent[-2 - length], recent[-1])
-            if across < spike / 2:
-                changes[-1 - length :] = [across / (length + 1)] * (length + 1)
-                return
+        spike = min(changes[-1], changes[-1 - length])
+        if spike > _LEAST_CUT and _unexplained(recent[-2 - length], recent[-1]) < spike / 2:
+            return range(len(changes) - 1 - length, len(changes))
+    return range(0)
 
 
 def _stand_out(changes: Float[np.ndarray, "frames"]) -> np.ndarray:

@@ -107,7 +107,7 @@ def test_a_bad_file_stops_training_before_it_starts(
         ("--set=tem.schedule.epochs=3", "no effect with scorer=grid"),
         ("--classes=jmp", "no class 'jmp'. Choose from: jump, throw, wave"),
         ("--unseen", "Give that"),
-        ("--curves=x", "either --features or --curves"),
+        ("--curves=x", "only one of --features"),
         ("--featurs=x", "Did you mean: features"),
         ("--seed=x", "--seed"),
         ("stray", "Unexpected argument"),

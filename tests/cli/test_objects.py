@@ -12,7 +12,7 @@ from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
 from bsn_jax.data.clips import Clip
 from tests.media import scene, voc_xml, write_image, write_video, write_voc
 
-SMALL = """ranker.pool=30 ranker.size=64 ranker.hidden=32 ranker.steps=150 ranker.batch_size=4
+SMALL = """ranker.pool=30 ranker.size=64 ranker.hidden=32 ranker.steps=500 ranker.batch_size=4
     classifier.size=32 classifier.tuning.steps=80 classifier.tuning.learning_rate=3e-3"""
 PATH = [(10 + 2 * frame, 20, 55 + 2 * frame, 60) for frame in range(12)]
 

@@ -81,6 +81,7 @@ def wait_for(condition, process):
         time.sleep(0.001)
 
 
+@pytest.mark.slow
 def test_two_processes_of_two_devices_match_one_device(train, data, unbroken, tmp_path):
     launcher = [sys.executable, "launch/local.py", "--processes=2", "--devices=2", "--"]
     messages = finish(start(launcher + train("default", tmp_path)))

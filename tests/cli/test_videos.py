@@ -15,9 +15,8 @@ from bsn_jax.cli.main import main
 from bsn_jax.data.results import read_results
 from tests.media import texture, write_video
 
-SMALL = """tem.hidden=8 tem.dilations=[1] pem.hidden=8 max_duration=12 tem.window=32 grid.steps=150
-    grid.prior_steps=10 grid.position=false grid.learning_rate=0.01 grid.batch_size=4
-    classifier.enabled=false max_candidates=400"""
+SMALL = """tem.hidden=8 tem.schedule.epochs=3 pem.hidden=8 pem.schedule.epochs=1
+    classifier.enabled=false"""
 
 
 def settings(*changes):
@@ -41,7 +40,7 @@ def rendered(tmp_path_factory):
 @pytest.fixture(scope="module")
 def train(rendered, encoder):
     data = f"--annotations={rendered}/annotations.json", f"--videos={rendered}/videos"
-    return ["train", *data, *encoder, *settings(SMALL)]
+    return ["train", "--config=hapt_paper", *data, *encoder, *settings(SMALL)]
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +129,7 @@ def test_a_prepared_data_set_keeps_the_encoder(run, rendered, bsn, tmp_path):
 
 
 def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):
-    tuning = "encoder.fine_tune=true encoder.tuning.steps=120 encoder.tuning.learning_rate=1e-3"
+    tuning = "encoder.fine_tune=true encoder.tuning.steps=100 encoder.tuning.learning_rate=1e-3"
     bsn(*train, f"--workdir={tmp_path}", "--eval_subset=none", *settings(tuning))
     features, _ = bsn_jax.load_encoder(tmp_path).encode(rendered / "videos/rendered_000.mp4")
     np.testing.assert_allclose(features.reshape(-1, 2, 3).sum(axis=2), 1, atol=1e-5)
@@ -148,9 +147,8 @@ def test_without_the_extra_the_message_gives_the_command(videos, refusal, monkey
         assert "pip install '.[video]'" in message
 
 
-def test_real_files_run_through(real_data, run, bsn, tmp_path):
-    for folder, count in (("clips", 8), ("shots", 1)):
-        output = tmp_path / f"{folder}.json"
-        bsn("propose", f"--model={run}", f"--videos={real_data / folder}", f"--output={output}")
-        results = read_results(output, {}).values()
-        assert [len(result.scores) > 0 for result in results] == [True] * count
+def test_real_files_are_read_to_their_last_frame(real_data, encoder, bsn, tmp_path):
+    for folder in ("clips", "shots"):
+        bsn("extract", f"--videos={real_data / folder}", f"--output={tmp_path}", *encoder)
+    seconds = [json.loads(path.read_text())["duration"] for path in tmp_path.glob("*.bsn.json")]
+    assert (len(seconds), sum(seconds)) == (9, pytest.approx(471 / 24 + 250 / 25, abs=0.02))

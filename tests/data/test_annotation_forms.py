@@ -175,6 +175,7 @@ def test_columns_in_other_units_are_not_taken_for_seconds(tmp_path):
         table(tmp_path, "video,start (ms),end (ms)\na,1,2\n")
 
 
+@pytest.mark.slow
 def test_real_activitynet_has_the_right_counts(real_data):
     annotations = read_annotations(real_data / "activitynet/anet_anno_action.json")
     sizes = [len(annotations.subset(name)) for name in ("training", "validation", "testing")]
