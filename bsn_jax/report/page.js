@@ -7,7 +7,12 @@ const report = JSON.parse($("data").textContent);
 const player = $("player");
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const videos = report.videos.sort((a, b) => byName(a.id, b.id));
-let listed = videos, current = null, stopAt = Infinity, sliderMoved = false;
+let listed = videos, current = null, stopAt = Infinity;
+// Segments and objects score on different scales. Each slider starts at a share of its best score.
+const sliders = {
+  proposals: { input: $("score"), share: 0.2, moved: false },
+  tracks: { input: $("trackScore"), share: 0.6, moved: false },
+};
 
 function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -59,7 +64,7 @@ function arrangeList() {
   listed = videos.filter((video) => video.id.toLowerCase().includes(wanted));
   if (sign) listed.sort((a, b) => rank(a) - rank(b));
   const hint = $("order").hidden ? "" : ", with their mean tIoU";
-  $("count").textContent = `${listed.length.toLocaleString("en")} videos${hint}`;
+  $("count").textContent = `${listed.length.toLocaleString("en")} video${listed.length === 1 ? "" : "s"}${hint}`;
   $("rows").style.height = `${ROW_HEIGHT * listed.length}px`;
   $("list").scrollTop = 0;
   if (listed.length) select(listed[0]);
@@ -103,23 +108,26 @@ function select(video) {
   player.hidden = !video.link;
   if (video.link) player.src = video.link;
   else player.pause();
-  const scores = [...unpack(video.proposals), ...unpack(video.tracks)].map((row) => row.score);
-  const slider = $("score"), kept = slider.value;
-  slider.min = Math.min(0, ...scores);
-  slider.max = Math.max(1, ...scores);
-  slider.value = sliderMoved ? kept : 0.2 * Math.max(0, ...scores);
+  for (const [key, { input, share, moved }] of Object.entries(sliders)) {
+    const scores = unpack(video[key]).map((row) => row.score), kept = input.value;
+    input.parentElement.hidden = video[key] === null;
+    input.min = Math.min(0, ...scores);
+    input.max = Math.max(1, ...scores);
+    input.value = moved ? kept : share * Math.max(0, ...scores);
+  }
   drawTimeline();
 }
 
 function drawTimeline() {
-  const zoom = 2 ** $("zoom").valueAsNumber, least = $("score").valueAsNumber;
-  $("least").value = least.toFixed(2);
+  const zoom = 2 ** $("zoom").valueAsNumber;
   $("timeline").style.width = `${100 * zoom}%`;
   const parts = [axis(zoom)];
   if (current.curves) parts.push(curves(current.curves));
   for (const [key, title] of [["truth", "Ground truth"], ["proposals", "Found"], ["tracks", "Objects"]]) {
     if (current[key] === null) continue;
-    const rows = unpack(current[key]), scored = key !== "truth";
+    const rows = unpack(current[key]), scored = key in sliders;
+    const least = sliders[key]?.input.valueAsNumber;
+    if (scored) sliders[key].input.nextElementSibling.value = least.toFixed(2);
     const shown = rows.filter((row) => !scored || row.score >= least);
     const count = scored ? `${shown.length} of ${rows.length}` : rows.length;
     parts.push(element("h3", {}, `${title} (${count})`), lanes(key, shown, scored));
@@ -214,7 +222,9 @@ player.onerror = () => {
 $("search").oninput = $("order").onchange = arrangeList;
 $("list").onscroll = window.onresize = drawList;
 $("list").onkeydown = stepThroughList;
-$("score").oninput = () => { sliderMoved = true; drawTimeline(); };
+for (const slider of Object.values(sliders)) {
+  slider.input.oninput = () => { slider.moved = true; drawTimeline(); };
+}
 $("zoom").oninput = drawTimeline;
 showMetrics();
 arrangeList();

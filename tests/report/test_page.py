@@ -75,6 +75,8 @@ def test_a_click_plays_the_segment_and_tracks_are_beside_it(report, tmp_path):
     flags = f"--videos={video}", f"--boxes={tmp_path}/boxes.csv"
     page = report({}, {"a #1%": [(6, 6.4, "run", 0.9)]}, *flags)
     assert page.get_attribute("#tracks button", "title") == "0:02.0 to 0:04.0  cat 0.70"
+    page.locator("#trackScore").fill("0.95")
+    assert page.locator("#tracks button").count() == 0
     page.click("#proposals button")
     time = page.locator("#player").evaluate(
         "p => new Promise(done => p.paused ? done() : p.onpause = done).then(() => p.currentTime)"

@@ -35,7 +35,7 @@ def define_flags(values: flags.FlagValues, module: str) -> None:
     text("subset", None, "Which of its images.")
     text("output", None, "The file to write: .csv, or .json for COCO's form.")
     text("drawn", None, "A new folder, for copies of the videos with their boxes drawn.")
-    flags.DEFINE_float("drawn_score", 0.3, "Only boxes from this score on are drawn.", 0, 1, **own)
+    flags.DEFINE_float("drawn_score", 0.5, "Only boxes from this score on are drawn.", 0, 1, **own)
     flags.DEFINE_float("fps", None, "Frames a second, for drawing a folder of frames.", **own)
     flags.DEFINE_integer("max_proposals", MAX_PROPOSALS, "Rows for a frame.", 1, 1000, **own)
     flags.DEFINE_float("min_score", 0, "Leaves out rows with a lower score.", 0, 1, **own)
