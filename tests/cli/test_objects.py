@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bsn_jax.cli.main import main
+from bsn_jax.cli.objects.train import _split
 from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
 from bsn_jax.data.clips import Clip
 from tests.media import scene, voc_xml, write_image, write_video, write_voc
@@ -124,6 +125,16 @@ def test_the_paper_recipe_ranks_by_trees_alone(train, video, bsn, tmp_path):
         f"--output={tmp_path}/a.csv",
     )
     assert scores(bsn, tmp_path / "a.csv", f"--boxes={tmp_path}/truth.csv")["recall@5"] >= 50
+
+
+def test_test_frames_are_left_out_but_trainval_keeps_val(tmp_path):
+    write_voc(tmp_path, trainval=range(6), val=range(2, 4), test=range(5, 6))
+    stills, scored = _split(tmp_path, "trainval", "auto")
+    assert ([int(still.video) for still in stills], [*scored.clips]) == (
+        [0, 1, 2, 3, 4],
+        ["000005"],
+    )
+    assert [int(still.video) for still in _split(tmp_path, "trainval", "val")[0]] == [0, 1, 4]
 
 
 def test_an_image_that_does_not_fit_its_annotation_is_refused(train, voc, refusal, tmp_path):

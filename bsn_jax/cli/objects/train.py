@@ -56,18 +56,20 @@ def _split(folder: AnyPath, subset: str, eval_subset: str) -> tuple[list[Still],
     """The training images, without those that are scored or in `test`; and what is scored."""
     stills, scored = read_image_set(folder, subset).stills, None
     own, others = {still.path for still in stills}, {}
-    for name in dict.fromkeys(["val", "test", eval_subset]):
-        if name in subset_names(folder) or name not in ("val", "test", "auto", "none"):
-            paths = {still.path for still in read_image_set(folder, name, False).stills}
-            # `trainval` has all of `val` on purpose.
-            if name == eval_subset or not paths <= own:
-                others[name] = paths
+    # `trainval` has all of `val` on purpose.
+    names = [
+        name for name in ("val", "test") if name in subset_names(folder) and name not in subset
+    ]
+    for name in names + [eval_subset] * (eval_subset not in ("auto", "none")):
+        others[name] = {still.path for still in read_image_set(folder, name, False).stills}
     chosen = next(iter(others), "none") if eval_subset == "auto" else eval_subset
     if chosen != "none":
         try:
             scored = read_image_set(folder, chosen)
         except InputError as error:
             raise InputError(f"{error} With --eval_subset=none, nothing is scored.") from None
+    elif eval_subset == "auto":
+        log.info("There is no other subset `val` or `test`, so there will be no score.")
     held_out = others.get("test", set()) | others.get(chosen, set())
     if shared := len(own & held_out):
         log.info("Leaving out %d training images that are test frames too.", shared)
