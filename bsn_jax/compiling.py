@@ -1,7 +1,10 @@
 """Options for XLA, and the cache of compiled programs."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -13,6 +16,13 @@ def compiler_options(on_cpu: bool) -> dict[str, int]:
     # XLA keeps to vectors of 256 bits, and makes every min and max look out for NaN.
     options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
     return options if on_cpu else {}
+
+
+@functools.cache
+def jit_for_inference(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Any:
+    """`jax.jit` with those options. Call it late, as it starts the default backend."""
+    options = compiler_options(jax.default_backend() == "cpu")
+    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 def enable_cache() -> None:

@@ -16,3 +16,9 @@ def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> st
     names = [str(item) for item in items]
     rest = [f"and {len(names) - most} more"] if len(names) > most else []
     return separator.join(names[:most] + rest)
+
+
+def bad_videos(problems: Iterable[str]) -> InputError:
+    """For a command that could go on without them."""
+    text = some_of(problems, separator="\n")
+    return InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")

@@ -18,7 +18,7 @@ from bsn_jax.data.ids import match_ids
 from bsn_jax.data.provenance import ENCODER_FOLDER
 from bsn_jax.data.sources import Source
 from bsn_jax.data.timeline import Timing
-from bsn_jax.errors import InputError, some_of
+from bsn_jax.errors import InputError, bad_videos
 from bsn_jax.video.config import EncoderConfig
 
 log = logging.getLogger(__name__)
@@ -145,8 +145,7 @@ def _readable(
     durations = {name: value for name, value in found.items() if not isinstance(value, str)}
     problems = [value for value in found.values() if isinstance(value, str)]
     if problems and not (skip_bad and durations):
-        text = some_of(problems, separator="\n")
-        raise InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+        raise bad_videos(problems)
     videos = [
         dataclasses.replace(v, timing=Timing(durations[v.id])) for v in videos if v.id in durations
     ]

@@ -15,7 +15,7 @@ from bsn_jax.data.provenance import ENDING, checksum
 from bsn_jax.data.sequences import Sequence, Stored
 from bsn_jax.data.sources import Source
 from bsn_jax.data.timeline import Timeline, Timing
-from bsn_jax.errors import InputError, some_of
+from bsn_jax.errors import InputError, bad_videos, some_of
 from bsn_jax.threads import map_ahead
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ class Reader:
         if len(bad) == len(self.timings):
             raise InputError(text)
         if not skip_bad:
-            raise InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+            raise bad_videos(self.messages())
         log.warning("%s\nSkipped %d videos: %s", text, len(bad), ", ".join(bad))
 
     def _missing(self) -> list[str]:

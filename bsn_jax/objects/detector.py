@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.compiling import compiler_options
+from bsn_jax.compiling import jit_for_inference
 from bsn_jax.objects.appearance import project, raw_maps
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.crops import crop
@@ -50,7 +50,7 @@ class Detector:
 
     def maps(self, image: Image) -> list[Array]:
         square = resized(image, (self.config.ranker.size,) * 2)
-        return _jit(raw_maps)(self.shape, self._backbone, square[None])
+        return jit_for_inference(raw_maps, (0,))(self.shape, self._backbone, square[None])
 
     def view(self, image: Image) -> View:
         boxes, scores = edge_boxes(image, count := self.config.ranker.pool)
@@ -62,7 +62,7 @@ class Detector:
 
     def propose(self, view: View, size: tuple[int, int], count: int) -> Judged:
         """The best boxes of an image of this width and height, best first."""
-        program = _jit(_propose, static=(0, 1))
+        program = jit_for_inference(_propose, (0, 1))
         *found, valid = jax.device_get(program(self.ranker, count, self._ranker_params, view))
         boxes, objectness, classes = (part[valid] for part in found)
         return Judged(boxes * np.tile(size, 2), objectness, classes)
@@ -72,7 +72,8 @@ class Detector:
         crops = np.stack([crop(image, box, self.config.classifier.size) for box in boxes])
         batch = 4 if jax.default_backend() == "cpu" else 32
         batches = np.resize(crops, (-(-len(crops) // batch), batch, *crops.shape[1:]))
-        parts = [_jit(_classify)(self.shape, *self._classifier, some) for some in batches]
+        program = jit_for_inference(_classify, (0,))
+        parts = [program(self.shape, *self._classifier, some) for some in batches]
         return np.concatenate(parts)[: len(boxes), 1:]
 
     def class_scores(self, image: Image, judged: Judged) -> Float[np.ndarray, "n classes"]:
@@ -97,12 +98,6 @@ class Detector:
         own = self.params["classifier"]
         tuned = for_inference(own["body"])
         return jax.device_put(({k: v | tuned[k] for k, v in self._backbone.items()}, own["head"]))
-
-
-@functools.cache
-def _jit(function: Any, static: tuple[int, ...] = (0,)) -> Any:
-    options = compiler_options(jax.default_backend() == "cpu")
-    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 _project = jax.jit(project)

@@ -1,13 +1,12 @@
 """Feeds frames to SPOT. Boxes are in pixels here."""
 
-import functools
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.compiling import compiler_options
+from bsn_jax.compiling import jit_for_inference
 from bsn_jax.objects import spot
 from bsn_jax.objects.config import TrackingConfig
 from bsn_jax.objects.hog import Pyramid, pyramid
@@ -26,22 +25,18 @@ class Tracker:
         self._count, self._spring = len(boxes), spring
         size = -(-len(boxes) // _BOXES_AT_ONCE) * _BOXES_AT_ONCE
         fractions = np.resize(boxes / np.tile(image.shape[1::-1], 2), (size, 4)).astype(np.float32)
-        self._state = _programs()[0](pyramid(image), fractions, np.arange(size) < len(boxes))
+        start = jit_for_inference(spot.start)
+        self._state = start(pyramid(image), fractions, np.arange(size) < len(boxes))
         self._before = resized(image, (FLOW_SIDE, FLOW_SIDE))
 
     def update(self, image: Image) -> tuple[Float[np.ndarray, "n 4"], Motion]:
         """The boxes in the next frame, cut to it, and how they moved there."""
         before, self._before = self._before, resized(image, (FLOW_SIDE, FLOW_SIDE))
         flow = optical_flow(before, self._before)
-        self._state, motion = _programs()[1](self._state, pyramid(image), flow, self._spring)
+        step = jit_for_inference(_step)
+        self._state, motion = step(self._state, pyramid(image), flow, self._spring)
         boxes, *parts = (np.asarray(part)[: self._count] for part in (self._state.boxes, *motion))
         return boxes.clip(0, 1) * np.tile(image.shape[1::-1], 2), Motion(*parts)
-
-
-@functools.cache
-def _programs() -> list[Any]:
-    options = compiler_options(jax.default_backend() == "cpu")
-    return [jax.jit(function, compiler_options=options) for function in (spot.start, _step)]
 
 
 def _step(state: spot.State, frame: Pyramid, flow: Flow, spring: Any) -> tuple[spot.State, Motion]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bsn_jax.compiling import compiler_options
+from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.sequences import Sequence
 from bsn_jax.threads import usable_cores
 
@@ -67,7 +67,8 @@ def map_videos(
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         for batch, device in zip(batches, itertools.cycle(devices)):
             if (key := (batch.size, batch.padded_length, device)) not in programs:
-                lowered = _mapped(on_cpu).lower(function, static, owner_on(device), *batch.arrays())
+                mapped = jit_for_inference(_map_batch, (0, 1))
+                lowered = mapped.lower(function, static, owner_on(device), *batch.arrays())
                 programs[key] = pool.submit(lowered.compile)
             running.append((batch, pool.submit(run, programs[key], owner_on(device), batch)))
             while len(running) > 2 * workers or _snippets(running) > _MOST_SNIPPETS_IN_FLIGHT:
@@ -76,14 +77,8 @@ def map_videos(
             yield from finish_oldest()
 
 
-@functools.cache
-def _mapped(on_cpu: bool) -> Any:
-    def map_batch(function: Any, static: Any, owner: Any, values: Any, lengths: Any) -> Any:
-        return jax.vmap(lambda rows, length: function(owner, rows, length, *static))(
-            values, lengths
-        )
-
-    return jax.jit(map_batch, static_argnums=(0, 1), compiler_options=compiler_options(on_cpu))
+def _map_batch(function: Any, static: Any, owner: Any, values: Any, lengths: Any) -> Any:
+    return jax.vmap(lambda rows, length: function(owner, rows, length, *static))(values, lengths)
 
 
 def _batches(videos: Iterable[Sequence], snippets: int, usual_length: int) -> Iterator[_Batch]:

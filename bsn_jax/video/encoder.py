@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.compiling import compiler_options
+from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import as_path
 from bsn_jax.threads import map_ahead
@@ -82,14 +82,9 @@ class Encoder:
                 "shared": for_inference(self.params),
                 "flow_stem": for_flow(self.params, 1)["stage0"],
             }
-        run = functools.partial(_compiled(on_cpu), self.config, self.shape)
+        run = functools.partial(jit_for_inference(_features, (0, 1)), self.config, self.shape)
         devices = jax.local_devices()[: 1 if on_cpu else None]
         return [functools.partial(run, jax.device_put(variables, device)) for device in devices]
-
-
-@functools.cache
-def _compiled(on_cpu: bool) -> Any:
-    return jax.jit(_features, static_argnums=(0, 1), compiler_options=compiler_options(on_cpu))
 
 
 def _features(

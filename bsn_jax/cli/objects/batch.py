@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from bsn_jax.data.clips import Clip
-from bsn_jax.errors import InputError, some_of
+from bsn_jax.errors import InputError, bad_videos, some_of
 from bsn_jax.threads import map_ahead, usable_cores
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Batch:
 
     def settle(self, skip_bad: bool) -> None:
         if self.problems:
-            text = some_of(self.problems, separator="\n")
             if not skip_bad:
-                raise InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+                raise bad_videos(self.problems)
+            text = some_of(self.problems, separator="\n")
             log.warning("%s\nSkipped %d videos.", text, len(self.problems))

@@ -22,7 +22,6 @@ from bsn_jax.video.extra import require_video_extra
 
 log = logging.getLogger(__name__)
 
-MAX_PROPOSALS = 20
 _SETTINGS = "shots.", "tracking.", "detection.", "ranker.overlap"
 
 
@@ -37,7 +36,7 @@ def define_flags(values: flags.FlagValues, module: str) -> None:
     text("drawn", None, "A new folder, for copies of the videos with their boxes drawn.")
     flags.DEFINE_float("drawn_score", 0.5, "Only boxes from this score on are drawn.", 0, 1, **own)
     flags.DEFINE_float("fps", None, "Frames a second, for drawing a folder of frames.", **own)
-    flags.DEFINE_integer("max_proposals", MAX_PROPOSALS, "Rows for a frame.", 1, 1000, **own)
+    flags.DEFINE_integer("max_proposals", 20, "Rows for a frame.", 1, 1000, **own)
     flags.DEFINE_float("min_score", 0, "Leaves out rows with a lower score.", 0, 1, **own)
     flags.DEFINE_bool("skip_bad", False, "Ends with status 0 despite bad videos.", **own)
     overrides.define_flag(values, module)
