@@ -23,6 +23,9 @@ MAX_GAP_SECONDS = 3600
 _LOST_SECONDS = 1.0
 """A file that ends so much earlier than it says was cut off."""
 
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
+"""Cameras write tags that are not UTF-8. PyAV 18 fails on them unless it is told not to."""
+
 
 class Frame(NamedTuple):
     """Shown from `start` to `end`, in seconds on a player's clock."""
@@ -56,7 +59,7 @@ def _opened(path: AnyPath) -> Iterator[Any]:
         options = {"protocol_whitelist": "none"}
         with (
             path.open("rb") as file,
-            av.open(file, "r", container_options=options, metadata_errors="ignore") as container,
+            av.open(file, "r", container_options=options, **_LENIENT_TAGS) as container,
         ):
             yield container
     except (av.FFmpegError, OSError) as error:

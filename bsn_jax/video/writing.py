@@ -18,19 +18,17 @@ def video_writer(path: AnyPath) -> Iterator[Callable[[Image, float, float], None
     """Gives a function of an image and the seconds at which it starts and ends."""
     with replacing(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as out:
         stream = out.add_stream("libx264", options={"preset": "veryfast", "crf": "20", "bf": "0"})
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
-        last = -1
+        codec, last = stream.codec_context, -1
+        codec.pix_fmt, codec.time_base = "yuv420p", _TICK
 
         def write(image: Image, start: float, end: float) -> None:
             nonlocal last
             # H.264 needs even sides.
             image = np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], "edge")
             if last < 0:
-                stream.height, stream.width = image.shape[:2]
-                stream.codec_context.framerate = Fraction(
-                    1 / max(end - start, 1e-3)
-                ).limit_denominator(1001)
-            frame = av.VideoFrame.from_ndarray(resized(image, (stream.width, stream.height)))
+                codec.height, codec.width = image.shape[:2]
+                codec.framerate = Fraction(1 / max(end - start, 1e-3)).limit_denominator(1001)
+            frame = av.VideoFrame.from_ndarray(resized(image, (codec.width, codec.height)))
             frame.pts = last = max(round(start / _TICK), last + 1)
             frame.time_base, frame.duration = _TICK, max(round((end - start) / _TICK), 1)
             out.mux(stream.encode(frame))

@@ -118,3 +118,11 @@ def test_one_frame_is_one_snippet(tmp_path):
     clip = Clip(write_video(tmp_path / "a.mp4", [texture(0)], [0]))
     [snippet] = Snippets(clip, EncoderConfig(size=32))
     assert (snippet[..., 3:] == 128).all()
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = write_video(tmp_path / "a.mp4", counting(), EVEN)
+    data = path.read_bytes()
+    assert b"VideoHandler" in data
+    path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
+    assert len(list(read_frames(Clip(path)))) == 40
