@@ -4,11 +4,11 @@ import jax
 import numpy as np
 
 from benchmarks.measuring import Row, seconds, warm
-from benchmarks.workload import CELLS, Workload
+from benchmarks.workload import STEPS, Workload
 from bsn_jax import Model, get_config
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.timeline import Timing
-from bsn_jax.metrics.evaluation import evaluate
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.timing import Timing
+from bsn_jax.metrics.proposals import evaluate
 from bsn_jax.temporal.training import train
 
 _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
@@ -17,7 +17,7 @@ _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
 def throughput(work: Workload) -> list[Row]:
     examples = work.examples(work.count)
     features = jax.device_put(np.stack([example.values[:] for example in examples]))
-    lengths = jax.device_put(np.full(len(examples), CELLS))
+    lengths = jax.device_put(np.full(len(examples), STEPS))
     truth = [Video(e.id, None, Timing(), e.timeline.to_seconds(e.instances), ()) for e in examples]
     apply = jax.jit(jax.vmap(Model.apply, (None, 0, 0)))
 

@@ -9,13 +9,13 @@ import numpy as np
 from benchmarks.measuring import Row, python_process, warm
 from benchmarks.workload import Workload
 from bsn_jax import Model, get_config
-from bsn_jax.data.annotation_files import read_annotations
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.reading import read_all
-from bsn_jax.data.results import Result
-from bsn_jax.data.sequences import Sequence
-from bsn_jax.data.sources import open_source
-from bsn_jax.metrics.evaluation import RECALL_THRESHOLDS
+from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.reading import read_all
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import open_source
+from bsn_jax.data.results.reading import Result
+from bsn_jax.metrics.proposals import RECALL_THRESHOLDS
 from bsn_jax.metrics.recall import match
 from bsn_jax.temporal import runs
 from bsn_jax.temporal.corpus import make_examples
@@ -52,15 +52,17 @@ def long_recording(work: Workload) -> list[Row]:
     return [*rows, Row("Ten times the length", result, process=whole)]
 
 
-def _repeated(single: Sequence, truth: Video, repeats: int) -> tuple[Sequence, np.ndarray]:
+def _repeated(
+    single: FeatureSequence, truth: Video, repeats: int
+) -> tuple[FeatureSequence, np.ndarray]:
     duration = single.timeline.duration
     timeline = dataclasses.replace(single.timeline, duration=repeats * duration)
     instances = np.concatenate([truth.segments + index * duration for index in range(repeats)])
-    return Sequence("long", np.tile(single.values[:], (repeats, 1)), timeline), instances
+    return FeatureSequence("long", np.tile(single.values[:], (repeats, 1)), timeline), instances
 
 
 def _time_and_recall(
-    model: Model, video: Sequence, instances: np.ndarray, count: int
+    model: Model, video: FeatureSequence, instances: np.ndarray, count: int
 ) -> tuple[float, float, float]:
     results: dict[str, Result] = {}
     ours, compiling = warm(lambda: results.update(model.propose_all([video], count)))

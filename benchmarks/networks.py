@@ -10,9 +10,9 @@ import torch
 
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, seconds, warm
-from benchmarks.workload import CELLS, CHANNELS, Workload
+from benchmarks.workload import CHANNELS, STEPS, Workload
 from bsn_jax.temporal.corpus import Corpus
-from bsn_jax.temporal.staged_training import scheduled_adam, tem_task
+from bsn_jax.temporal.paper.training import scheduled_adam, tem_task
 from bsn_jax.training.loop import initial_state, train_steps
 
 _MOST_VIDEOS = 1024
@@ -39,7 +39,7 @@ def _tem_products() -> float:
     multiply = jax.jit(lambda inputs, kernels: jax.tree.map(jnp.dot, inputs, kernels))
 
     def per_video(videos: int) -> float:
-        inputs = [jnp.ones((videos * CELLS, len(kernel))) for kernel in kernels]
+        inputs = [jnp.ones((videos * STEPS, len(kernel))) for kernel in kernels]
         return warm(lambda: jax.block_until_ready(multiply(inputs, kernels)), 15)[0] / videos
 
     return min(map(per_video, (4, 16, 64)))
@@ -54,7 +54,7 @@ def tem_training(work: Workload) -> list[Row]:
     device, schedule = "cuda" if on_gpu else "cpu", model.config.tem.schedule
     network = peer.tem(jax.device_get(model.params["tem"]["params"]), device)
     features = torch.from_numpy(np.stack([e.values[:].T for e in examples])).to(device)
-    logits = np.asarray(model.scorer.tem.apply(model.params["tem"], examples[0].values, CELLS))
+    logits = np.asarray(model.scorer.tem.apply(model.params["tem"], examples[0].values, STEPS))
     difference = np.abs(0.01 * network(features[:1])[0].T.numpy(force=True) - logits).max()
     agree("TEM's logits", difference, 1e-2 if on_gpu else 1e-4)
 

@@ -10,13 +10,13 @@ import numpy as np
 import bsn_jax
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, python_process, seconds, warm
-from benchmarks.workload import CELLS, Workload
-from bsn_jax.data.results import Result
-from bsn_jax.metrics.evaluation import evaluate
+from benchmarks.workload import STEPS, Workload
+from bsn_jax.data.results.reading import Result
+from bsn_jax.metrics.proposals import evaluate
 from bsn_jax.temporal import runs
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
-from bsn_jax.temporal.scorers import PeakScorer
+from bsn_jax.temporal.scorer import PeakScorer
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -54,31 +54,31 @@ def curves_to_proposals(work: Workload) -> list[Row]:
 
 
 def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stages]) -> list[Row]:
-    scorer = PeakScorer(model.config, model.takes)
-    describe = jax.jit(lambda values: scorer.describe(values, CELLS, 1000))
+    scorer = PeakScorer(model.config, model.input_kind)
+    describe = jax.jit(lambda values: scorer.describe(values, STEPS, 1000))
     rate = jax.jit(lambda bsp: jax.nn.sigmoid(forward(scorer.pem, model.params["pem"], bsp)))
-    choose = jax.jit(lambda found: suppress(found, 100, CELLS, model.config.suppression))
+    choose = jax.jit(lambda found: suppress(found, 100, STEPS, model.config.suppression))
     worst = np.zeros(4)
     for values, stages in zip(curves, theirs, strict=False):
         found, bsp = jax.device_get(describe(values))
         count = int(found.valid.sum())
         agree("The numbers of candidates", abs(count - len(stages.bsp)), 0)
-        segments = found.segments[:count].astype(float) / CELLS
+        segments = found.segments[:count].astype(float) / STEPS
         # Equal scores may come in either order, so the candidates are paired by their place.
         distances = np.abs(segments[:, None] - stages.candidates[None, :, :2]).max(axis=2)
-        twin, untied = distances.argmin(axis=1), found.scores[:count] > found.scores[-1] + 1e-7
+        match, untied = distances.argmin(axis=1), found.scores[:count] > found.scores[-1] + 1e-7
         confidence = np.asarray(rate(bsp))
         fused = found._replace(scores=found.scores * confidence)
         picks = jax.device_get(choose(jax.device_put(fused)))
         # On a grid, an IoU can equal the threshold. The margin settles that as we do.
         expected = peer.soft_nms(np.column_stack([segments, fused.scores[:count]]), 1e-6)
         differences = [
-            (distances.min(axis=1) + abs(found.scores[:count] - stages.candidates[twin, 4]))[
+            (distances.min(axis=1) + abs(found.scores[:count] - stages.candidates[match, 4]))[
                 untied
             ],
-            (bsp[:count] - stages.bsp[twin])[untied],
+            (bsp[:count] - stages.bsp[match])[untied],
             picks.scores[picks.valid] - expected[:, 2],
-            (confidence[:count] - stages.confidence[twin])[untied],
+            (confidence[:count] - stages.confidence[match])[untied],
         ]
         worst = np.maximum(worst, [np.abs(difference).max() for difference in differences])
     # An accelerator's matrix products have about three digits by default.

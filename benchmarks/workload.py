@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from bsn_jax import Model, get_config
-from bsn_jax.data.annotation_files import read_annotations
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.timeline import Timeline, Timing
+from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.corpus import Example
 from bsn_jax.temporal.training import train
 
-CELLS, CHANNELS = 100, 400
+STEPS, CHANNELS = 100, 400
 _BRIEF_TRAINING: dict[str, dict[str, float]] = {
     "activitynet_release": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 5},
     "activitynet_paper": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 2},
@@ -42,20 +42,20 @@ class Workload:
     @functools.cached_property
     def curves(self) -> np.ndarray:
         """Bumps at the instances and their boundaries, under smoothed noise."""
-        rng, cells = np.random.default_rng(0), np.arange(CELLS)[:, None] + 0.5
+        rng, steps = np.random.default_rng(0), np.arange(STEPS)[:, None] + 0.5
         signal = []
         for video in self.videos:
             starts, ends = _instances(video).T
             width = np.maximum((ends - starts) / 10, 1.5)
-            bumps = [np.exp(-(((cells - at) / width) ** 2)) for at in (starts, ends)]
-            signal.append(np.max([(cells > starts) & (cells < ends), *bumps], axis=2).T)
-        noise = rng.normal(size=(len(signal), CELLS + 2, 3))
+            bumps = [np.exp(-(((steps - at) / width) ** 2)) for at in (starts, ends)]
+            signal.append(np.max([(steps > starts) & (steps < ends), *bumps], axis=2).T)
+        noise = rng.normal(size=(len(signal), STEPS + 2, 3))
         smooth = (noise[:, :-2] + 2 * noise[:, 1:-1] + noise[:, 2:]) / 4
         return (1 / (1 + np.exp(1.2 - 2.7 * np.array(signal) - smooth))).astype("f").round(6)
 
     @functools.cached_property
     def curve_folder(self) -> Path:
-        folder, edges = self.scratch / "curves", np.arange(CELLS + 1)[:, None] / CELLS
+        folder, edges = self.scratch / "curves", np.arange(STEPS + 1)[:, None] / STEPS
         folder.mkdir()
         for video, curves in zip(self.videos, self.curves, strict=True):
             table, header = np.hstack([curves, edges[:-1], edges[1:]]), "action,start,end,xmin,xmax"
@@ -75,11 +75,11 @@ class Workload:
         for index in range(count):
             video, values = self.videos[index % self.count], self.curves[index % self.count]
             if not curves:
-                values = values @ mixing + rng.standard_normal((CELLS, CHANNELS), "f") / 2
+                values = values @ mixing + rng.standard_normal((STEPS, CHANNELS), "f") / 2
             duration = float(video.timing.duration or 0)
-            instances = _instances(video).clip(0, CELLS)
+            instances = _instances(video).clip(0, STEPS)
             instances = instances[instances[:, 1] > instances[:, 0]]
-            timeline, labels = Timeline(duration / CELLS, duration), ("",) * len(instances)
+            timeline, labels = Timeline(duration / STEPS, duration), ("",) * len(instances)
             name = video.id if index < self.count else f"{video.id} {index}"
             examples.append(Example(name, values, timeline, instances, labels))
         return examples
@@ -92,4 +92,4 @@ class Workload:
 
 
 def _instances(video: Video) -> np.ndarray:
-    return video.segments * (CELLS / (video.timing.duration or 1))
+    return video.segments * (STEPS / (video.timing.duration or 1))

@@ -1,4 +1,4 @@
-"""The paper's recipe for short videos, rescaled to 100 cells, on Charades-STA.
+"""The paper's recipe for short videos, rescaled to 100 steps, on Charades-STA.
 
 bsn train --config=configs/charades_paper.py --annotations=charades_sta/annotations.json \\
     --features=charades_sta/features --workdir=runs/charades_paper

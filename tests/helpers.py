@@ -7,7 +7,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from bsn_jax import Proposals
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.corpus import Example
 from bsn_jax.training.loop import initial_state, train_steps
 

@@ -11,7 +11,7 @@ import pytest
 
 from bsn_jax import load_encoder
 from bsn_jax.data.boxes import read_boxes
-from bsn_jax.data.results import read_results
+from bsn_jax.data.results.reading import read_results
 
 STORED = Path(__file__).with_name("stored")
 DATASET = f"--dataset={STORED}/dataset_1", "--subset=validation", "--max_proposals=5"

@@ -6,9 +6,9 @@ from absl import flags
 
 from bsn_jax.cli import cluster, inference
 from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
-from bsn_jax.data.class_scores import read_class_scores, with_classes
-from bsn_jax.data.result_formats import Results
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.results.class_scores import read_class_scores, with_classes
+from bsn_jax.data.results.writing import Results
 from bsn_jax.errors import InputError
 
 
@@ -32,7 +32,7 @@ def run(values: flags.FlagValues) -> None:
                 "features, and training annotations with several labels. Give --class_scores."
             )
 
-        def detect(videos: Iterable[Sequence]) -> Results:
+        def detect(videos: Iterable[FeatureSequence]) -> Results:
             if not path:
                 return model.propose_all(videos, count, labelled=True)
             # A video's classes are the same all along it, so one suppression serves them all.

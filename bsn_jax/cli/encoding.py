@@ -10,14 +10,14 @@ from typing import Any
 from absl import flags
 
 from bsn_jax.cli.inputs import Data
-from bsn_jax.data.annotations import Video
+from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.checks import examine
 from bsn_jax.data.clips import Clip
+from bsn_jax.data.features.provenance import ENCODER_FOLDER
+from bsn_jax.data.features.sources import Source
 from bsn_jax.data.files import AnyPath, remove_tree
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.provenance import ENCODER_FOLDER
-from bsn_jax.data.sources import Source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, bad_videos
 from bsn_jax.video.config import EncoderConfig
 
@@ -95,14 +95,15 @@ def _tuned(
     values: flags.FlagValues, config: EncoderConfig, data: Data, videos: list[Video], run: AnyPath
 ) -> Any:
     """Fine-tuning is a run of its own, in the encoder's folder."""
-    from bsn_jax.training import hosts, workdir
+    from bsn_jax.training import hosts
+    from bsn_jax.training import run as workdir
     from bsn_jax.training.fitting import Trainer
     from bsn_jax.training.logs import Logs
     from bsn_jax.video.encoder_files import load_encoder, save_encoder, stored_identity
     from bsn_jax.video.extraction import with_rate
     from bsn_jax.video.stream_tuning import tune_encoder
 
-    folder, twins = run / ENCODER_FOLDER, match_ids([video.id for video in videos], data.clips)
+    folder, matches = run / ENCODER_FOLDER, match_ids([video.id for video in videos], data.clips)
     videos = sorted(videos, key=lambda video: video.id)
     facts = [(v.id, sorted(zip(v.segments.tolist(), v.labels, strict=True))) for v in videos]
     identity = {"seed": values.seed, "data": hashlib.sha256(repr(facts).encode()).hexdigest()}
@@ -110,7 +111,9 @@ def _tuned(
     hosts.on_first(lambda: workdir.check_belongs(folder, identity))
     if hosts.on_first(lambda: stored_identity(run)):
         return hosts.on_first(lambda: load_encoder(run))
-    clips = {v.id: with_rate(data.clips[twins[v.id]], v.timing) for v in videos if v.id in twins}
+    clips = {
+        v.id: with_rate(data.clips[matches[v.id]], v.timing) for v in videos if v.id in matches
+    }
     videos, durations = _readable(videos, clips, values.skip_bad)
     trainer = Trainer(values.seed, folder / "checkpoints", values.checkpoint_seconds)
     with contextlib.ExitStack() as stack:

@@ -7,7 +7,7 @@ from absl import flags
 from bsn_jax.cli import grading
 from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
 from bsn_jax.data.files import write_json
-from bsn_jax.metrics.evaluation import check_scorable
+from bsn_jax.metrics.proposals import check_scorable
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -28,7 +28,7 @@ def run(values: flags.FlagValues) -> None:
         check_scorable(videos, values.protocol)
     grades = grading.grade(values, videos, results)
     if plot:
-        from bsn_jax.report.plots import write_plots
+        from bsn_jax.metrics.plots import write_plots
 
         write_plots(plot, grades.recall)
     if output:

@@ -6,7 +6,7 @@ import logging
 from absl import flags
 
 from bsn_jax.cli.command import check_not_an_input, required_path
-from bsn_jax.data.arrays import MAX_SNIPPETS
+from bsn_jax.data.features.arrays import MAX_SNIPPETS
 from bsn_jax.data.files import replacing
 
 log = logging.getLogger(__name__)

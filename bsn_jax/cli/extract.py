@@ -8,8 +8,8 @@ from absl import flags
 from bsn_jax.cli import cluster, encoding, inputs, overrides
 from bsn_jax.cli.command import optional_path, required_path
 from bsn_jax.data.clips import find_clips
-from bsn_jax.data.reading import Reader
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.features.reading import Reader
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.video.extra import require_video_extra
 
@@ -56,6 +56,6 @@ def run(values: flags.FlagValues) -> None:
         reader = Reader(
             video_source(str(path), clips, encoder, output), dict.fromkeys(clips, timing)
         )
-        _, outlines = reader.survey(memory=0, spread=hosts.spread)
-        log.info("%s has the features of %d of the %d videos.", output, len(outlines), len(clips))
+        _, summaries = reader.scan(memory=0, spread=hosts.spread)
+        log.info("%s has the features of %d of the %d videos.", output, len(summaries), len(clips))
         reader.settle(values.skip_bad)

@@ -9,12 +9,12 @@ from absl import flags
 from bsn_jax.cli import inputs
 from bsn_jax.cli.command import optional_path, required_path
 from bsn_jax.cli.summary import detection_summary, recall_summary
-from bsn_jax.data.annotation_files import read_annotations
-from bsn_jax.data.annotations import Video, classes_of
-from bsn_jax.data.results import Result, read_results
+from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.results.reading import Result, read_results
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.detection import DetectionScores, evaluate_detections
-from bsn_jax.metrics.evaluation import (
+from bsn_jax.metrics.proposals import (
     Budget,
     Evaluation,
     Protocol,

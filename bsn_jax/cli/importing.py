@@ -21,12 +21,15 @@ def run(values: flags.FlagValues) -> None:
     pem, workdir = required_path(values, "pem"), required_path(values, "workdir")
 
     from bsn_jax.temporal import runs
-    from bsn_jax.temporal.importing import import_model
-    from bsn_jax.training.workdir import check_free
+    from bsn_jax.temporal.paper.importing import import_model
+    from bsn_jax.training.run import check_free
 
     check_free(workdir)
     model = import_model(pem, optional_path(values, "tem"))
     runs.save(model, workdir)
     log.info(
-        "Saved a model that takes %s of %d channels in %s.", model.takes, model.channels, workdir
+        "Saved a model that takes %s of %d channels in %s.",
+        model.input_kind,
+        model.channels,
+        workdir,
     )

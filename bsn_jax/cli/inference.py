@@ -11,11 +11,11 @@ from absl import flags
 
 from bsn_jax.cli import cluster, encoding, inputs, overrides
 from bsn_jax.cli.command import check_not_an_input, required_path
-from bsn_jax.data import sequences
 from bsn_jax.data.checks import wrong_stride
+from bsn_jax.data.features import sequences
+from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.files import AnyPath
-from bsn_jax.data.reading import Reader
-from bsn_jax.data.result_formats import Results, check_output, write_results
+from bsn_jax.data.results.writing import Results, check_output, write_results
 from bsn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def prepare(
     model = model.replace(config=model.config.with_overrides(changes))
     if source.kind == "curves":
         model = model.without_tem()
-    elif model.takes == "curves":
+    elif model.input_kind == "curves":
         raise InputError(f"{folder} was trained on curves, so it needs --curves.")
     if data.clips:
         source = encoding.encoded(data, encoding.encoder_of_run(folder, model.encoder), scratch)
@@ -80,7 +80,7 @@ def write(
     values: flags.FlagValues,
     reader: Reader,
     model: Any,
-    function: Callable[[Iterable[sequences.Sequence]], Results],
+    function: Callable[[Iterable[sequences.FeatureSequence]], Results],
 ) -> None:
     """Runs the function on every video, each on one host. The first host writes the results.
 
@@ -107,7 +107,7 @@ def write(
             reader.settle(skip_bad=False)
         # Curves carry their own stride.
         if reader.source.kind == "features":
-            for error in wrong_stride([outline.span for outline in reader.streamed.values()]):
+            for error in wrong_stride([summary.span for summary in reader.streamed.values()]):
                 raise InputError(error)
 
     if hosts.is_first():

@@ -8,13 +8,13 @@ from typing import Any
 from absl import flags
 
 from bsn_jax.cli.command import optional_path
-from bsn_jax.data.annotation_files import read_annotations
-from bsn_jax.data.annotations import Annotations, Video, of_classes
+from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax.data.annotations.videos import Annotations, Video, of_classes
 from bsn_jax.data.clips import Clip, find_clips
+from bsn_jax.data.features.sources import Entry, Source, open_source
 from bsn_jax.data.files import AnyPath, as_path
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.sources import Entry, Source, open_source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.video.extra import require_video_extra
 
@@ -82,7 +82,7 @@ class Data:
                 raise InputError(
                     "--dataset has its own annotations, features and timing. Give it alone."
                 )
-            from bsn_jax.data.dataset import open_dataset
+            from bsn_jax.data.prepared import open_dataset
 
             return cls(*open_dataset(dataset), paths)
         if sum(map(bool, (features, curves, videos))) > 1:
@@ -133,11 +133,11 @@ class Data:
         timings = {video.id: video.timing for video in self.timed(self.annotations.subset(subset))}
         if not source.is_one_file:
             return timings
-        if not (twins := match_ids(source.ids, timings)):
+        if not (matches := match_ids(source.ids, timings)):
             raise InputError(
                 f"{self.annotations.path} has no video {source.ids[0]!r} in this subset."
             )
-        return {name: timings[name] for name in twins.values()}
+        return {name: timings[name] for name in matches.values()}
 
 
 def _listing(path: AnyPath, clips: Mapping[str, Clip]) -> Source:

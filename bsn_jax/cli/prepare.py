@@ -7,7 +7,7 @@ from absl import flags
 from bsn_jax.cli import encoding, inputs
 from bsn_jax.cli.check import read_checked
 from bsn_jax.cli.command import check_empty, required_path
-from bsn_jax.data.dataset import write_dataset
+from bsn_jax.data.prepared import write_dataset
 from bsn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,9 @@ def run(values: flags.FlagValues) -> None:
     videos, source = data.timed(data.required_annotations().videos), data.required_source()
     if source.kind == "curves":
         raise InputError("A data set holds features. Curves are small enough to use as they are.")
-    sequences, outlines = read_checked(source, videos, values.skip_bad, memory=0)
+    sequences, summaries = read_checked(source, videos, values.skip_bad, memory=0)
     videos = [video for video in videos if video.id in sequences]
-    encoder = outlines[videos[0].id].encoder
+    encoder = summaries[videos[0].id].encoder
     write_dataset(output, videos, sequences, data.timing, encoder)
     encoding.pass_on_encoder(source, encoder, output)
     log.info("Wrote %d videos to %s.", len(sequences), output)

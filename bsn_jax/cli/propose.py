@@ -9,11 +9,11 @@ from absl import flags
 
 from bsn_jax.cli import cluster, inference
 from bsn_jax.cli.command import check_empty, optional_path
-from bsn_jax.data.curves import write_curves
+from bsn_jax.data.features.curves import write_curves
+from bsn_jax.data.features.reading import Reader
+from bsn_jax.data.features.sequences import FeatureSequence
 from bsn_jax.data.files import AnyPath
-from bsn_jax.data.reading import Reader
-from bsn_jax.data.result_formats import Results, file_name
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.results.writing import Results, file_name
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,7 +30,7 @@ def run(values: flags.FlagValues) -> None:
         settings = "suppression.", "max_candidates", "precision"
         model, reader = inference.prepare(values, settings, Path(scratch) if folder else None)
 
-        def propose(videos: Iterable[Sequence]) -> Results:
+        def propose(videos: Iterable[FeatureSequence]) -> Results:
             return model.propose_all(videos, values.max_proposals)
 
         inference.write(values, reader, model, propose)

@@ -12,14 +12,14 @@ from absl import flags
 
 from bsn_jax.cli import grading, inputs
 from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
-from bsn_jax.data.annotations import Video
+from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.boxes import Boxes, read_boxes
 from bsn_jax.data.clips import Clip, find_clips
+from bsn_jax.data.features.sources import open_source
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.results import Result, read_results
-from bsn_jax.data.sources import open_source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.report.html import write_report
 from bsn_jax.report.timelines import Shown, track_spans
@@ -84,7 +84,7 @@ def _metrics(
 ) -> tuple[dict[str, float], list[str], bytes | None]:
     if not values.results or not any(len(video.segments) for video in videos):
         return {}, [], None
-    from bsn_jax.report.plots import plots
+    from bsn_jax.metrics.plots import plots
 
     grades = grading.grade(values, videos, results)
     # The summary's indented lines are its figures, which the page shows in its own way.
@@ -94,10 +94,10 @@ def _metrics(
 
 
 def _under(ids: list[str], items: Mapping[str, Any], path: AnyPath | None) -> dict[str, Any]:
-    twins = match_ids(ids, items)
-    if items and not twins:
+    matches = match_ids(ids, items)
+    if items and not matches:
         raise InputError(f"{path} has none of the videos {some_of(ids, 3)}. Check the ids.")
-    return {name: items[twin] for name, twin in twins.items()}
+    return {name: items[match] for name, match in matches.items()}
 
 
 def _declared_duration(clip: Clip) -> float | None:

@@ -3,11 +3,11 @@
 import functools
 
 from bsn_jax.cli.summary import detection_summary, recall_summary
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.results import Result
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.detection import evaluate_detections
-from bsn_jax.metrics.evaluation import REPORTED_NUMBERS, evaluate
+from bsn_jax.metrics.proposals import REPORTED_NUMBERS, evaluate
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.corpus import Example
 from bsn_jax.temporal.model import Model
@@ -18,7 +18,7 @@ _DETECTIONS = {"activitynet": 100, "thumos14": 200}
 
 
 def score(
-    model: Model, examples: list[Example], truth: list[Video], videos: list[Sequence]
+    model: Model, examples: list[Example], truth: list[Video], videos: list[FeatureSequence]
 ) -> tuple[dict[str, float], str]:
     """The figures of the model and of the blind baseline, and the same as text."""
 

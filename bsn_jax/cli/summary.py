@@ -2,7 +2,7 @@
 
 from bsn_jax.errors import some_of
 from bsn_jax.metrics.detection import DetectionScores
-from bsn_jax.metrics.evaluation import Evaluation
+from bsn_jax.metrics.proposals import Evaluation
 
 
 def recall_summary(

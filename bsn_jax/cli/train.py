@@ -9,13 +9,13 @@ from absl import flags
 from bsn_jax.cli import cluster, encoding, inputs, overrides
 from bsn_jax.cli.check import read_checked
 from bsn_jax.cli.command import required_path
-from bsn_jax.data.annotations import Annotations, Video, of_classes
+from bsn_jax.data.annotations.videos import Annotations, Video, of_classes
+from bsn_jax.data.features.sources import Source
 from bsn_jax.data.files import remove_tree
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.sources import Source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
-from bsn_jax.metrics.evaluation import check_scorable
+from bsn_jax.metrics.proposals import check_scorable
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.recipes import RECIPES, get_config
 from bsn_jax.video.config import EncoderConfig
@@ -76,7 +76,8 @@ def _train(
 ) -> None:
     from bsn_jax.cli.scoring import score
     from bsn_jax.temporal import corpus, runs, training
-    from bsn_jax.training import hosts, run_files, workdir
+    from bsn_jax.training import hosts, run_files
+    from bsn_jax.training import run as workdir
     from bsn_jax.training.fitting import Trainer, memory_for_data
     from bsn_jax.training.logs import Logs
 
@@ -88,19 +89,19 @@ def _train(
     if encoder_config:
         source = encoding.for_training(values, encoder_config, data, videos, folder)
     memory = memory_for_data() if values.memory_gb is None else 1e9 * values.memory_gb
-    sequences, outlines = read_checked(
+    sequences, summaries = read_checked(
         source, videos, values.skip_bad, memory, hosts.spread, scored
     )
     videos, scored = (
-        [video for video in part if video.id in outlines] for part in (videos, scored)
+        [video for video in part if video.id in summaries] for part in (videos, scored)
     )
     examples = corpus.make_examples(videos, sequences.values())
-    identity["data"] = corpus.fingerprint(examples, {n: o.checksum for n, o in outlines.items()})
+    identity["data"] = corpus.fingerprint(examples, {n: o.checksum for n, o in summaries.items()})
     to_score = [sequences[video.id] for video in scored]
-    encoder, stride = outlines[videos[0].id].encoder, data.timing.stride()
+    encoder, stride = summaries[videos[0].id].encoder, data.timing.stride()
     if encoder:
         stride = Timing(snippet_seconds=examples[0].timeline.snippet_seconds)
-    del sequences, outlines  # They add up, for hundreds of thousands of videos.
+    del sequences, summaries  # They add up, for hundreds of thousands of videos.
     trainer = Trainer(values.seed, folder / "checkpoints", values.checkpoint_seconds, memory)
     with contextlib.ExitStack() as stack:
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from bsn_jax.data.annotation_tables import VIDEO_COLUMNS
-from bsn_jax.data.annotations import parse_label
+from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
+from bsn_jax.data.annotations.videos import parse_label
 from bsn_jax.data.files import AnyPath, replacing
-from bsn_jax.data.result_formats import as_text
-from bsn_jax.data.results import unescaped
+from bsn_jax.data.results.reading import unescaped
+from bsn_jax.data.results.writing import as_text
 from bsn_jax.data.tables import Table, read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")

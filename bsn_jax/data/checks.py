@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.reading import Outline
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.reading import InputSummary
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
 _FLAWS = {
@@ -46,28 +46,28 @@ def clean(video: Video, start: float, end: float) -> Cleaned:
     return Cleaned(segments, keep, {n: int(f.sum()) for n, f in zip(_FLAWS, flags, strict=True)})
 
 
-def examine(videos: list[Video], outlines: Mapping[str, Outline]) -> Findings:
+def examine(videos: list[Video], summaries: Mapping[str, InputSummary]) -> Findings:
     """Checks the annotations against each video's duration, and against its input if known."""
     flaws: collections.Counter[str] = collections.Counter()
     overshoots, in_snippets = [], []
     for video in videos:
-        outline = outlines.get(video.id)
-        span = outline.timeline.span(outline.snippets) if outline else (0.0, video.timing.duration)
+        summary = summaries.get(video.id)
+        span = summary.timeline.span(summary.snippets) if summary else (0.0, video.timing.duration)
         flaws.update(clean(video, span[0], span[1] or np.inf).flaws)
         if (duration := video.timing.duration or span[1]) and len(video.segments):
             overshoots.append(video.segments.max() / duration)
-        if outline:
-            in_snippets.append(np.diff(video.segments)[:, 0] / outline.timeline.snippet_seconds)
+        if summary:
+            in_snippets.append(np.diff(video.segments)[:, 0] / summary.timeline.snippet_seconds)
     notes = [
         f"{flaws[name]} instances {text} in training."
         for name, text in _FLAWS.items()
         if flaws[name]
     ]
-    if padded := [v.id for v in videos if v.id in outlines and outlines[v.id].past_the_end > 1]:
+    if padded := [v.id for v in videos if v.id in summaries and summaries[v.id].past_the_end > 1]:
         notes.append(
             f"Snippets past the end are left out of {len(padded)} videos: {some_of(padded, 4)}."
         )
-    spans = [outlines[video.id].span for video in videos if video.id in outlines]
+    spans = [summaries[video.id].span for video in videos if video.id in summaries]
     errors = wrong_stride(spans) or _wrong_unit(np.array(overshoots))
     durations = np.concatenate([[], *in_snippets])
     if not errors and (durations > 0).any() and (usual := np.median(durations[durations > 0])) < 1:

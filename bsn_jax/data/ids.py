@@ -11,23 +11,25 @@ _VIDEO_ENDING = re.compile(f"({'|'.join(map(re.escape, VIDEO_ENDINGS))})$", re.I
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
-    """For each wanted id, the same one among those available or, failing that, its only twin.
+    """For each wanted id, the same one among those available or, failing that, its only variant.
 
-    Twins differ in ActivityNet's `v_`, in a video file's ending, or in how accents are encoded.
+    Variants differ in ActivityNet's `v_`, in a video file's ending, or in how accents are encoded.
     """
     names, free = list(wanted), set(available)
     matches = {name: name for name in names if name in free}
     by_core = collections.defaultdict(list)
     for name in free - matches.keys():
         by_core[_core(name)].append(name)
-    twins = {}
+    variants = {}
     for name in names:
         if name not in matches:
             core = _core(name)
             spellings = {core, f"v_{core}", core.removeprefix("v_")}
-            twins[name] = [twin for spelling in spellings for twin in by_core.get(spelling, ())]
-    claims = collections.Counter(twin for found in twins.values() for twin in found)
-    return matches | {n: t[0] for n, t in twins.items() if len(t) == 1 and claims[t[0]] == 1}
+            variants[name] = [
+                match for spelling in spellings for match in by_core.get(spelling, ())
+            ]
+    claims = collections.Counter(match for found in variants.values() for match in found)
+    return matches | {n: t[0] for n, t in variants.items() if len(t) == 1 and claims[t[0]] == 1}
 
 
 def _core(name: str) -> str:

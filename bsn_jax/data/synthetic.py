@@ -26,8 +26,8 @@ def write_synthetic(
         start = rng.uniform(0, 20)
         while (end := start + rng.uniform(5, 30)) < length:
             label = rng.integers(len(_LABELS))
-            cells = np.arange(length)
-            share = (np.minimum(cells + 1, end) - np.maximum(cells, start)).clip(0, 1)
+            steps = np.arange(length)
+            share = (np.minimum(steps + 1, end) - np.maximum(steps, start)).clip(0, 1)
             features += share[:, None] * patterns[label]
             segment = [round(time * _SNIPPET_SECONDS, 2) for time in (start, end)]
             instances.append({"segment": segment, "label": _LABELS[label]})

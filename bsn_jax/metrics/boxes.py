@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bsn_jax.data.annotations import classes_of
+from bsn_jax.data.annotations.videos import classes_of
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.metrics.precision import PrecisionCurve, precision_curve
 from bsn_jax.ops.overlap import iou

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations import Video, classes_of
-from bsn_jax.data.results import Result
+from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.results.reading import Result
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.metrics.evaluation import Protocol
 from bsn_jax.metrics.precision import precision_curve
+from bsn_jax.metrics.proposals import Protocol
 
 THRESHOLDS = {"activitynet": np.linspace(0.5, 0.95, 10), "thumos14": np.linspace(0.3, 0.7, 5)}
 

@@ -9,27 +9,27 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.objects.appearance import project, raw_maps
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.crops import crop
-from bsn_jax.objects.edge_boxes import edge_boxes
-from bsn_jax.objects.ranker import Ranker, Verdict
-from bsn_jax.objects.trees import Pool, describe
+from bsn_jax.objects.proposals.appearance import project, raw_maps
+from bsn_jax.objects.proposals.edge_boxes import edge_boxes
+from bsn_jax.objects.proposals.ranker import BoxPredictions, Ranker
+from bsn_jax.objects.proposals.trees import Pool, describe
 from bsn_jax.ops.proposals import Proposals
+from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, normalise
 from bsn_jax.video.decoding import Image, resized
-from bsn_jax.video.resnet import Shape, class_logits, for_inference, normalise
 
 _CLASSIFIER_WEIGHT = 0.1
 
 
-class View(NamedTuple):
+class RankerInput(NamedTuple):
     """What the ranker reads of an image."""
 
     appearance: Float[Array, "cells cells channels"] | None
     pool: Pool
 
 
-class Judged(NamedTuple):
+class RankedBoxes(NamedTuple):
     boxes: Float[np.ndarray, "n 4"]
     objectness: Float[np.ndarray, "n"]
     classes: Float[np.ndarray, "n classes"]
@@ -52,20 +52,20 @@ class Detector:
         square = resized(image, (self.config.ranker.size,) * 2)
         return jit_for_inference(raw_maps, (0,))(self.shape, self._backbone, square[None])
 
-    def view(self, image: Image) -> View:
+    def ranker_input(self, image: Image) -> RankerInput:
         boxes, scores = edge_boxes(image, count := self.config.ranker.pool)
         valid = np.arange(count) < len(scores)
         pool = _describe(np.resize(boxes, (count, 4)), np.resize(scores, count), valid)
         if not self.config.ranker.appearance:
-            return View(None, pool)
-        return View(_project(self.params["projection"], self.maps(image))[0], pool)
+            return RankerInput(None, pool)
+        return RankerInput(_project(self.params["projection"], self.maps(image))[0], pool)
 
-    def propose(self, view: View, size: tuple[int, int], count: int) -> Judged:
+    def propose(self, inputs: RankerInput, size: tuple[int, int], count: int) -> RankedBoxes:
         """The best boxes of an image of this width and height, best first."""
         program = jit_for_inference(_propose, (0, 1))
-        *found, valid = jax.device_get(program(self.ranker, count, self._ranker_params, view))
+        *found, valid = jax.device_get(program(self.ranker, count, self._ranker_params, inputs))
         boxes, objectness, classes = (part[valid] for part in found)
-        return Judged(boxes * np.tile(size, 2), objectness, classes)
+        return RankedBoxes(boxes * np.tile(size, 2), objectness, classes)
 
     def classify(self, image: Image, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n _"]:
         """The probability of each class. The rest is the background's."""
@@ -76,14 +76,14 @@ class Detector:
         parts = [program(self.shape, *self._classifier, some) for some in batches]
         return np.concatenate(parts)[: len(boxes), 1:]
 
-    def class_scores(self, image: Image, judged: Judged) -> Float[np.ndarray, "n classes"]:
-        scores = self.classify(image, judged.boxes)
+    def class_scores(self, image: Image, ranked: RankedBoxes) -> Float[np.ndarray, "n classes"]:
+        scores = self.classify(image, ranked.boxes)
         if not self.config.detection.use_ranker:
             return scores
         # The ranker tells objects from their parts and the background far better than a crop can.
         anything = scores.sum(axis=1, keepdims=True) + 1e-12
-        presence = judged.objectness[:, None] * anything**_CLASSIFIER_WEIGHT
-        return presence * (scores / anything + judged.classes) / 2
+        presence = ranked.objectness[:, None] * anything**_CLASSIFIER_WEIGHT
+        return presence * (scores / anything + ranked.classes) / 2
 
     @functools.cached_property
     def _backbone(self) -> Any:
@@ -108,11 +108,11 @@ def _describe(boxes: Array, scores: Array, valid: Array) -> Pool:
     return describe(Proposals(boxes, scores, valid))
 
 
-def _propose(ranker: Ranker, count: int, params: Any, view: View) -> tuple[Array, ...]:
-    scene = ranker.scene(params, view.appearance)
-    boxes, objectness, valid = ranker.propose(params, scene, view.pool, count)
-    verdict: Verdict = ranker.judge(params, scene, boxes, view.pool.trees_near(boxes))
-    return boxes, objectness, jax.nn.softmax(verdict.classes), valid
+def _propose(ranker: Ranker, count: int, params: Any, inputs: RankerInput) -> tuple[Array, ...]:
+    scene = ranker.scene(params, inputs.appearance)
+    boxes, objectness, valid = ranker.propose(params, scene, inputs.pool, count)
+    predicted: BoxPredictions = ranker.predict(params, scene, boxes, inputs.pool.trees_near(boxes))
+    return boxes, objectness, jax.nn.softmax(predicted.classes), valid
 
 
 def _classify(shape: Shape, body: Any, head: Any, crops: UInt8[Array, "n size size 3"]) -> Array:

@@ -16,8 +16,14 @@ from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import as_path
 from bsn_jax.objects.detector import Detector
-from bsn_jax.objects.shots import find_shots
-from bsn_jax.objects.tracks import Look, Stretch, follow, pooled_scores, surviving
+from bsn_jax.objects.shots.cuts import find_shots
+from bsn_jax.objects.tracking.tracks import (
+    FrameDetector,
+    TrackedSpan,
+    follow,
+    pooled_scores,
+    surviving,
+)
 from bsn_jax.ops.proposals import Detections
 from bsn_jax.ops.suppression import Picks, greedy_picks
 from bsn_jax.video.decoding import Image, read_frames
@@ -37,38 +43,44 @@ def find_objects(
     clip, config = dataclasses.replace(clip, fps=clip.fps or USUAL_FPS), detector.config
     count = config.detection.boxes if labelled else max_boxes
 
-    def look(image: Image) -> tuple[np.ndarray, np.ndarray]:
-        judged = detector.propose(detector.view(image), (image.shape[1], image.shape[0]), count)
-        scores = detector.class_scores(image, judged) if labelled else judged.objectness[:, None]
-        return judged.boxes, scores
+    def detect_frame(image: Image) -> tuple[np.ndarray, np.ndarray]:
+        ranked = detector.propose(
+            detector.ranker_input(image), (image.shape[1], image.shape[0]), count
+        )
+        scores = detector.class_scores(image, ranked) if labelled else ranked.objectness[:, None]
+        return ranked.boxes, scores
 
     parts = []
     names = np.array(detector.classes if labelled else [""], object)
     overlap = config.detection.overlap if labelled else math.inf
-    for shot in _shots(detector, clip, look):
+    for shot in _shots(detector, clip, detect_frame):
         masks = surviving(shot, config.tracking)
-        for stretch, scores, mask in zip(shot, pooled_scores(shot), masks, strict=True):
-            parts.append(Boxes.joined([*_rows(stretch, scores, mask, names, max_boxes, overlap)]))
+        for span, scores, mask in zip(shot, pooled_scores(shot), masks, strict=True):
+            parts.append(Boxes.joined([*_rows(span, scores, mask, names, max_boxes, overlap)]))
     return Boxes.joined(parts)
 
 
-def _shots(detector: Detector, clip: Clip, look: Look) -> Iterator[list[Stretch]]:
+def _shots(
+    detector: Detector, clip: Clip, detect_frame: FrameDetector
+) -> Iterator[list[TrackedSpan]]:
     config = detector.config
     images = (frame.rgb(None) for frame in read_frames(clip))
     if not config.tracking.enabled or len(clip.images()) == 1:
         numbers = itertools.count()
-        for index, (boxes, scores) in enumerate(map(look, images)):
-            yield [Stretch(index, np.array([next(numbers) for _ in boxes]), scores, [boxes])]
+        for index, (boxes, scores) in enumerate(map(detect_frame, images)):
+            yield [TrackedSpan(index, np.array([next(numbers) for _ in boxes]), scores, [boxes])]
         return
     shots, keys = find_shots(read_frames(clip), config.shots), set()
     for first, end in itertools.pairwise([*shots.key_frames, shots.frames]):
         parts = math.ceil((end - first) / (config.tracking.longest or end))
         keys |= {first + (end - first) * part // parts for part in range(parts)}
-    yield from follow(images, keys, {*shots.cuts, *shots.jumps}, look, config.tracking.spring)
+    yield from follow(
+        images, keys, {*shots.cuts, *shots.jumps}, detect_frame, config.tracking.spring
+    )
 
 
 def _rows(
-    stretch: Stretch,
+    span: TrackedSpan,
     scores: Float[np.ndarray, "n classes"],
     mask: Bool[np.ndarray, "frames n"],
     names: np.ndarray,
@@ -77,16 +89,14 @@ def _rows(
 ) -> Iterator[Boxes]:
     size = -(-len(scores) // 20) * 20  # Few sizes, for few compilations.
     padded = np.resize(scores, (size, len(names))).astype(np.float32)
-    for frame, (boxes, valid) in enumerate(zip(stretch.boxes, mask, strict=True), stretch.first):
+    for frame, (boxes, valid) in enumerate(zip(span.boxes, mask, strict=True), span.first):
         inputs = (
             np.resize(boxes, (size, 4)).astype(np.float32),
             np.pad(valid, (0, size - len(valid))),
         )
         picks, picked_scores = jax.device_get(_suppress(*inputs, padded, count, overlap))
         rows, labels = np.divmod(picks[picked_scores > -np.inf], len(names))
-        yield Boxes.of(
-            boxes[rows], names[labels], frame, scores[rows, labels], stretch.tracks[rows]
-        )
+        yield Boxes.of(boxes[rows], names[labels], frame, scores[rows, labels], span.tracks[rows])
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))

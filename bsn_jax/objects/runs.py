@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from bsn_jax.data.files import AnyPath, as_path, write_json
-from bsn_jax.objects.appearance import STRIDE, empty_projection
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.detector import Detector
-from bsn_jax.objects.trees import FEATURES, Pool
+from bsn_jax.objects.proposals.appearance import STRIDE, empty_projection
+from bsn_jax.objects.proposals.trees import FEATURES, Pool
 from bsn_jax.training import run_files
 from bsn_jax.training.checkpoints import load_weights, save_weights
-from bsn_jax.video.pretrained import parameter_shapes
-from bsn_jax.video.resnet import Shape, new_head, stage_of
+from bsn_jax.video.backbones.pretrained import parameter_shapes
+from bsn_jax.video.backbones.resnet import Shape, new_head, stage_of
 
 FORMAT_VERSION = 1
 

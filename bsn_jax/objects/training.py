@@ -9,21 +9,21 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from bsn_jax.data.stills import Still
 from bsn_jax.errors import InputError
-from bsn_jax.objects.appearance import fit_projection
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.crops import crop, training_boxes
-from bsn_jax.objects.detector import Detector, View
-from bsn_jax.objects.ranker_training import MOST_OBJECTS, Sample, train_ranker
+from bsn_jax.objects.detector import Detector, RankerInput
+from bsn_jax.objects.formats.stills import Still
+from bsn_jax.objects.proposals.appearance import fit_projection
+from bsn_jax.objects.proposals.training import MOST_OBJECTS, Sample, train_ranker
 from bsn_jax.threads import map_ahead, usable_cores
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.row_tables import SpilledRows
+from bsn_jax.video.backbones.pretrained import load_resnet
+from bsn_jax.video.backbones.resnet import normalise, stage_of
+from bsn_jax.video.backbones.tuning import LabelledImages, fine_tune
 from bsn_jax.video.decoding import Image, read_image
-from bsn_jax.video.pretrained import load_resnet
-from bsn_jax.video.resnet import normalise, stage_of
-from bsn_jax.video.tuning import LabelledImages, fine_tune
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def ranker_table(detector: Detector, stills: Sequence[Still]) -> tuple[SpilledRo
         labels[: len(truth.labels)] = [*map(detector.classes.index, truth.labels)]
         mirrored = np.stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]], axis=1)
         pairs = (image, boxes), (np.ascontiguousarray(image[:, ::-1]), mirrored)
-        return [Sample(*detector.view(picture), own, labels) for picture, own in pairs]
+        return [Sample(*detector.ranker_input(picture), own, labels) for picture, own in pairs]
 
     table = None
     for pair in _each("Described", samples, len(stills)):
@@ -97,7 +97,9 @@ def classifier_images(
     def crops(index: int) -> list[tuple[Image, int]]:
         image, rng = read_image(stills[index].path), np.random.default_rng([seed, index])
         sample = unpack(table[np.array([[2 * index]])][0, 0])
-        found = detector.propose(View(sample.appearance, sample.pool), _size(image), _PROPOSALS)
+        found = detector.propose(
+            RankerInput(sample.appearance, sample.pool), _size(image), _PROPOSALS
+        )
         boxes, labels = training_boxes(
             found.boxes, stills[index].truth, detector.classes, config, rng
         )

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations import Video
+from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.results import Result
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.results.reading import Result
+from bsn_jax.data.timing import Timeline
 from bsn_jax.ops.overlap import iou
 
 MOST_ROWS = 1000
@@ -26,7 +26,7 @@ class Shown(NamedTuple):
     truth: Video | None = None
     result: Result | None = None
     tracks: Result | None = None
-    curves: tuple[Float[np.ndarray, "cells 3"], Timeline] | None = None
+    curves: tuple[Float[np.ndarray, "steps 3"], Timeline] | None = None
     link: str | None = None
 
 
@@ -81,7 +81,7 @@ def _rows(result: Result, number_of: Callable[[str], int]) -> str:
     return _encoded(table.astype("<f4"))
 
 
-def _curves(values: Float[np.ndarray, "cells 3"], timeline: Timeline) -> dict[str, Any]:
+def _curves(values: Float[np.ndarray, "steps 3"], timeline: Timeline) -> dict[str, Any]:
     # Maxima keep a boundary's peak visible.
     group = math.ceil(len(values) / _MOST_POINTS)
     peaks = np.maximum.reduceat(values, np.arange(0, len(values), group))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.features.sequences import FeatureSequence
 from bsn_jax.threads import usable_cores
 
 _SHORTEST_BUCKET = 128
@@ -20,7 +20,7 @@ _MOST_SNIPPETS_IN_FLIGHT, _MOST_THREADS = 2**18, 32
 
 
 class _Batch(NamedTuple):
-    videos: list[Sequence]
+    videos: list[FeatureSequence]
     size: int
     padded_length: int
 
@@ -36,10 +36,10 @@ class _Batch(NamedTuple):
 def map_videos(
     function: Callable[..., Any],
     owner: Any,
-    videos: Iterable[Sequence],
+    videos: Iterable[FeatureSequence],
     *static: Any,
     usual_length: int = 0,
-) -> Iterator[tuple[Sequence, Any]]:
+) -> Iterator[tuple[FeatureSequence, Any]]:
     """Yields each video with `function(owner, values, length, *static)`, computed in batches.
 
     Videos are padded to a few lengths, and come back in the order their batches fill. Those of
@@ -56,7 +56,7 @@ def map_videos(
     def run(program: concurrent.futures.Future[Any], weights: Any, batch: _Batch) -> Any:
         return jax.device_get(program.result()(weights, *batch.arrays()))
 
-    def finish_oldest() -> Iterator[tuple[Sequence, Any]]:
+    def finish_oldest() -> Iterator[tuple[FeatureSequence, Any]]:
         batch, output = running.popleft()
         leaves, tree = jax.tree.flatten(output.result())
         outputs = (jax.tree.unflatten(tree, parts) for parts in zip(*leaves, strict=True))
@@ -81,7 +81,9 @@ def _map_batch(function: Any, static: Any, owner: Any, values: Any, lengths: Any
     return jax.vmap(lambda rows, length: function(owner, rows, length, *static))(values, lengths)
 
 
-def _batches(videos: Iterable[Sequence], snippets: int, usual_length: int) -> Iterator[_Batch]:
+def _batches(
+    videos: Iterable[FeatureSequence], snippets: int, usual_length: int
+) -> Iterator[_Batch]:
     waiting = collections.defaultdict(list)
     compiled_sizes = {}
     for video in videos:

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.results import Result
-from bsn_jax.data.sequences import Sequence
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.results.reading import Result
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.corpus import Example
@@ -16,7 +16,7 @@ _MOST_INSTANCES = 4000
 
 
 def blind_results(
-    training: list[Example], videos: Iterable[Sequence], count: int
+    training: list[Example], videos: Iterable[FeatureSequence], count: int
 ) -> dict[str, Result]:
     segments, scores = _best_shares(training, count)
     return {video.id: Result(segments * video.timeline.duration, scores) for video in videos}

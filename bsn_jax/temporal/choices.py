@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bsn_jax.temporal.config import Config, chosen
+from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.temporal.corpus import Example
 
-_CELLS_PER_BATCH = 2048
+_STEPS_PER_BATCH = 2048
 
 
-def with_cells(config: Config, examples: list[Example]) -> Config:
-    """Settles what a cell is, from the videos at their own length."""
+def with_step_size(config: Config, examples: list[Example]) -> Config:
+    """Settles what a step is, from the videos at their own length."""
     durations = _durations(examples)
     lengths = np.repeat([len(e.values) for e in examples], [len(e.instances) for e in examples])
     # Where an action is a good part of its video, the video is a clip cut around it.
@@ -25,7 +25,7 @@ def with_cells(config: Config, examples: list[Example]) -> Config:
 
 
 def with_the_rest(config: Config, examples: list[Example]) -> Config:
-    """Settles all else, from the videos in cells."""
+    """Settles all else, from the videos in steps."""
     durations, clips = _durations(examples), bool(config.rescale_to)
     longest_video = max(len(example.values) for example in examples)
     if config.scorer == "peaks":
@@ -33,13 +33,13 @@ def with_the_rest(config: Config, examples: list[Example]) -> Config:
     else:
         low, high = (
             1,
-            chosen(config.rescale_to) or _power_of_two(1.2 * np.quantile(durations, 0.99)),
+            resolved(config.rescale_to) or _power_of_two(1.2 * np.quantile(durations, 0.99)),
         )
     if config.min_duration != "auto":
         high = max(high, config.min_duration)
     if config.max_duration != "auto":
         low, high = min(low, config.max_duration), config.max_duration
-    window = chosen(config.rescale_to) or min(max(2 * high, 256), math.ceil(1.4 * longest_video))
+    window = resolved(config.rescale_to) or min(max(2 * high, 256), math.ceil(1.4 * longest_video))
     if isinstance(config.tem.window, int):
         window = config.tem.window
     return _settled(
@@ -52,7 +52,7 @@ def with_the_rest(config: Config, examples: list[Example]) -> Config:
             "grid.durations": 32 if clips else 16,
             "grid.position": clips,
             "grid.stretch": 0.0 if clips else 0.3,
-            "grid.batch_size": max(_CELLS_PER_BATCH // window, 8),
+            "grid.batch_size": max(_STEPS_PER_BATCH // window, 8),
             "grid.steps": max(100 * round(0.35 * math.sqrt(len(durations))), 300),
             "classifier.steps": max(100 * round(0.3 * math.sqrt(len(durations))), 300),
         },

@@ -7,7 +7,7 @@ import optax
 from jaxtyping import Array, Float
 
 from bsn_jax.temporal.classifier import pooled_rows
-from bsn_jax.temporal.config import chosen
+from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.model import Model
@@ -21,7 +21,7 @@ _NOISE = 0.3
 
 
 def train_classifier(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
-    task, steps = classifier_task(model, corpus), chosen(model.config.classifier.steps)
+    task, steps = classifier_task(model, corpus), resolved(model.config.classifier.steps)
     schedule = optax.cosine_decay_schedule(model.config.classifier.learning_rate, steps)
     optimizer = optax.adamw(schedule, weight_decay=0.05)
     params, _ = fit(task, model.params["classifier"], optimizer, steps, trainer, reports=4)
@@ -39,14 +39,14 @@ def classifier_task(model: Model, corpus: Corpus) -> Task:
     def select(chosen: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         shaken = segments[chosen] + _SHAKE * np.diff(segments[chosen]) * (2 * draws - 1)
         offsets = pooled_rows(shaken, corpus.lengths.max()).reshape(len(chosen), np.prod(regions))
-        durations = np.diff(shaken) * corpus.truth.snippets_per_cell[videos[chosen], None]
+        durations = np.diff(shaken) * corpus.truth.snippets_per_step[videos[chosen], None]
         return corpus.rows(videos[chosen], offsets), (durations, labels[chosen])
 
     def loss(params: Params, scaling: Scaling, batch: Batch) -> Float[Array, ""]:
         def logits_of(rows: Array, duration: Array, key: Array) -> Array:
             noise_key, dropout_key = jax.random.split(key)
             noisy = add_noise(
-                jnp.asarray(standardise(rows, scaling, model.takes)), _NOISE, noise_key
+                jnp.asarray(standardise(rows, scaling, model.input_kind)), _NOISE, noise_key
             )
             inputs = noisy, jnp.arange(len(rows)).reshape(regions), duration
             return forward(model.classifier, params, *inputs, rngs={"dropout": dropout_key})[0]

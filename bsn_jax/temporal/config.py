@@ -1,4 +1,4 @@
-"""Every setting of BSN, with the default recipe's values. Durations are in cells."""
+"""Every setting of BSN, with the default recipe's values. Durations are in steps."""
 
 import operator
 from collections.abc import Mapping
@@ -47,7 +47,7 @@ class TemConfig(Settings):
     """Positives are weighted by this × N/N⁺, and negatives by this × N/N⁻."""
     action_weight: NonNegative = 2.0
     window: Count | Auto = "auto"
-    """Cells in a training example, for videos kept at their own length."""
+    """Steps in a training example, for videos kept at their own length."""
     schedule: Schedule = Schedule()
 
 
@@ -58,7 +58,7 @@ class PgmConfig(Settings):
     relative_threshold: bool = False
     """Whether `threshold` is a share of the curve's maximum."""
     include_ends: bool = False
-    """Whether the first and last cells are always candidates."""
+    """Whether the first and last steps are always candidates."""
     bsp_regions: tuple[Literal["start", "centre", "end"], ...] = ("start", "centre", "end")
     bsp_smoothing: bool = False
     """Whether each BSP value is the mean of four samples around its point."""
@@ -173,9 +173,9 @@ class Config(Settings):
     scorer: Literal["grid", "peaks"] = "grid"
     """`grid` scores every start × duration. `peaks` pairs TEM's peaks, as the paper does."""
     rescale_to: CountOrZero | Auto = "auto"
-    """Cells that every video is rescaled to. With 0, each keeps its own length."""
+    """Steps that every video is rescaled to. With 0, each keeps its own length."""
     downsample: Count | Auto = "auto"
-    """Snippets that are averaged into one cell, where videos keep their own length."""
+    """Snippets that are averaged into one step, where videos keep their own length."""
     min_duration: Count | Auto = "auto"
     max_duration: Count | Auto = "auto"
     max_candidates: Annotated[int, Range(1, 10_000_000)] | Auto = "auto"
@@ -221,7 +221,7 @@ class Config(Settings):
         return None
 
 
-def chosen(value: _T | Auto) -> _T:
+def resolved(value: _T | Auto) -> _T:
     """A setting that training has settled."""
     if isinstance(value, str):
         raise InputError("This config still holds 'auto'. Train with it first, or set a number.")

@@ -11,28 +11,28 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bsn_jax.data.annotations import Video
+from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.checks import clean
-from bsn_jax.data.sequences import Sequence, Stored
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.features.sequences import FeatureSequence, Stored
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
-from bsn_jax.temporal.cells import cell_count, to_cells
-from bsn_jax.temporal.config import Config, chosen
+from bsn_jax.temporal.config import Config, resolved
+from bsn_jax.temporal.steps import step_count, to_steps
 from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
-class Example(Sequence):
+class Example(FeatureSequence):
     """A video with the instances that lie inside it, in units of its rows."""
 
     instances: Float[np.ndarray, "n 2"]
     labels: tuple[str, ...]
-    snippets_per_cell: float = 1.0
+    snippets_per_step: float = 1.0
 
-    def in_cells(
-        self, values: Float[np.ndarray, "cells channels"] | Stored, scale: float
+    def in_steps(
+        self, values: Float[np.ndarray, "steps channels"] | Stored, scale: float
     ) -> "Example":
         """The same video, described by rows that each stand for `scale` snippets."""
         old = self.timeline
@@ -45,7 +45,7 @@ class Truth(NamedTuple):
 
     instances: Float[np.ndarray | Array, "videos most 2"]
     valid: Bool[np.ndarray | Array, "videos most"]
-    snippets_per_cell: Float[np.ndarray | Array, "videos"]
+    snippets_per_step: Float[np.ndarray | Array, "videos"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Corpus:
         valid = np.arange(max(counts.max(), 1)) < counts[:, None]
         instances = np.zeros((*valid.shape, 2), np.float32)
         instances[valid] = np.concatenate([example.instances for example in examples])
-        scales = np.array([example.snippets_per_cell for example in examples], np.float32)
+        scales = np.array([example.snippets_per_step for example in examples], np.float32)
         return cls(examples, table, firsts, lengths, Truth(instances, valid, scales))
 
     def rows(
@@ -86,7 +86,7 @@ class Corpus:
         return self.firsts[videos, None] + offsets.clip(0, self.lengths[videos, None] - 1)
 
 
-def make_examples(videos: Iterable[Video], sequences: Iterable[Sequence]) -> list[Example]:
+def make_examples(videos: Iterable[Video], sequences: Iterable[FeatureSequence]) -> list[Example]:
     """Joins annotations to inputs, with the instances that can be learned from."""
     by_id = {sequence.id: sequence for sequence in sequences}
     examples, annotated = [], 0
@@ -125,23 +125,23 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
     return digest.hexdigest()
 
 
-def in_cells(examples: list[Example], config: Config) -> list[Example]:
+def in_steps(examples: list[Example], config: Config) -> list[Example]:
     """The videos as the networks see them, converted as they are read."""
-    read = functools.partial(_cells, config)
+    read = functools.partial(_steps, config)
 
     def convert(example: Example) -> Example:
-        length, size = len(example.values), chosen(config.rescale_to)
-        if (scale := length / size if size else float(chosen(config.downsample))) == 1:
+        length, size = len(example.values), resolved(config.rescale_to)
+        if (scale := length / size if size else float(resolved(config.downsample))) == 1:
             return example
-        shape = cell_count(config, length), example.values.shape[1]
-        return example.in_cells(Stored(shape, read, example.values), scale)
+        shape = step_count(config, length), example.values.shape[1]
+        return example.in_steps(Stored(shape, read, example.values), scale)
 
     return [convert(example) for example in examples]
 
 
-def _cells(config: Config, values: np.ndarray | Stored, cells: slice) -> np.ndarray:
+def _steps(config: Config, values: np.ndarray | Stored, steps: slice) -> np.ndarray:
     if config.rescale_to:
-        return np.asarray(to_cells(config, values[:], len(values))[0][cells])
-    factor = chosen(config.downsample)
-    snippets = values[factor * cells.start : factor * cells.stop]
-    return np.asarray(to_cells(config, snippets, len(snippets))[0])
+        return np.asarray(to_steps(config, values[:], len(values))[0][steps])
+    factor = resolved(config.downsample)
+    snippets = values[factor * steps.start : factor * steps.stop]
+    return np.asarray(to_steps(config, snippets, len(snippets))[0])

@@ -5,7 +5,7 @@ import os
 import jax
 
 from bsn_jax.data.files import AnyPath, as_path, write_json
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
@@ -21,7 +21,7 @@ def save(model: Model, folder: AnyPath) -> None:
     save_weights(folder / WEIGHTS, model.params)
     description = {
         "format_version": FORMAT_VERSION,
-        "takes": model.takes,
+        "takes": model.input_kind,
         "channels": model.channels,
         "classes": model.classes,
         "stride": model.stride.given(),

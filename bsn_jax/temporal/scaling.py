@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bsn_jax.data.sequences import Kind, Stored
+from bsn_jax.data.features.sequences import InputKind, Stored
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.training import hosts
 
@@ -30,16 +30,16 @@ def unit_scaling(channels: int) -> Scaling:
 
 
 def measure_scaling(
-    videos: Sequence[Float[np.ndarray, "_ channels"] | Stored], takes: Kind
+    videos: Sequence[Float[np.ndarray, "_ channels"] | Stored], input_kind: InputKind
 ) -> Scaling:
     some = videos[:: math.ceil(len(videos) / _MOST_VIDEOS)]
-    scaling = {"values": _moments(some, lambda rows: _unbounded(rows, takes))}
-    change = _moments(some, lambda rows: _change(standardise(rows, scaling, takes), len(rows)))
+    scaling = {"values": _moments(some, lambda rows: _unbounded(rows, input_kind))}
+    change = _moments(some, lambda rows: _change(standardise(rows, scaling, input_kind), len(rows)))
     return scaling | {"change": change}
 
 
-def standardise(values: Rows, scaling: Scaling, takes: Kind) -> Rows:
-    return _scaled(_unbounded(values, takes), scaling["values"])
+def standardise(values: Rows, scaling: Scaling, input_kind: InputKind) -> Rows:
+    return _scaled(_unbounded(values, input_kind), scaling["values"])
 
 
 def standardised_change(standardised: Rows, length: Length, scaling: Scaling) -> Rows:
@@ -80,9 +80,9 @@ def _scaled(rows: Rows, moments: Moments) -> Rows:
     return ((rows - moments["mean"][None]) * moments["factor"][None]).clip(-_LIMIT, _LIMIT)
 
 
-def _unbounded(values: Rows, takes: Kind) -> Rows:
+def _unbounded(values: Rows, input_kind: InputKind) -> Rows:
     """Curves as logits, and features as they are."""
-    if takes == "features":
+    if input_kind == "features":
         return values
     clipped = values.clip(1e-4, 1 - 1e-4)
     return values.__array_namespace__().log(clipped / (1 - clipped))

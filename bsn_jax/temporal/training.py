@@ -4,21 +4,21 @@ import logging
 
 import numpy as np
 
-from bsn_jax.data.annotations import Video, classes_of
-from bsn_jax.data.results import Result
-from bsn_jax.data.sequences import Kind
-from bsn_jax.data.timeline import Timing
-from bsn_jax.metrics.evaluation import evaluate
+from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.features.sequences import InputKind
+from bsn_jax.data.results.reading import Result
+from bsn_jax.data.timing import Timing
+from bsn_jax.metrics.proposals import evaluate
 from bsn_jax.temporal import choices
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.corpus import Corpus, Example, in_cells
-from bsn_jax.temporal.grid_training import rehearse, train_on_all
+from bsn_jax.temporal.corpus import Corpus, Example, in_steps
+from bsn_jax.temporal.grid.training import rehearse, train_on_all
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.paper.training import train_in_stages
 from bsn_jax.temporal.scaling import measure_scaling
-from bsn_jax.temporal.staged_training import train_in_stages
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 
@@ -29,16 +29,16 @@ _MOST_TO_SCORE = 256
 
 
 def train(
-    config: Config, examples: list[Example], takes: Kind, trainer: Trainer | None = None
+    config: Config, examples: list[Example], input_kind: InputKind, trainer: Trainer | None = None
 ) -> Model:
     """Settles what the config leaves to the data, and trains every network."""
     trainer, held_out = trainer or Trainer(), 0
     if config.scorer == "grid":
         examples, held_out = _held_out_last(examples, config.grid.held_out, trainer.seed)
-    settled = choices.with_cells(config, examples)
-    corpus = Corpus.of(in_cells(examples, settled), trainer.memory)
+    settled = choices.with_step_size(config, examples)
+    corpus = Corpus.of(in_steps(examples, settled), trainer.memory)
     settled = choices.with_the_rest(settled, corpus.examples)
-    model, given = _untrained(settled, corpus.examples, takes, trainer.seed), config.flat()
+    model, given = _untrained(settled, corpus.examples, input_kind, trainer.seed), config.flat()
     chosen = [
         f"{key}={value}"
         for key, value in settled.used().items()
@@ -57,20 +57,20 @@ def train(
             if may_add_position and held_out and _loses_to_blind(model, examples, held_out):
                 log.info("Position says more than the features do, so: grid.position=True")
                 settled = settled.updated({"grid.position": True})
-                model = _untrained(settled, corpus.examples, takes, trainer.seed)
+                model = _untrained(settled, corpus.examples, input_kind, trainer.seed)
                 model, trust = rehearse(model, corpus, held_out, trainer)
             model = train_on_all(model, corpus, trust, trainer)
         return train_classifier(model, corpus, trainer) if model.classes else model
 
 
-def _untrained(config: Config, examples: list[Example], takes: Kind, seed: int) -> Model:
+def _untrained(config: Config, examples: list[Example], input_kind: InputKind, seed: int) -> Model:
     classes = classes_of(label for example in examples for label in example.labels)
-    if takes == "curves" or len(classes) < 2 or not config.classifier.enabled:
+    if input_kind == "curves" or len(classes) < 2 or not config.classifier.enabled:
         classes = ()
-    model = Model.create(config, takes, examples[0].values.shape[1], seed, classes)
+    model = Model.create(config, input_kind, examples[0].values.shape[1], seed, classes)
     if "scaling" not in model.params:
         return model
-    scaling = measure_scaling([example.values for example in examples], takes)
+    scaling = measure_scaling([example.values for example in examples], input_kind)
     return model.replace(params=model.params | {"scaling": scaling})
 
 

@@ -59,7 +59,7 @@ def memory_for_data() -> float:
     return min(host / 6, device / 3)
 
 
-class Watch(NamedTuple):
+class EarlyStopping(NamedTuple):
     """Looks at the weights at each report. Its notes, a tree of arrays, are saved with them."""
 
     notes: Any
@@ -74,7 +74,7 @@ def fit(
     steps: int,
     trainer: Trainer,
     reports: int = 10,
-    watch: Watch | None = None,
+    watch: EarlyStopping | None = None,
 ) -> tuple[Params, Any]:
     """Trains for so many steps, from the last checkpoint on. Gives the weights and the notes."""
     folder = trainer.next_folder(task.name)

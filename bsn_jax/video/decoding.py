@@ -13,7 +13,7 @@ from jaxtyping import UInt8
 
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
 Image = UInt8[np.ndarray, "_height _width 3"]

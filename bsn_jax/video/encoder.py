@@ -17,10 +17,10 @@ from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import as_path
 from bsn_jax.threads import map_ahead
+from bsn_jax.video.backbones.pretrained import load_resnet
+from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, pooled
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.extra import require_video_extra
-from bsn_jax.video.pretrained import load_resnet
-from bsn_jax.video.resnet import Shape, class_logits, for_inference, pooled
 from bsn_jax.video.streams import for_flow, stream_input
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import jax
 
+from bsn_jax.data.features.provenance import ENCODER_FOLDER
 from bsn_jax.data.files import AnyPath, as_path, read_json, remove_tree, write_json
-from bsn_jax.data.provenance import ENCODER_FOLDER
 from bsn_jax.errors import InputError
 from bsn_jax.training.checkpoints import load_weights, save_weights
+from bsn_jax.video.backbones.pretrained import parameter_shapes
+from bsn_jax.video.backbones.resnet import Shape, new_head
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.encoder import Encoder
-from bsn_jax.video.pretrained import parameter_shapes
-from bsn_jax.video.resnet import Shape, new_head
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "encoder.json"

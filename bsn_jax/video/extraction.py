@@ -9,13 +9,18 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data import provenance
-from bsn_jax.data.arrays import read_array
 from bsn_jax.data.clips import Clip
+from bsn_jax.data.features import provenance
+from bsn_jax.data.features.arrays import read_array
+from bsn_jax.data.features.provenance import (
+    Provenance,
+    own_timeline,
+    read_provenance,
+    write_provenance,
+)
+from bsn_jax.data.features.sources import Entry, Source
 from bsn_jax.data.files import AnyPath, replacing
-from bsn_jax.data.provenance import Provenance, own_timeline, read_provenance, write_provenance
-from bsn_jax.data.sources import Entry, Source
-from bsn_jax.data.timeline import Timeline, Timing
+from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
 from bsn_jax.threads import usable_cores
 from bsn_jax.video.encoder import Encoder

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from bsn_jax.data.arrays import MAX_SNIPPETS
 from bsn_jax.data.clips import Clip
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.features.arrays import MAX_SNIPPETS
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.decoding import Frame, Image, read_frames

@@ -8,16 +8,16 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import Int
 
-from bsn_jax.data.annotations import Video, classes_of
+from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.clips import Clip
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.training.fitting import Trainer
+from bsn_jax.video.backbones.tuning import LabelledImages, fine_tune
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.encoder import Encoder
 from bsn_jax.video.snippets import Snippets, stacked
 from bsn_jax.video.streams import for_flow, stream_input
-from bsn_jax.video.tuning import LabelledImages, fine_tune
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from bsn_jax.video.backbones.resnet import normalise
 from bsn_jax.video.config import Stream
-from bsn_jax.video.resnet import normalise
 
 _LEVELS_PER_UNIT = 16
 """Brings everyday motion to the contrast of a photo."""

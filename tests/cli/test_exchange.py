@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import bsn_jax
-from bsn_jax.data.results import read_results
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.results.reading import read_results
+from bsn_jax.data.timing import Timing
 from bsn_jax.temporal import runs
 from tests.data.test_features import Planted
 from tests.temporal.test_default_model import noise, random_model
@@ -76,7 +76,7 @@ def test_pem_alone_takes_curves_and_other_files_are_refused(
     assert "swapped" in refusal("import", f"--pem={tmp_path}/tem", workdir)
     assert "not a whole PyTorch file" in refusal("import", f"--pem={tmp_path}/cut", workdir)
     bsn("import", f"--pem={tmp_path}/pem", workdir)
-    assert bsn_jax.load(tmp_path / "run").takes == "curves" and not (tmp_path / "ran").exists()
+    assert bsn_jax.load(tmp_path / "run").input_kind == "curves" and not (tmp_path / "ran").exists()
     assert "already holds a run" in refusal("import", f"--pem={tmp_path}/pem", workdir)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import bsn_jax
-from bsn_jax.data.results import read_results
+from bsn_jax.data.results.reading import read_results
 
 ROOT = Path(__file__).parents[2]
 BSN = [sys.executable, "-m", "bsn_jax"]

@@ -12,7 +12,7 @@ import pytest
 
 import bsn_jax
 from bsn_jax.cli.main import main
-from bsn_jax.data.results import read_results
+from bsn_jax.data.results.reading import read_results
 from tests.media import texture, write_video
 
 SMALL = """tem.hidden=8 tem.schedule.epochs=3 pem.hidden=8 pem.schedule.epochs=1

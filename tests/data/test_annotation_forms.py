@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations.activitynet import read_annotations
 
 
 def random_truth(seed):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.annotation_files import read_annotations
+from bsn_jax.data.annotations.activitynet import read_annotations
 
 
 def read(tmp_path, text):
@@ -48,9 +48,9 @@ def test_real_thumos14_csv_and_json_agree(real_data):
     expected = {video.id: video for video in videos}
     assert len(table.subset("test")) == len(expected) == 213
     for video in table.videos:
-        twin = expected[video.id]
-        np.testing.assert_allclose(np.sort(video.segments, 0), np.sort(twin.segments, 0))
-        assert video.labels.count("Ambiguous") == twin.labels.count("Ambiguous")
+        match = expected[video.id]
+        np.testing.assert_allclose(np.sort(video.segments, 0), np.sort(match.segments, 0))
+        assert video.labels.count("Ambiguous") == match.labels.count("Ambiguous")
 
 
 def test_the_case_of_subsets_and_the_spaces_in_labels_do_not_matter(tmp_path):

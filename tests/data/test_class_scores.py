@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.class_scores import read_class_scores, with_classes
-from bsn_jax.data.results import Result
+from bsn_jax.data.results.class_scores import read_class_scores, with_classes
+from bsn_jax.data.results.reading import Result
 
 
 def read(tmp_path, *rows):

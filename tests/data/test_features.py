@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.reading import Reader, read_all
-from bsn_jax.data.sources import open_source
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.features.reading import Reader, read_all
+from bsn_jax.data.features.sources import open_source
+from bsn_jax.data.timing import Timing
 
 NAMES = ["007", "a.b c", "é"]
 TIMINGS = dict.fromkeys(NAMES, Timing(duration=10.0))
@@ -95,7 +95,7 @@ def test_each_form_equals_its_clean_twin_held_or_streamed(tmp_path, form):
         name: rng.integers(-64, 64, (n, 4)) / 8 for name, n in zip(NAMES, (9, 1, 30), strict=True)
     }
     source = open_source("features", *FORMS[form](tmp_path, arrays))
-    held, (streamed, _) = read_all(source, TIMINGS), Reader(source, TIMINGS).survey(memory=0)
+    held, (streamed, _) = read_all(source, TIMINGS), Reader(source, TIMINGS).scan(memory=0)
     for sequence in held:
         assert sequence.values.dtype == np.float32
         np.testing.assert_array_equal(sequence.values, arrays[sequence.id])

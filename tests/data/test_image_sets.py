@@ -3,8 +3,8 @@ import pytest
 
 from bsn_jax import InputError
 from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
-from bsn_jax.data.image_sets import read_image_set
-from bsn_jax.data.voc import read_annotation
+from bsn_jax.objects.formats.image_sets import read_image_set
+from bsn_jax.objects.formats.voc import read_annotation
 from tests.media import voc_xml, write_voc
 
 XML = voc_xml([(0, 4, 10, 20)], ["café"], difficult=[0])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.result_formats import write_results
-from bsn_jax.data.results import Result, read_results
+from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.data.results.writing import write_results
 
 SOME = Result(np.array([[0.25, 1e5], [1 / 3, 2]]), np.array([0.5, 1e-30]))
 

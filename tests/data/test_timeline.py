@@ -3,7 +3,7 @@ import pytest
 
 from bsn_jax import InputError
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 
 
 @pytest.mark.parametrize("seed", range(10))

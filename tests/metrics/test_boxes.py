@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.coco import Found, write_coco
 from bsn_jax.metrics.boxes import evaluate_boxes
+from bsn_jax.objects.formats.coco import Found, write_coco
 
 HIT, HARD, MISS = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 

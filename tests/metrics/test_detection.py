@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.results import Result
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.results.reading import Result
+from bsn_jax.data.timing import Timing
 from bsn_jax.metrics.detection import THRESHOLDS, evaluate_detections
 from tests import reference
 from tests.helpers import random_segments

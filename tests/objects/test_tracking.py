@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from bsn_jax.objects.config import TrackingConfig
-from bsn_jax.objects.motion import FLOW_SIDE, Motion, kept, temporal_objectness
-from bsn_jax.objects.springs import best_places, spanning_tree
+from bsn_jax.objects.tracking.motion import FLOW_SIDE, Motion, kept, temporal_objectness
+from bsn_jax.objects.tracking.springs import best_places, spanning_tree
 from bsn_jax.ops.overlap import iou
 from tests.media import texture
 
 pytest.importorskip("av")
-from bsn_jax.objects import spot
-from bsn_jax.objects.hog import pyramid
-from bsn_jax.objects.tracker import Tracker
-from bsn_jax.objects.tracks import Stretch, follow, pooled_scores, surviving
+from bsn_jax.objects.tracking import spot
+from bsn_jax.objects.tracking.hog import pyramid
+from bsn_jax.objects.tracking.tracker import Tracker
+from bsn_jax.objects.tracking.tracks import TrackedSpan, follow, pooled_scores, surviving
 from bsn_jax.video.decoding import resized
 
 
@@ -121,7 +121,7 @@ def test_tracks_go_on_through_key_frames_but_not_through_cuts():
 def test_a_track_is_filtered_as_a_whole():
     def stretch(tracks, values):
         motions = [Motion(np.array(pair), np.zeros(2, bool)) for pair in values]
-        return Stretch(
+        return TrackedSpan(
             0, np.array(tracks), np.ones((2, 1)), [np.ones((2, 4))] * (len(values) + 1), motions
         )
 

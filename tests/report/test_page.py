@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from bsn_jax.data.curves import write_curves
+from bsn_jax.data.features.curves import write_curves
 from tests.media import texture, write_video
 
 MARKUP = "</script><img src=x onerror=document.title='ran'>$data"

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from bsn_jax.temporal.corpus import Corpus
-from bsn_jax.temporal.crops import Cropper, grid_targets
-from bsn_jax.temporal.grid import make_grid, pyramid
-from bsn_jax.temporal.grid_networks import GridPEM
+from bsn_jax.temporal.grid.crops import Cropper, grid_targets
+from bsn_jax.temporal.grid.networks import GridPEM
+from bsn_jax.temporal.grid.segments import make_grid, pyramid
 from bsn_jax.temporal.layers import add_noise
 from bsn_jax.temporal.scaling import measure_scaling, standardise
 from tests import reference
@@ -63,7 +63,7 @@ def test_pem_equals_loops_on_the_finest_level():
 def crops():
     """Of a video whose one channel is its own clock, with each crop's targets."""
     example = random_examples([300, 1, 1, 1, 1, 1])[0]
-    example = example.in_cells(np.arange(300, dtype="f")[:, None] + 0.5, 1.0)
+    example = example.in_steps(np.arange(300, dtype="f")[:, None] + 0.5, 1.0)
     cropper = Cropper.create(corpus := Corpus.of([example]), 128, 0.3)
     cuts = cropper.cut(np.zeros(30, int), np.random.default_rng(0).random((30, 2)))
 

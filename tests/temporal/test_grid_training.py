@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from bsn_jax import Config, Model
-from bsn_jax.data.timeline import Timeline
+from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal import choices
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import classifier_task
-from bsn_jax.temporal.corpus import Corpus, Example, in_cells
-from bsn_jax.temporal.grid_tasks import GridTasks
-from bsn_jax.temporal.grid_training import best_trust
+from bsn_jax.temporal.corpus import Corpus, Example, in_steps
+from bsn_jax.temporal.grid.losses import GridTasks
+from bsn_jax.temporal.grid.training import best_trust
 from bsn_jax.temporal.training import train
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
@@ -26,8 +26,8 @@ def videos_of(length, instances, count=6, channels=1):
 
 
 def settled(examples, config=SMALL):
-    config = choices.with_cells(config, examples)
-    return choices.with_the_rest(config, in_cells(examples, config))
+    config = choices.with_step_size(config, examples)
+    return choices.with_the_rest(config, in_steps(examples, config))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError, Model, get_config
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from tests import reference
 from tests.helpers import padded, perturbed, random_curves, rows_of
 

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError, Model, get_config
-from bsn_jax.data.annotations import Video
-from bsn_jax.data.sequences import Sequence
-from bsn_jax.data.timeline import Timeline, Timing
-from bsn_jax.temporal.corpus import Corpus, in_cells, make_examples
-from bsn_jax.temporal.staged_training import pem_task, tem_task
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.temporal.corpus import Corpus, in_steps, make_examples
+from bsn_jax.temporal.paper.training import pem_task, tem_task
 from bsn_jax.temporal.training import train
 from bsn_jax.training.fitting import Trainer
 from tests import reference
@@ -57,14 +57,14 @@ def test_pem_gets_all_positives_and_twice_as_many_negatives():
 
 
 def test_curves_without_candidates_still_give_a_finite_model():
-    examples = [e.in_cells(np.zeros((50, 3), np.float32), 1.0) for e in random_examples([50, 50])]
+    examples = [e.in_steps(np.zeros((50, 3), np.float32), 1.0) for e in random_examples([50, 50])]
     model = train(get_config("hapt_paper"), examples, "curves")
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params))
 
 
 def test_rescaling_keeps_each_instance_at_its_time():
     examples = random_examples([250, 20, 3])
-    rescaled = in_cells(examples, get_config().updated({"rescale_to": 20}))
+    rescaled = in_steps(examples, get_config().updated({"rescale_to": 20}))
     for old, new in zip(examples, rescaled, strict=True):
         np.testing.assert_allclose(new.values[:], reference.rescale(old.values, 20), atol=1e-4)
         seconds = new.timeline.to_seconds(new.instances)
@@ -73,7 +73,7 @@ def test_rescaling_keeps_each_instance_at_its_time():
 
 def one_video(segments):
     video = Video("a", None, Timing(10.0), np.array(segments, float), ("x",) * len(segments))
-    return [video], [Sequence("a", np.zeros((20, 1), np.float32), Timeline(0.5, 10.0))]
+    return [video], [FeatureSequence("a", np.zeros((20, 1), np.float32), Timeline(0.5, 10.0))]
 
 
 def test_instances_outside_the_video_and_duplicates_are_left_out():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import TEM, get_config
-from bsn_jax.temporal.tem import tem_labels, tem_loss
+from bsn_jax.temporal.paper.tem import tem_labels, tem_loss
 from tests import reference
 from tests.helpers import padded, perturbed, random_segments
 

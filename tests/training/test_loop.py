@@ -10,10 +10,10 @@ import numpy as np
 import optax
 import pytest
 
-from bsn_jax.data.sequences import Stored
+from bsn_jax.data.features.sequences import Stored
 from bsn_jax.errors import InputError, TerminatedError
 from bsn_jax.training import checkpoints
-from bsn_jax.training.fitting import Trainer, Watch, fit
+from bsn_jax.training.fitting import EarlyStopping, Trainer, fit
 from bsn_jax.training.row_tables import JoinedRows, SpilledRows
 from bsn_jax.training.tasks import BatchOrder, Task
 from tests.helpers import assert_same_step_on_1_and_4_devices
@@ -88,7 +88,7 @@ def counting(stop_at=None, terminate_at=None):
             os.kill(os.getpid(), signal.SIGTERM)
         return notes + step, {}, step == stop_at
 
-    return Watch(np.array(0), update)
+    return EarlyStopping(np.array(0), update)
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 from bsn_jax import Encoder, EncoderConfig, InputError
 from bsn_jax.data.clips import Clip
-from bsn_jax.video.pretrained import load_resnet
-from bsn_jax.video.resnet import for_inference, normalise, pooled, stage_maps
+from bsn_jax.video.backbones.pretrained import load_resnet
+from bsn_jax.video.backbones.resnet import for_inference, normalise, pooled, stage_maps
 from bsn_jax.video.streams import for_flow, stream_input
 from tests.media import texture, write_resnet, write_video
 

@@ -9,10 +9,10 @@ from bsn_jax.cli.command import check_not_an_input, optional_path, required_path
 from bsn_jax.data.boxes import Boxes, read_boxes
 from bsn_jax.data.files import write_json
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.image_sets import read_image_set
-from bsn_jax.data.stills import chosen_classes, of_classes
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.boxes import Frames, evaluate_boxes
+from bsn_jax.objects.formats.image_sets import read_image_set
+from bsn_jax.objects.formats.stills import chosen_classes, of_classes
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -41,9 +41,9 @@ def run(values: flags.FlagValues) -> None:
     if path.suffix.lower() == ".json":
         raise InputError(f"This reads the CSV of boxes, not {path}. Write --output=FILE.csv.")
     results, names = read_boxes(path), list(dict.fromkeys(video for video, _ in truth))
-    if not (twins := match_ids(names, results)):
+    if not (matches := match_ids(names, results)):
         raise InputError(f"{path} has none of the videos {some_of(names, 3)}. Check the ids.")
-    results = {name: results[twin] for name, twin in twins.items()}
+    results = {name: results[match] for name, match in matches.items()}
     classes = chosen_classes(truth.values(), values.classes)
     figures, text = grade(truth, results, classes, values.iou)
     if output:

@@ -14,10 +14,10 @@ from bsn_jax.cli.command import check_empty, check_not_an_input, optional_path, 
 from bsn_jax.cli.objects.batch import Batch
 from bsn_jax.data.boxes import write_boxes
 from bsn_jax.data.clips import Clip, find_clips
-from bsn_jax.data.coco import Found, write_coco
-from bsn_jax.data.image_sets import read_image_set
-from bsn_jax.data.timeline import Timing
+from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
+from bsn_jax.objects.formats.coco import Found, write_coco
+from bsn_jax.objects.formats.image_sets import read_image_set
 from bsn_jax.video.extra import require_video_extra
 
 log = logging.getLogger(__name__)
@@ -53,8 +53,8 @@ def run(values: flags.FlagValues, labelled: bool) -> None:
         check_empty(drawn)
     fps, changes = Timing(fps=values.fps).fps, overrides.setting_changes(values)
     with cluster.running(values):
-        from bsn_jax.objects.drawing import write_drawn
         from bsn_jax.objects.finding import USUAL_FPS, find_objects
+        from bsn_jax.objects.formats.drawing import write_drawn
         from bsn_jax.objects.runs import load_detector
         from bsn_jax.training import hosts
         from bsn_jax.video.decoding import read_frames

@@ -29,7 +29,7 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(values: flags.FlagValues) -> None:
     path, output = required_path(values, "videos"), required_path(values, "output")
     require_video_extra()
-    from bsn_jax.objects.shots import find_shots
+    from bsn_jax.objects.shots.cuts import find_shots
     from bsn_jax.video.decoding import read_frames
 
     changes = overrides.setting_changes(values)

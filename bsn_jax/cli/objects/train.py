@@ -12,10 +12,10 @@ from bsn_jax.cli.command import required_path
 from bsn_jax.cli.objects.batch import Batch
 from bsn_jax.cli.objects.evaluate import grade
 from bsn_jax.data.files import AnyPath, remove_tree
-from bsn_jax.data.image_sets import read_image_set, subset_names
-from bsn_jax.data.stills import ImageSet, Still, chosen_classes, of_classes
 from bsn_jax.errors import InputError
 from bsn_jax.objects.config import ObjectsConfig, get_config
+from bsn_jax.objects.formats.image_sets import read_image_set, subset_names
+from bsn_jax.objects.formats.stills import ImageSet, Still, chosen_classes, of_classes
 from bsn_jax.video.extra import require_video_extra
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,8 @@ def _train(
 ) -> None:
     from bsn_jax.objects import runs, training
     from bsn_jax.objects.finding import find_objects
-    from bsn_jax.training import hosts, run_files, workdir
+    from bsn_jax.training import hosts, run_files
+    from bsn_jax.training import run as workdir
     from bsn_jax.training.fitting import Trainer
     from bsn_jax.training.logs import Logs
 

@@ -1,0 +1,1 @@
+"""Annotations in memory, and one module for each family of files."""

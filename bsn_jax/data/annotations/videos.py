@@ -1,0 +1,78 @@
+"""Ground truth in memory, whichever file it came from."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.timing import Timing
+from bsn_jax.errors import InputError, some_of
+
+AMBIGUOUS = "Ambiguous"
+"""The label of an instance whose class the annotators could not tell."""
+_NOT_CLASSES = ("", AMBIGUOUS.casefold())
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Video:
+    """One video's annotations, in seconds."""
+
+    id: str
+    subset: str | None
+    """In lower case."""
+    timing: Timing
+    segments: Float[np.ndarray, "instances 2"]
+    labels: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotations:
+    path: AnyPath
+    videos: list[Video]
+
+    def subset_names(self) -> list[str]:
+        return sorted({video.subset for video in self.videos if video.subset is not None})
+
+    def subset(self, name: str | None) -> list[Video]:
+        """The videos of one subset; all of them for None, or if the file names no subsets."""
+        names = self.subset_names()
+        if name is None or not names:
+            return self.videos
+        if name.casefold() not in names:
+            raise InputError(f"{self.path} has no subset {name!r}. Choose from: {some_of(names)}.")
+        return [video for video in self.videos if video.subset == name.casefold()]
+
+
+def parse_label(label: Any) -> str:
+    """A label as text with single, plain spaces; empty where there is none."""
+    return "" if label is None else " ".join(unicodedata.normalize("NFC", str(label)).split())
+
+
+def parse_subset(name: Any) -> str | None:
+    return parse_label(name).casefold() or None
+
+
+def classes_of(labels: Iterable[str]) -> tuple[str, ...]:
+    """The different labels that name a class, in order."""
+    return tuple(sorted({label for label in labels if label.casefold() not in _NOT_CLASSES}))
+
+
+def of_classes(videos: list[Video], names: Iterable[str], keep: bool = True) -> list[Video]:
+    """Only the instances of these classes, or of all others, in the videos that have any."""
+    wanted = {parse_label(name) for name in names}
+    known = classes_of(label for video in videos for label in video.labels)
+    if unknown := sorted(wanted - set(known)):
+        raise InputError(
+            f"The subset has no class {unknown[0]!r}. Choose from: {some_of(known, 30) or 'none'}."
+        )
+    wanted = wanted if keep else set(known) - wanted
+    chosen = []
+    for video in videos:
+        if rows := [row for row, label in enumerate(video.labels) if label in wanted]:
+            labels = tuple(video.labels[row] for row in rows)
+            chosen.append(dataclasses.replace(video, segments=video.segments[rows], labels=labels))
+    return chosen

@@ -1,0 +1,1 @@
+"""Features and curves: their files, and reading many videos of them."""

@@ -1,0 +1,62 @@
+"""TEM's three curves as CSV files."""
+
+import numpy as np
+from jaxtyping import Float
+
+from bsn_jax.data.features.arrays import as_rows
+from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.tables import Table, read_table
+from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.errors import InputError
+
+CURVE_NAMES = ("action", "start", "end")
+
+
+def read_curves(path: AnyPath, timing: Timing) -> tuple[Float[np.ndarray, "snippets 3"], Timeline]:
+    table = read_table(path, CURVE_NAMES)
+    values = np.stack([table.numbers(name) for name in CURVE_NAMES], axis=1)
+    if values.min() < 0 or values.max() > 1:
+        outside = ((values < 0) | (values > 1)).any(axis=1)
+        raise table.error(int(outside.argmax()), "curves are probabilities, from 0 to 1")
+    frames = _even_steps(table, "frame", table.numbers("frame")) if "frame" in table else None
+    fractions = _fractions(table) if "xmin" in table and "xmax" in table else None
+    try:
+        if frames:
+            timeline = timing.of_frames(*frames, len(values))
+        elif fractions:
+            timeline = timing.of_fractions(*fractions)
+        else:
+            timeline = timing.of_even_snippets(len(values))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return as_rows(values, path), timeline
+
+
+def write_curves(
+    path: AnyPath, curves: Float[np.ndarray, "steps 3"], edges: Float[np.ndarray, "edges"]
+) -> None:
+    """`edges` are those of the steps, as fractions of the video."""
+    table, header = np.column_stack([curves, edges[:-1], edges[1:]]), "action,start,end,xmin,xmax"
+    with replacing(path) as scratch:
+        np.savetxt(scratch, table, "%.9g", ",", header=header, comments="")
+
+
+def _fractions(table: Table) -> tuple[float, float]:
+    low, high = table.numbers("xmin"), table.numbers("xmax")
+    # The first and the last step may reach beyond the video.
+    if not (low[0] < high[-1] and high[0] > 0 and low[-1] < 1):
+        raise table.error(-1, "xmin and xmax are fractions of the video, rising from 0 to 1")
+    _even_steps(table, "xmin", low)
+    return float(low[0]), float(high[-1] - low[0]) / len(low)
+
+
+def _even_steps(table: Table, name: str, times: np.ndarray) -> tuple[float, float] | None:
+    """A column's first value and its constant step; None for one row, which shows no step."""
+    if len(times) == 1:
+        return None
+    steps = times[1:] - times[:-1]
+    usual = np.sort(steps)[len(steps) // 2]
+    # Rounded times are a little uneven. A lost or repeated row is off by a whole step.
+    if (uneven := ~(np.abs(steps - usual) < 0.5 * usual)).any():
+        raise table.error(int(uneven.argmax()) + 1, f"{name} must rise in even steps")
+    return float(times[0]), float(times[-1] - times[0]) / len(steps)

@@ -1,0 +1,159 @@
+"""Prepared data sets: features and annotations in TFDS's ArrayRecord format."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bsn_jax.data.annotations.videos import Annotations, Video
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import Entry, Source
+from bsn_jax.data.files import AnyPath, copy_tree, read_json, write_json
+from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.errors import InputError
+
+FORMAT_VERSION = 1
+_INDEX = "bsn_index.json"
+"""Each video's annotations, times and place, so that a run reads only the records that it needs."""
+
+
+def write_dataset(
+    folder: AnyPath,
+    videos: list[Video],
+    sequences: Mapping[str, FeatureSequence],
+    stride: Timing,
+    encoder: str = "",
+) -> None:
+    splits: dict[str, list[Video]] = {}
+    index = {}
+    for video in videos:
+        members = splits.setdefault(split := _split_name(video.subset), [])
+        index[video.id] = {
+            "subset": video.subset,
+            "timing": video.timing.given(),
+            "segments": video.segments.tolist(),
+            "labels": video.labels,
+            "timeline": dataclasses.asdict(sequences[video.id].timeline),
+            "record": [split, len(members)],
+        }
+        members.append(video)
+    beside = folder.absolute().parent if isinstance(folder, Path) else None
+    try:
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".bsn-", dir=beside) as scratch:
+            built = _build(scratch, splits, sequences)
+            about = {"format_version": FORMAT_VERSION, "stride": stride.given(), "encoder": encoder}
+            write_json(built / _INDEX, about | {"videos": index})
+            if isinstance(folder, Path):
+                built.replace(folder)
+            else:
+                copy_tree(built, folder)
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror or repr(error)}.") from None
+
+
+def open_dataset(folder: AnyPath) -> tuple[Annotations, Source, Timing]:
+    """The videos, their features, and the timing flags that they were prepared with."""
+    if not (path := folder / _INDEX).is_file():
+        raise InputError(f"{folder} has no {_INDEX}. Give the --output of a `bsn prepare`.")
+    content = read_json(path)
+    try:
+        if (version := content["format_version"]) != FORMAT_VERSION:
+            raise InputError(f"{folder} has format {version!r}, a later one. Upgrade bsn-jax.")
+        videos, places, stride = [], {}, Timing(**content["stride"])
+        encoder = content.get("encoder", "")
+        for name, entry in content["videos"].items():
+            segments = np.array(entry["segments"], np.float64).reshape(-1, 2)
+            timing, labels = Timing(**entry["timing"]), tuple(entry["labels"])
+            videos.append(Video(name, entry["subset"], timing, segments, labels))
+            places[name] = (*entry["record"], Timeline(**entry["timeline"]))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {error!r}.") from None
+
+    @functools.cache
+    def records(split: str) -> Any:
+        return _tfds().builder_from_directory(os.fspath(folder)).as_data_source(split)
+
+    def load(name: str, _: Timing) -> tuple[np.ndarray, Timeline]:
+        split, position, timeline = places[name]
+        try:
+            return records(split)[position]["features"], timeline
+        except Exception as error:  # TFDS and ArrayRecord have many errors for a damaged file.
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"The split {split!r} of {folder} is damaged: {reason}") from None
+
+    def entry_of(name: str) -> Entry:
+        return Entry(f"{folder}, {name!r},", functools.partial(load, name), None, lambda: encoder)
+
+    return (
+        Annotations(folder, videos),
+        Source("features", str(folder), list(places), entry_of, home=folder),
+        stride,
+    )
+
+
+def _build(
+    scratch: str, splits: dict[str, list[Video]], sequences: Mapping[str, FeatureSequence]
+) -> Path:
+    tfds = _tfds()
+    channels = next(iter(sequences.values())).values.shape[1]
+
+    class BsnFeatures(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+        VERSION = tfds.core.Version(f"{FORMAT_VERSION}.0.0")
+
+        def _info(self) -> Any:
+            tensor = functools.partial(tfds.features.Tensor, encoding="bytes")
+            features = {
+                "id": tfds.features.Text(),
+                "duration": np.float64,
+                "features": tensor(shape=(None, channels), dtype=np.float32),
+                "segments": tensor(shape=(None, 2), dtype=np.float64),
+                "labels": tfds.features.Sequence(tfds.features.Text()),
+            }
+            # Records stay in order, so that the index can point at them.
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features), disable_shuffling=True
+            )
+
+        def _split_generators(self, _: Any) -> dict[str, Any]:
+            return {name: self._generate_examples(videos) for name, videos in splits.items()}
+
+        def _generate_examples(self, videos: list[Video]) -> Iterator[tuple[int, dict[str, Any]]]:
+            for position, video in enumerate(videos):
+                sequence = sequences[video.id]
+                record: dict[str, Any] = {
+                    "id": video.id,
+                    "segments": video.segments,
+                    "labels": list(video.labels),
+                }
+                record |= {"features": sequence.values[:], "duration": sequence.timeline.duration}
+                yield position, record
+
+    builder = BsnFeatures(data_dir=scratch, file_format="array_record")
+    # TFDS prints that it is downloading, to a folder that is gone a moment later.
+    with contextlib.redirect_stdout(io.StringIO()):
+        builder.download_and_prepare(
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+        )
+    return Path(builder.data_dir)
+
+
+def _tfds() -> Any:
+    import tensorflow_datasets as tfds
+
+    tfds.disable_progress_bar()
+    return tfds
+
+
+def _split_name(subset: str | None) -> str:
+    """TFDS allows only letters, digits and _, and reserves `all`."""
+    return re.sub(r"[^a-z0-9_]", "_", subset) if subset and subset != "all" else "videos"

@@ -1,0 +1,1 @@
+"""Proposals and detections: in memory, and their files."""

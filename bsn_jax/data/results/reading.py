@@ -1,0 +1,108 @@
+"""Proposals and detections in memory, and read from ActivityNet JSON or CSV."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
+from bsn_jax.data.annotations.videos import parse_label
+from bsn_jax.data.files import AnyPath, read_json
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.tables import read_table
+from bsn_jax.errors import InputError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "'")
+"""In a CSV, text that begins with one of these follows an apostrophe."""
+
+
+class Result(NamedTuple):
+    """One video's segments in seconds, best first. Detections have labels too."""
+
+    segments: Float[np.ndarray, "n 2"]
+    scores: Float[np.ndarray, "n"]
+    labels: tuple[str, ...] | None = None
+
+    def at_least(self, score: float) -> "Result":
+        return self.best(int((self.scores >= score).sum()))
+
+    def best(self, count: int) -> "Result":
+        return Result(
+            self.segments[:count], self.scores[:count], self.labels and self.labels[:count]
+        )
+
+
+def read_results(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
+    """Results under the ids of `fps`, where they match. The rates turn frames into seconds."""
+    results = _read_csv(path, fps) if path.suffix.lower() == ".csv" else _read_json(path)
+    own = {match: name for name, match in match_ids(fps, results).items()}
+    return {own.get(name, name): result for name, result in results.items()}
+
+
+def _read_json(path: AnyPath) -> dict[str, Result]:
+    results = {}
+    for name, rows in read_rows_by_video(path).items():
+        try:
+            results[name] = _parse_rows(rows)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                f'{path}, video {name!r}: each row needs a "segment": [start, end] with '
+                'start ≤ end, and a "score", all finite numbers.'
+            ) from None
+    return results
+
+
+def read_rows_by_video(path: AnyPath) -> dict[str, Any]:
+    """The `results` object of a file in ActivityNet's form."""
+    content = read_json(path)
+    videos = content.get("results") if isinstance(content, dict) else None
+    if not isinstance(videos, dict):
+        raise InputError(f'{path} has no "results" object, with a list for each video id.')
+    return videos
+
+
+def _parse_rows(rows: Any) -> Result:
+    segments = np.array([row["segment"] for row in rows], np.float64).reshape(len(rows), 2)
+    scores = np.array([row["score"] for row in rows], np.float64).reshape(len(rows))
+    finite = np.isfinite(segments).all() and np.isfinite(scores).all()
+    if not finite or (segments[:, 1] < segments[:, 0]).any():
+        raise ValueError
+    has_labels = any("label" in row for row in rows)
+    labels = tuple(parse_label(row.get("label")) for row in rows) if has_labels else None
+    return _best_first(segments, scores, labels)
+
+
+def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
+    """Our own table in seconds, or THUMOS14's in frames."""
+    table = read_table(path, ["video", "score"], {"video": VIDEO_COLUMNS})
+    columns = ("f_init", "f_end") if (in_frames := "f_init" in table) else ("start", "end")
+    if not all(name in table for name in columns):
+        raise InputError(f"{path} needs the columns start and end, or f-init and f-end.")
+    times = np.stack([table.numbers(name) for name in columns], axis=1)
+    table.require(times[:, 0] <= times[:, 1], lambda _: "the end is before the start")
+    scores = table.numbers("score")
+    labels = [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())]
+    groups = {unescaped(name): rows for name, rows in table.rows_by("video").items()}
+    rates = {match: fps[name] for name, match in match_ids(fps, groups).items()}
+    results = {}
+    for name, rows in groups.items():
+        # A video that isn't annotated only adds to the count of proposals, so any rate will do.
+        if (rate := rates.get(name, 1.0) if in_frames else 1.0) is None:
+            raise InputError(f'{path} counts frames, so the annotations of {name!r} need an "fps".')
+        own_labels = tuple(labels[row] for row in rows) if any(labels) else None
+        results[name] = _best_first(times[rows] / rate, scores[rows], own_labels)
+    return results
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
+
+
+def _best_first(
+    segments: Float[np.ndarray, "n 2"],
+    scores: Float[np.ndarray, "n"],
+    labels: tuple[str, ...] | None,
+) -> Result:
+    order = np.argsort(-scores, kind="stable")
+    return Result(segments[order], scores[order], labels and tuple(labels[i] for i in order))

@@ -1,0 +1,50 @@
+"""The paper's two recall plots, and mAP against tIoU."""
+
+import io
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.metrics.detection import DetectionScores
+from bsn_jax.metrics.proposals import RECALL_THRESHOLDS, REPORTED_NUMBERS, Evaluation
+
+
+def write_plots(path: AnyPath, recall: Evaluation | None) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(plots(recall, None, "png", (5, 4)))
+
+
+def plots(
+    recall: Evaluation | None,
+    precision: DetectionScores | None,
+    form: str,
+    inches: tuple[float, float],
+) -> bytes:
+    """Side by side in one image, each of this size."""
+    count = 2 * bool(recall) + bool(precision)
+    figure = Figure(figsize=(count * inches[0], inches[1]), dpi=150, layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    if recall:
+        figure.suptitle(f"{recall.protocol} protocol, {recall.budget} budget", size="medium")
+        _draw_recall(panels[0], panels[1], recall)
+    if precision:
+        panels[-1].plot(precision.thresholds, 100 * precision.precision.mean(axis=0), marker=".")
+        panels[-1].set(xlabel="tIoU", ylabel="mAP (%)")
+    for axes in panels:
+        axes.set_ylim(0, 101)
+        axes.grid(alpha=0.3)
+    figure.savefig(image := io.BytesIO(), format=form)
+    return image.getvalue()
+
+
+def _draw_recall(by_number: Axes, by_threshold: Axes, evaluation: Evaluation) -> None:
+    recall = 100 * evaluation.recall
+    by_number.semilogx(np.arange(1, len(recall) + 1), recall.mean(axis=1))
+    by_number.set(xlabel="Average number of proposals (AN)", ylabel="Average recall (%)")
+    for number in reversed(REPORTED_NUMBERS[evaluation.protocol]):
+        thresholds = RECALL_THRESHOLDS[evaluation.protocol]
+        by_threshold.plot(thresholds, recall[number - 1], marker=".", label=f"AN = {number}")
+    by_threshold.set(xlabel="tIoU", ylabel="Recall (%)")
+    by_threshold.legend(fontsize="small")

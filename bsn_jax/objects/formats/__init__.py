@@ -1,0 +1,1 @@
+"""The files of the object detector: annotated images, COCO output and drawn videos."""

@@ -1,0 +1,87 @@
+"""PASCAL VOC's folders: `ImageSets/Main/SUBSET.txt`, `Annotations` and `JPEGImages`."""
+
+import math
+from xml.etree import ElementTree
+
+from bsn_jax.data.annotations.videos import parse_label
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.clips import IMAGE_ENDINGS, Clip
+from bsn_jax.data.files import AnyPath, read_text, visible_children
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.objects.formats.stills import ImageSet, Still
+
+_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+def is_voc(folder: AnyPath) -> bool:
+    return (folder / "ImageSets").is_dir()
+
+
+def subsets(folder: AnyPath) -> dict[str, AnyPath]:
+    """Each one's list of ids, which may also lie in `ImageSets` itself."""
+    return _by_stem(folder / "ImageSets", (".txt",)) | _by_stem(
+        folder / "ImageSets/Main", (".txt",)
+    )
+
+
+def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
+    images, listing = _by_stem(folder / "JPEGImages", IMAGE_ENDINGS), subsets(folder)[subset]
+    annotations = _by_stem(folder / "Annotations", (".xml",))
+    names = _listed(listing, images)
+    if missing := [repr(name) for name in names if name not in images]:
+        raise InputError(f"{listing} names images that JPEGImages lacks: {some_of(missing)}.")
+    stills = []
+    for name in names:
+        path = annotations.get(name, folder / "Annotations" / f"{name}.xml")
+        truth, size = read_annotation(path) if annotated else (Boxes.of([]), None)
+        stills.append(Still(name, 0, images[name], truth, size))
+    return ImageSet(stills, {name: Clip(images[name]) for name in names})
+
+
+def _by_stem(folder: AnyPath, endings: tuple[str, ...]) -> dict[str, AnyPath]:
+    files = visible_children(folder) if folder.is_dir() else []
+    return {file.stem: file for file in files if file.suffix.lower() in endings}
+
+
+def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:
+    """A line has an id, a file's name, or, in the list of one class, an id and 1, 0 or −1."""
+    stems = {file.name: stem for stem, file in images.items()}
+    names = []
+    for line in filter(None, map(str.strip, read_text(path).splitlines())):
+        if line not in images and line.split()[-1] in ("1", "0", "-1"):
+            line = line.rsplit(maxsplit=1)[0]
+        names.append(line if line in images else stems.get(line, line))
+    if not names:
+        raise InputError(f"{path} names no images.")
+    return list(dict.fromkeys(names))
+
+
+def read_annotation(path: AnyPath) -> tuple[Boxes, tuple[float, float] | None]:
+    """The objects, and the image's size. VOC counts pixels from 1, and includes the high corner."""
+    try:
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path} is not valid XML in UTF-8: {error}.") from None
+    if root.tag != "annotation":
+        raise InputError(f"{path} is no VOC annotation: its root is <{root.tag}>.")
+    corners, labels, difficult = [], [], []
+    for number, node in enumerate(root.findall("object"), start=1):
+        try:
+            names = "xmin", "ymin", "xmax", "ymax"
+            x0, y0, x1, y1 = (float(node.findtext(f"bndbox/{name}", "")) for name in names)
+            difficult.append(_FLAGS[node.findtext("difficult", "").strip().lower()])
+            labels.append(parse_label(node.findtext("name")))
+            if not (labels[-1] and x0 <= x1 and y0 <= y1 and math.isfinite(x0 + y0 + x1 + y1)):
+                raise ValueError
+        except (ValueError, KeyError):
+            raise InputError(
+                f"{path}: object {number} needs a <name>, a <bndbox> of numbers with xmin ≤ xmax "
+                "and ymin ≤ ymax, and no <difficult> but 0 or 1."
+            ) from None
+        corners.append([x0 - 1, y0 - 1, x1, y1])
+    sides = (root.findtext(f"size/{name}", "").strip() for name in ("width", "height"))
+    width, height = (float(side) if side.isdecimal() else 0 for side in sides)
+    size = (width, height) if width and height else None
+    return Boxes.of(corners, labels, difficult=difficult), size

@@ -1,0 +1,1 @@
+"""Finds the boxes in one image that may hold an object, and ranks them."""

@@ -1,0 +1,106 @@
+"""Fits the ranker: objectness is a box's IoU with the nearest object, and moves lead there."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from bsn_jax.objects.geometry import moved, moves_to
+from bsn_jax.objects.proposals.ranker import Ranker, Scene
+from bsn_jax.objects.proposals.trees import Pool
+from bsn_jax.ops.overlap import iou
+from bsn_jax.training.fitting import Trainer, fit
+from bsn_jax.training.row_tables import SpilledRows
+from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
+
+MOST_OBJECTS = 64
+_FROM_POOL, _SHAKEN = 40, 40
+"""Boxes of an image in one step: from its pool, and made by shaking its true boxes."""
+_NEAR = 0.3
+"""The IoU from which a box learns to move to an object."""
+
+
+class Sample(NamedTuple):
+    """One image. In a table, it is one row."""
+
+    appearance: Scene
+    pool: Pool
+    truth: Float[Array | np.ndarray, "objects 4"]
+    labels: Any
+    """Indices of classes; −1 pads."""
+
+    def as_row(self) -> Float[np.ndarray, "1 width"]:
+        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(self)], dtype=np.float32)[None]
+
+    def like(self, row: Any) -> "Sample":
+        """The sample in this row, which has the same shapes as this one."""
+        leaves, tree = jax.tree.flatten(self)
+        ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
+        parts = (
+            jnp.reshape(row[end - leaf.size : end], leaf.shape).astype(leaf.dtype)
+            for leaf, end in zip(leaves, ends, strict=True)
+        )
+        return jax.tree.unflatten(tree, parts)
+
+
+def train_ranker(ranker: Ranker, table: SpilledRows, form: Sample, trainer: Trainer) -> Params:
+    """`form` is any of the table's samples."""
+    config, images = ranker.config, table.shape[0]
+
+    def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
+        samples = jax.vmap(form.like)(batch.rows[:, 0])
+        losses = jax.vmap(functools.partial(_loss, ranker, params))(samples, batch.keys)
+        return jnp.where(batch.valid, losses, 0).sum() / batch_sum(batch.valid.sum(), AXIS)
+
+    def select(chosen: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, None]:
+        return chosen[:, None], None
+
+    task = Task("Ranker", loss, select, table, images, config.batch_size, images)
+    params = jax.jit(ranker.init)(jax.random.key(trainer.seed), form.appearance, form.pool)
+    steps = config.steps
+    schedule = optax.warmup_cosine_decay_schedule(0, config.learning_rate, steps // 20, steps + 1)
+    optimizer = optax.chain(optax.clip_by_global_norm(5.0), optax.adamw(schedule, weight_decay=0.1))
+    return fit(task, params, optimizer, steps, trainer)[0]
+
+
+def _loss(ranker: Ranker, params: Params, sample: Sample, key: Array) -> Float[Array, ""]:
+    box_key, scene_key, head_key = jax.random.split(key, 3)
+    boxes, pool = _training_boxes(sample, box_key, bool(ranker.config.refinements)), sample.pool
+    scene = ranker.scene(params, sample.appearance, rngs={"dropout": scene_key})
+    predicted = ranker.predict(
+        params, scene, boxes, pool.trees_near(boxes), rngs={"dropout": head_key}
+    )
+    overlap = _overlap(boxes, sample)
+    best, nearest = overlap.max(axis=1), overlap.argmax(axis=1)
+    wanted = moves_to(boxes, jnp.asarray(sample.truth)[nearest])
+    labels = jnp.maximum(sample.labels[nearest], 0)
+    # A part of an object is no better than the background.
+    objectness = optax.sigmoid_binary_cross_entropy(
+        predicted.objectness, (1.5 * best - 0.375).clip(0, 1)
+    )
+    moving = optax.huber_loss(predicted.moves, wanted, delta=0.05).sum(axis=1) / 0.05
+    naming = optax.softmax_cross_entropy_with_integer_labels(predicted.classes, labels)
+    return jnp.mean(objectness + (best > _NEAR) * best * (2 * moving + 0.3 * naming))
+
+
+def _training_boxes(sample: Sample, key: Array, with_shaken: bool) -> Float[Array, "n 4"]:
+    pool_key, object_key, size_key, move_key = jax.random.split(key, 4)
+    pool = sample.pool
+    count = jnp.maximum(pool.valid.sum(), 1)
+    # The pool is best first, and its first boxes matter most.
+    ranks = (count * jax.random.uniform(pool_key, (_FROM_POOL,)) ** 1.5).astype(int)
+    if not with_shaken:
+        return pool.boxes[ranks]
+    objects = (sample.labels >= 0).sum()
+    truth = jnp.asarray(sample.truth)[jax.random.randint(object_key, (_SHAKEN,), 0, objects)]
+    spread = jax.random.uniform(size_key, (_SHAKEN, 1), minval=0.03, maxval=0.35)
+    shaken = moved(truth, spread * jax.random.normal(move_key, (_SHAKEN, 4)))
+    return jnp.concatenate([pool.boxes[ranks], shaken])
+
+
+def _overlap(boxes: Float[Array, "n 4"], sample: Sample) -> Float[Array, "n objects"]:
+    return jnp.where(sample.labels[None] >= 0, iou(boxes, jnp.asarray(sample.truth)), 0)

@@ -1,0 +1,1 @@
+"""Cuts a video into shots, and chooses their key frames."""

@@ -1,0 +1,1 @@
+"""Follows boxes from one key frame to the next."""

@@ -1,0 +1,1 @@
+"""The default recipe, which scores a grid of every start and duration."""

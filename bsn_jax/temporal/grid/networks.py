@@ -1,0 +1,124 @@
+"""The default recipe's networks: a dilated TEM, a PEM over the whole grid, and the prior."""
+
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from bsn_jax.ops.interpolation import Length, downsample
+from bsn_jax.temporal.grid.segments import Level, flatten
+from bsn_jax.temporal.layers import Residual
+
+
+class DilatedTEM(nn.Module):
+    """Residual dilated convolutions. Gives the logits of action, start and end, and their input."""
+
+    hidden: int
+    dilations: tuple[int, ...]
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self,
+        features: Float[Array, "time channels"],
+        change: Float[Array, "time scales"],
+        length: Length,
+    ) -> tuple[Float[Array, "time 3"], Float[Array, "time hidden"]]:
+        valid = jnp.arange(len(features)) < length
+        # A few videos teach that actions begin where the picture changes, but not what each of
+        # 2,048 channels means. At full weight, those would be learned by heart first.
+        weight = min(2 / math.sqrt(features.shape[1]), 1)
+        x = weight * nn.Dense(self.hidden, name="content")(features)
+        x += nn.Dense(self.hidden, use_bias=False, name="change")(change) / 2
+        x = jnp.where(valid[:, None], x, 0)
+        for index, dilation in enumerate(self.dilations):
+            x = Residual(dilation, self.dropout, name=f"block{index}")(x, valid)
+        x = nn.LayerNorm(name="norm")(x)
+        return nn.Dense(3, name="curves")(x), x
+
+
+class Evidence(NamedTuple):
+    """What the features say about each segment of the grid."""
+
+    log_ratio: Float[Array, "n"]
+    """Of its likelihood as an instance, against the prior."""
+    shifts: Float[Array, "n 2"]
+    """Of its start and end, in strides."""
+
+
+class GridPEM(nn.Module):
+    """Scores each segment from TEM's hidden features at both its ends, and their mean between."""
+
+    levels: tuple[Level, ...]
+    hidden: int
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "time width"], length: Length) -> Evidence:
+        # The levels share these, so rare durations learn from the common ones.
+        opening = nn.Dense(self.hidden, name="start")
+        closing = nn.Dense(self.hidden, use_bias=False, name="end")
+        content = nn.Dense(self.hidden, use_bias=False, name="centre")
+        output = nn.Dense(3, kernel_init=nn.initializers.zeros, name="output")
+        outputs = []
+        for index, level in enumerate(self.levels):
+            if index:
+                x, length = downsample(x, length, 2)
+            valid = jnp.arange(len(x)) < length
+            if index:
+                x = Residual(1, self.dropout, name=f"block{index}")(x, valid)
+            size, spans = len(x), range(level.shortest, level.longest + 1)
+            padded = jnp.pad(jnp.where(valid[:, None], x, 0), ((1, level.longest), (0, 0)))
+            edges = jnp.concatenate([padded[:-1], padded[1:]], axis=1)
+            ends, inside = closing(edges), content(padded[1:])
+            averaging = np.array([(np.arange(level.longest) < span) / span for span in spans], "f")
+            shifted = jnp.stack([inside[at : at + size] for at in range(level.longest)])
+            own = self.param(f"durations{index}", nn.initializers.zeros, (len(spans), self.hidden))
+            joined = (
+                opening(edges[:size])[None]
+                + jnp.stack([ends[span : span + size] for span in spans])
+                + jnp.tensordot(averaging, shifted, 1)
+                + own[:, None]
+            )
+            outputs.append(output(nn.relu(joined)))
+        rows = flatten(outputs)
+        # Confident evidence spans about 15 nats, far more than a fresh layer's outputs do.
+        return Evidence(3 * rows[:, 0], rows[:, 1:])
+
+
+class Place(NamedTuple):
+    """Where a stretch of steps lies in its video."""
+
+    first: Float[Array, ""]
+    total: Float[Array, ""]
+    """The whole video's length, in steps."""
+    snippets_per_step: Float[Array, ""]
+
+
+class Prior(nn.Module):
+    """The log of the expected number of instances at each segment, before the video is seen."""
+
+    levels: tuple[Level, ...]
+    position: bool
+
+    @nn.compact
+    def __call__(self, size: int, place: Place) -> Float[Array, "n"]:
+        hidden, output = nn.Dense(32, name="hidden"), nn.Dense(1, name="output")
+        total = jnp.maximum(place.total, 1)
+        rates = []
+        for level in self.levels:
+            starts, durations = place.first + level.starts(size), level.durations()
+            inputs = [jnp.log(durations * jnp.maximum(place.snippets_per_step, 1e-3) / 16)]
+            if self.position:
+                ends = jnp.minimum(starts + durations, total)
+                inputs += [4 * starts / total - 2, 4 * ends / total - 2]
+                inputs += [jnp.log(4 * durations / total), jnp.log(level.stride)]
+                inputs += [starts <= 0, ends >= total]
+            stacked = jnp.stack(jnp.broadcast_arrays(*inputs), axis=-1, dtype="float32")
+            # A segment stands for stride² pairs of a start and an end. Few are instances.
+            rate = output(nn.gelu(hidden(stacked)))[..., 0] + 2 * np.log(level.stride) - 7
+            rates.append(jnp.broadcast_to(rate, (len(durations), starts.size)))
+        return flatten(rates)

@@ -1,0 +1,59 @@
+"""The default recipe's candidates: every start × duration, more coarsely for long durations."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from bsn_jax.ops.interpolation import Length
+
+
+class Level(NamedTuple):
+    """Segments that begin every `stride` steps, and are `shortest` to `longest` strides long."""
+
+    stride: int
+    shortest: int
+    longest: int
+
+    def durations(self) -> Float[Array, "durations 1"]:
+        return self.stride * jnp.arange(self.shortest, self.longest + 1, dtype="float32")[:, None]
+
+    def starts(self, size: int) -> Float[Array, "1 starts"]:
+        return jnp.arange(0, size, self.stride, dtype="float32")[None]
+
+
+class Grid(NamedTuple):
+    """All levels' segments, in order of level, duration and start."""
+
+    segments: Float[Array, "n 2"]
+    strides: Float[Array, "n"]
+    valid: Bool[Array, "n"]
+
+
+def pyramid(max_duration: int, per_level: int) -> tuple[Level, ...]:
+    """Each level doubles the stride and the reach, so all together cost under twice the first."""
+    levels = [Level(1, 1, min(per_level, max_duration))]
+    while (reach := levels[-1].stride * levels[-1].longest) < max_duration:
+        stride = 2 * levels[-1].stride
+        levels.append(
+            Level(stride, reach // stride + 1, min(per_level, -(-max_duration // stride)))
+        )
+    return tuple(levels)
+
+
+def make_grid(levels: tuple[Level, ...], size: int, length: Length, min_duration: int = 1) -> Grid:
+    """The grid of a video of `length` steps, padded to `size`. Segments reach its very ends."""
+    parts = []
+    for level in levels:
+        starts, durations = jnp.broadcast_arrays(level.starts(size), level.durations())
+        ends = starts + durations
+        valid = (ends - level.stride < length) & (durations >= jnp.minimum(min_duration, length))
+        segments = jnp.stack([starts, jnp.minimum(ends, length)], axis=-1)
+        parts.append((segments, jnp.full_like(starts, level.stride), valid))
+    return Grid(*map(flatten, zip(*parts, strict=True)))
+
+
+def flatten(levels: Iterable[Array]) -> Array:
+    """One row for each segment, from an array of durations × starts for each level."""
+    return jnp.concatenate([level.reshape(-1, *level.shape[2:]) for level in levels])

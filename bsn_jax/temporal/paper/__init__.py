@@ -1,0 +1,1 @@
+"""BSN as its paper describes it: TEM, PGM and PEM, trained one after the other."""

@@ -1,0 +1,159 @@
+"""The paper's training: TEM on windows, then PEM on the candidates from TEM's curves (3.4)."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from bsn_jax.ops.mapping import one_by_one_on_cpu
+from bsn_jax.ops.overlap import iou
+from bsn_jax.ops.proposals import Proposals
+from bsn_jax.temporal.batching import map_videos
+from bsn_jax.temporal.config import PemConfig, Schedule, resolved
+from bsn_jax.temporal.corpus import Corpus, Example, Truth
+from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.paper.pem import pem_loss
+from bsn_jax.temporal.paper.pgm import bsp_width
+from bsn_jax.temporal.paper.tem import tem_labels, tem_loss
+from bsn_jax.temporal.scorer import PeakScorer
+from bsn_jax.training import hosts
+from bsn_jax.training.fitting import Trainer, fit
+from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
+from bsn_jax.training.tasks import AXIS, Batch, Params, Task
+
+log = logging.getLogger(__name__)
+
+_VIDEOS_PER_ROUND = 256
+"""PEM's negatives are drawn among so many videos at a time, which bounds the memory."""
+
+
+def train_in_stages(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
+    if model.input_kind == "features":
+        model = _fit_stage(
+            model, "tem", tem_task(model, corpus), model.config.tem.schedule, trainer
+        )
+    if not model.config.pem.enabled:
+        return model
+    task = pem_task(model, corpus.examples, trainer)
+    if not task.examples:
+        log.warning("PEM stays untrained: the curves gave no candidates to learn from.")
+        return model
+    return _fit_stage(model, "pem", task, model.config.pem.schedule, trainer)
+
+
+def tem_task(model: Model, corpus: Corpus) -> Task:
+    """Its examples are the videos, cut into windows that don't overlap."""
+    config = model.config.tem
+    size = resolved(model.config.rescale_to) or resolved(config.window)
+    counts = -(-corpus.lengths // size)
+    videos = np.repeat(np.arange(len(counts)), counts)
+    starts = size * (np.arange(len(videos)) - (np.cumsum(counts) - counts)[videos])
+
+    def select(windows: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        video, start = videos[windows], starts[windows]
+        rows = corpus.rows(video, start[:, None] + np.arange(size))
+        return rows, (video, start, corpus.lengths[video] - start)
+
+    def loss(params: Params, truth: Truth, batch: Batch) -> Float[Array, ""]:
+        video, start, lengths = batch.details
+        valid = jnp.arange(size)[None] < lengths[:, None]
+        logits = forward(model.scorer.tem, params, batch.rows, valid, method="on_windows")
+        labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
+            truth.instances[video] - start[:, None, None], truth.valid[video]
+        )
+        return tem_loss(logits, labels, valid, config, AXIS)
+
+    sizes = len(videos), config.schedule.batch_size, len(counts)
+    return Task("TEM", loss, select, corpus.table, *sizes, corpus.truth)
+
+
+def pem_task(model: Model, examples: list[Example], trainer: Trainer) -> Task:
+    """A row is a BSP feature and its best IoU. An example is one row, or all those of a video."""
+    config = model.config.pem
+    table, counts = _candidate_table(model, examples, trainer)
+    balanced, counts = config.sampling == "balanced", counts[counts > 0]
+    firsts, offsets = np.cumsum(counts) - counts, np.arange(counts.max(initial=1))
+
+    def select(chosen: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if balanced:
+            return chosen[:, None], np.ones(len(chosen), int)
+        return firsts[chosen, None] + np.minimum(offsets, counts[chosen, None] - 1), counts[chosen]
+
+    def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
+        logits = forward(model.scorer.pem, params, batch.rows[..., :-1])
+        valid = jnp.arange(logits.shape[1])[None] < batch.details[:, None]
+        return pem_loss(logits, batch.rows[..., -1], valid, config, AXIS)
+
+    sizes = table.shape[0] if balanced else len(counts), config.schedule.batch_size, len(examples)
+    return Task("PEM", loss, select, table, *sizes, steps_per_call=256 if balanced else 16)
+
+
+def scheduled_adam(schedule: Schedule, steps_per_epoch: int) -> optax.GradientTransformation:
+    drops = {epoch * steps_per_epoch: 0.1 for epoch in schedule.decay_epochs}
+    return optax.chain(
+        optax.add_decayed_weights(schedule.l2),
+        optax.adam(optax.piecewise_constant_schedule(schedule.learning_rate, drops)),
+    )
+
+
+def _candidate_table(
+    model: Model, examples: list[Example], trainer: Trainer
+) -> tuple[RowTable, Int[np.ndarray, "videos"]]:
+    """PEM's rows, in memory or on disk, and how many candidates each video had."""
+    spilled, counts = SpilledRows(bsp_width(model.config.pgm) + 1), []
+    rng, held = np.random.default_rng(trainer.seed), []
+    for first in range(0, len(examples), _VIDEOS_PER_ROUND):
+        videos = examples[first : first + _VIDEOS_PER_ROUND]
+        described = dict(hosts.in_rounds(functools.partial(_describe_videos, model), videos))
+        counts += [len(described[video.id]) for video in videos]
+        # Batches differ between devices; the order of the rows must not.
+        rows = np.concatenate([described.pop(video.id) for video in videos])
+        if model.config.pem.sampling == "balanced":
+            rows = rows[_balanced_sample(rows[:, -1], model.config.pem, rng)]
+        held.append(rows)
+        if table_bytes(spilled) or sum(map(table_bytes, held)) > trainer.memory:
+            spilled.append(np.concatenate(held))
+            held.clear()
+    log.info("PGM  %d candidates", sum(counts))
+    return np.concatenate(held) if held else spilled, np.array(counts)
+
+
+def _describe_videos(model: Model, videos: Sequence[Example]) -> Iterator[tuple[str, np.ndarray]]:
+    instances, usual = (
+        {video.id: video.instances for video in videos},
+        resolved(model.config.rescale_to),
+    )
+    for video, (found, features) in map_videos(_describe, model, videos, usual_length=usual):
+        best_iou = iou(instances[video.id], found.segments[found.valid]).max(axis=0, initial=0)
+        yield video.id, np.column_stack([features[found.valid], best_iou.astype(np.float32)])
+
+
+def _describe(
+    model: Model, values: Float[Array, "size channels"], steps: Int[Array, ""]
+) -> tuple[Proposals, Float[Array, "n points"]]:
+    scorer = PeakScorer(model.config, model.input_kind)
+    describe = functools.partial(scorer.describe, count=model.config.pem.training_candidates)
+    return one_by_one_on_cpu(describe)(scorer.encode(model.params, values, steps), steps)
+
+
+def _balanced_sample(
+    best_iou: Float[np.ndarray, "n"], config: PemConfig, rng: np.random.Generator
+) -> Int[np.ndarray, "kept"]:
+    """All positives, and a random sample of the negatives."""
+    positives = np.flatnonzero(best_iou > config.positive_iou)
+    negatives = np.flatnonzero(best_iou < config.negative_iou)
+    wanted = round(config.negatives_per_positive * len(positives))
+    return np.concatenate([positives, rng.permutation(negatives)[:wanted]])
+
+
+def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, trainer: Trainer) -> Model:
+    optimizer = scheduled_adam(schedule, task.steps_per_epoch)
+    steps = schedule.epochs * task.steps_per_epoch
+    params, _ = fit(task, model.params[name], optimizer, steps, trainer)
+    return model.replace(params=model.params | {name: params})
