@@ -8,8 +8,8 @@ from benchmarks.workload import STEPS, Workload
 from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timing
-from bsn_jax.metrics.proposals import evaluate
-from bsn_jax.temporal.training import train
+from bsn_jax.metrics.proposals import evaluate_proposals
+from bsn_jax.temporal.training import fit_model
 
 _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
 
@@ -27,9 +27,9 @@ def throughput(work: Workload) -> list[Row]:
         return Row(f"From the device, {what}", result, total / len(examples), compiling=compiling)
 
     def recall(model: Model) -> float:
-        return evaluate(truth, dict(model.propose_all(examples)), budget="fixed").metrics()[
-            "AR@100"
-        ]
+        return evaluate_proposals(
+            truth, dict(model.rank_sequences(examples)), budget="fixed"
+        ).metrics()["AR@100"]
 
     rows = []
     for recipe in ("activitynet_release", "activitynet_paper", "default"):
@@ -42,6 +42,6 @@ def throughput(work: Workload) -> list[Row]:
 
 def whole_training(work: Workload) -> list[Row]:
     examples = work.examples(round(_TRAINING_VIDEOS_PER_VALIDATION_VIDEO * work.count))
-    total = seconds(lambda: train(get_config("activitynet_paper"), examples, "features"))
+    total = seconds(lambda: fit_model(get_config("activitynet_paper"), examples, "features"))
     what = f"All of `activitynet_paper`'s training, {len(examples):,} videos, with compiling"
     return [Row(what, f"{total:.0f} s", total)]

@@ -21,7 +21,7 @@ _MOST_VIDEOS = 1024
 def features_to_proposals(work: Workload) -> list[Row]:
     videos, times = work.examples(min(work.count, _MOST_VIDEOS)), {}
     for recipe in ("activitynet_release", "activitynet_paper", "default"):
-        run = functools.partial(work.model(recipe).propose_all, videos)
+        run = functools.partial(work.model(recipe).rank_sequences, videos)
         total, compiling = warm(lambda run=run: dict(run()))  # type: ignore[misc]
         times[recipe] = total / len(videos), compiling
     products, release = _tem_products(), times["activitynet_release"][0]
@@ -51,7 +51,7 @@ def tem_training(work: Workload) -> list[Row]:
         work.examples(min(work.count, _MOST_VIDEOS)),
     )
     on_gpu = jax.default_backend() == "gpu"
-    device, schedule = "cuda" if on_gpu else "cpu", model.config.tem.schedule
+    device, schedule = "cuda" if on_gpu else "cpu", model.scorer.config.tem.schedule
     network = peer.tem(jax.device_get(model.params["tem"]["params"]), device)
     features = torch.from_numpy(np.stack([e.values[:].T for e in examples])).to(device)
     logits = np.asarray(model.scorer.tem.apply(model.params["tem"], examples[0].values, STEPS))

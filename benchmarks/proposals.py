@@ -12,11 +12,9 @@ from benchmarks import peer
 from benchmarks.measuring import Row, agree, python_process, seconds, warm
 from benchmarks.workload import STEPS, Workload
 from bsn_jax.data.results.reading import Result
-from bsn_jax.metrics.proposals import evaluate
-from bsn_jax.temporal import runs
+from bsn_jax.metrics.proposals import evaluate_proposals
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
-from bsn_jax.temporal.scorer import PeakScorer
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -34,7 +32,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
         halves = pool.map(functools.partial(peer.propose_many, **files), [names[::2], names[1::2]])
         paired = sum(halves) / 2 / len(names)
     videos = work.examples(work.count, curves=True)
-    total, compiling = warm(lambda: dict(model.propose_all(videos)))
+    total, compiling = warm(lambda: dict(model.rank_sequences(videos)))
     ours = total / work.count
     what = f"Curves → proposals ({np.mean([len(s.bsp) for s in theirs]):.0f} candidates), a video"
     rows += [
@@ -42,7 +40,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
         Row("The same, against two processes", f"{paired / ours:.0f}×", ours, paired),
     ]
 
-    runs.save(model, work.scratch / "release")
+    model.save(work.scratch / "release")
     command = ["-m", "bsn_jax", "propose", f"--model={work.scratch}/release"]
     command += [f"--curves={work.curve_folder}", f"--annotations={work.annotation_file}"]
     command += [f"--output={work.scratch}/proposals.json"]
@@ -54,7 +52,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
 
 
 def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stages]) -> list[Row]:
-    scorer = PeakScorer(model.config, model.input_kind)
+    scorer = model.scorer
     describe = jax.jit(lambda values: scorer.describe(values, STEPS, 1000))
     rate = jax.jit(lambda bsp: jax.nn.sigmoid(forward(scorer.pem, model.params["pem"], bsp)))
     choose = jax.jit(lambda found: suppress(found, 100, STEPS, model.config.suppression))
@@ -92,11 +90,11 @@ def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stage
 
 def scoring(work: Workload) -> list[Row]:
     model = work.model("activitynet_release").without_tem()
-    results: dict[str, Result] = dict(model.propose_all(work.examples(work.count, curves=True)))
+    results: dict[str, Result] = dict(model.rank_sequences(work.examples(work.count, curves=True)))
     truths = {video.id: video.segments for video in work.videos if len(video.segments)}
     tables = {name: np.column_stack(result[:2]) for name, result in results.items()}
     areas = []
-    ours, _ = warm(lambda: areas.append(evaluate(work.videos, results).metrics()["AUC"]))
+    ours, _ = warm(lambda: areas.append(evaluate_proposals(work.videos, results).metrics()["AUC"]))
     other = seconds(lambda: areas.append(peer.area_under_recall(truths, tables)))
     # The peer computes IoU in float32, so a few pairs fall on the other side of a threshold.
     agree("The AUCs", abs(areas[0] - areas[-1]), 0.01 + 10 / work.count)

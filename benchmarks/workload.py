@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from bsn_jax import Model, get_config
-from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax import Dataset, Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.corpus import Example
-from bsn_jax.temporal.training import train
+from bsn_jax.temporal.training import fit_model
 
 STEPS, CHANNELS = 100, 400
 _BRIEF_TRAINING: dict[str, dict[str, float]] = {
@@ -33,8 +32,8 @@ class Workload:
     @functools.cached_property
     def videos(self) -> list[Video]:
         if self.data:
-            annotations = read_annotations(self.data / "activitynet" / "anet_anno_action.json")
-            return annotations.subset("validation")[: self.count]
+            annotations = Dataset.open(self.data / "activitynet" / "anet_anno_action.json")
+            return annotations.subset("validation").videos[: self.count]
         segments = np.sort(np.random.default_rng(0).uniform(0, 100, (self.count, 2, 2)))
         timing = Timing(100.0)
         return [Video(f"v{i}", "validation", timing, s, ("", "")) for i, s in enumerate(segments)]
@@ -88,7 +87,7 @@ class Workload:
     def model(self, recipe: str) -> Model:
         """Briefly trained, since the number of candidates and picks depends on the weights."""
         config = get_config(recipe).updated(_BRIEF_TRAINING[recipe])
-        return train(config, self.examples(min(self.count, 256)), "features")
+        return fit_model(config, self.examples(min(self.count, 256)), "features")
 
 
 def _instances(video: Video) -> np.ndarray:

@@ -2,7 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bsn_jax.errors import InputError
+from bsn_jax import objects
+from bsn_jax.data.dataset import Dataset
+from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.errors import BadVideosError, InputError
+from bsn_jax.metrics.evaluation import evaluate
+from bsn_jax.metrics.scores import Scores
+from bsn_jax.ops.overlap import iou
+from bsn_jax.report.writing import write_report
+from bsn_jax.temporal.config import Config
+from bsn_jax.temporal.grid.config import GridConfig
+from bsn_jax.temporal.paper.config import PaperConfig
+from bsn_jax.temporal.recipes import get_config
+from bsn_jax.video.config import EncoderConfig
 
 if TYPE_CHECKING:
     from bsn_jax.api import *  # noqa: F403
@@ -26,21 +38,45 @@ def __dir__() -> list[str]:
 __all__ = [
     "PEM",
     "TEM",
+    "BadVideosError",
     "Config",
     "Curves",
+    "Dataset",
     "Detections",
+    "DilatedTEM",
     "Encoder",
     "EncoderConfig",
+    "GridConfig",
+    "GridPEM",
+    "GridScorer",
     "InputError",
     "Model",
+    "PaperConfig",
+    "Place",
+    "Prior",
     "Proposals",
+    "Result",
+    "Scores",
     "bsp_features",
     "candidates",
     "cover",
+    "evaluate",
+    "export_model",
+    "extract",
     "get_config",
     "greedy_nms",
+    "grid_targets",
+    "import_model",
     "iou",
     "load",
     "load_encoder",
+    "objects",
+    "poisson_loss",
+    "read_results",
     "soft_nms",
+    "tem_labels",
+    "tem_loss",
+    "train",
+    "train_and_evaluate",
+    "write_report",
 ]

@@ -1,10 +1,23 @@
-"""The ends of a command that get a message, not a traceback."""
+"""The errors that a command reports with a message, not with a traceback."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
 
 
 class InputError(ValueError):
-    """A file, flag or setting is wrong. The message names it, and the cure."""
+    """A file, argument or setting is wrong. The message names it, and says how to mend it."""
+
+
+class BadVideosError(InputError):
+    """Some videos could not be read. The message names each, with its problem.
+
+    Attributes:
+        results: By id, whatever was finished for the other videos.
+    """
+
+    results: Mapping[str, Any] = MappingProxyType({})
 
 
 class TerminatedError(Exception):
@@ -18,7 +31,10 @@ def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> st
     return separator.join(names[:most] + rest)
 
 
-def bad_videos(problems: Iterable[str]) -> InputError:
-    """For a command that could go on without them."""
-    text = some_of(problems, separator="\n")
-    return InputError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+@contextlib.contextmanager
+def blamed_on(origin: object) -> Iterator[None]:
+    """Begins the message of an `InputError` from the block with the file or video at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None

@@ -57,7 +57,11 @@ class Settings:
         return values
 
     def updated(self: _S, changes: Mapping[str, Any]) -> _S:
-        """A copy with other values under some dotted keys, such as `{"tem.hidden": 256}`."""
+        """Returns a copy with other values.
+
+        Args:
+            changes: The new values by dotted key, such as `{"tem.hidden": 256}`.
+        """
         known = self.flat()
         for key in changes:
             if key not in known:
@@ -80,9 +84,37 @@ class Settings:
                 raise InputError(f"{name}.{error}") from None
         return dataclasses.replace(self, **fields)
 
+    def with_overrides(
+        self: _S, changes: Mapping[str, Any], allowed: tuple[str, ...] = ("",)
+    ) -> _S:
+        """As `updated`, but refuses a change that would have no effect.
 
-def find_recipe(name: str, recipes: Mapping[str, _S]) -> _S:
+        Args:
+            changes: The new values, by dotted key.
+            allowed: How the keys that may change begin. By default, all may.
+        """
+        config = self.updated(changes)
+        for key in changes:
+            if not key.startswith(allowed):
+                free = ", ".join(key for key in self.flat() if key.startswith(allowed))
+                raise InputError(
+                    f"{key} was fixed by training, or belongs to another command. "
+                    f"Here --set takes: {free}."
+                )
+            if choice := config.disabled_by(key):
+                raise InputError(f"{key} has no effect with {choice}. Change that too, or drop it.")
+        return config
+
+    def disabled_by(self, key: str) -> str | None:
+        """The setting that leaves this key without effect, if there is one."""
+        return None
+
+
+def find_recipe(name: str | _S, recipes: Mapping[str, _S], kind: type[_S]) -> _S:
     """One of the recipes, or what `get_config()` returns in the Python file of that name."""
+    if isinstance(name, kind):
+        return name
+    name = str(name)
     if name in recipes:
         return recipes[name]
     if not name.endswith(".py"):
@@ -96,7 +128,7 @@ def find_recipe(name: str, recipes: Mapping[str, _S]) -> _S:
         config = make() if make else None
     except Exception as error:  # The user's own code may raise anything.
         raise InputError(f"{name} failed with {type(error).__name__}: {error}") from error
-    if not isinstance(config, kind := type(recipes["default"])):
+    if not isinstance(config, kind):
         raise InputError(f"{name} needs a function get_config() that returns its {kind.__name__}.")
     return config
 

@@ -11,12 +11,16 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(most: int = 2**16) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, most)
 
 
 def map_ahead(function: Callable[[_T], _R], items: Iterable[_T], threads: int) -> Iterator[_R]:
-    """As `map`, while threads work on the next few items."""
+    """As `map`, while threads work on the next few items. With no threads, it is `map`."""
+    if not threads:
+        yield from map(function, items)
+        return
     running: collections.deque[concurrent.futures.Future[_R]] = collections.deque()
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     try:

@@ -5,16 +5,23 @@ import jax
 import pytest
 
 from bsn_jax.cli.main import main
+from bsn_jax.compiling import enable_cache
 from bsn_jax.data.synthetic import write_synthetic
 
 # Parallel workers share a GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The commands keep compiled programs; not in the home folder of whoever runs the tests.
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache")
-jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The reference loops are in float64; a GPU's default products are too coarse to compare with them.
 jax.config.update("jax_default_matmul_precision", "highest")
+enable_cache()
+
+
+def pytest_collection_modifyitems(items):
+    """Several CPU devices turn the cache off, so their tests get a process of their own."""
+    if len(jax.devices("cpu")) < 4:
+        items[:] = [item for item in items if not item.get_closest_marker("four_devices")]
 
 
 @pytest.fixture(scope="session")

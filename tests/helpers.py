@@ -1,5 +1,8 @@
 """Seeded inputs, and conversions between padded arrays and plain rows."""
 
+import functools
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from bsn_jax import Proposals
+from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.corpus import Example
 from bsn_jax.training.loop import initial_state, train_steps
@@ -80,3 +84,38 @@ def assert_same_step_on_1_and_4_devices(task, params):
     assert one != 0 and abs(four - one) < 1e-5 * abs(one)
     assert np.abs(start - after_one).max() > 1e-3
     np.testing.assert_allclose(start - after_four, start - after_one, rtol=1e-4, atol=1e-5)
+
+
+def read_all(source, timings):
+    sequences, _ = (reader := Reader(source, timings)).scan()
+    reader.bad.report()
+    return list(sequences.values())
+
+
+def assert_same_when_sharded(function, values, lengths):
+    """Its results and their gradient, on `jax.make_mesh`, both with and without `shard_map`."""
+    mesh, mapped = jax.make_mesh((4,), ("batch",), devices=jax.devices("cpu")), jax.vmap(function)
+
+    def with_gradient(run):
+        total = jax.grad(lambda values, lengths: run(values, lengths).scores.sum())
+        return jax.jit(lambda *inputs: (run(*inputs), total(*inputs)))
+
+    expected, spec = jax.device_get(with_gradient(mapped)(values, lengths)), jax.P("batch")
+    sharded = jax.device_put((values, lengths), jax.NamedSharding(mesh, spec))
+    with jax.set_mesh(mesh):
+        for run in (mapped, jax.shard_map(mapped, in_specs=spec, out_specs=spec)):
+            found = with_gradient(run)(*sharded)
+            assert len(found[0].scores.sharding.device_set) == 4
+            close = functools.partial(np.testing.assert_allclose, atol=1e-3)
+            jax.tree.map(close, jax.device_get(found), expected)
+
+
+def arrays_of(folder):
+    """The features, annotations and subsets of a folder, by id, without any of our readers."""
+    database = json.loads((folder / "annotations.json").read_text())["database"]
+    features = {name: np.load(folder / "features" / f"{name}.npy") for name in database}
+    annotations = {
+        name: [(*row["segment"], row["label"]) for row in video["annotations"]]
+        for name, video in database.items()
+    }
+    return features, annotations, {name: video["subset"] for name, video in database.items()}

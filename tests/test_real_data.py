@@ -1,6 +1,8 @@
 """Whole trainings on public data, against the figures in docs/results.md."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -30,3 +32,22 @@ def test_hapt_paper_learns_from_features(real_data, bsn, tmp_path):
     assert (
         trained(bsn, tmp_path, real_data / "hapt", "features", "--config=hapt_paper")["AUC"] >= 52
     )
+
+
+def test_the_default_holds_its_hapt_figures_in_the_examples_of_the_docs(
+    real_data, bsn, tmp_path, monkeypatch
+):
+    page = (Path(__file__).parents[1] / "docs/training.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("hapt").symlink_to(real_data / "hapt")
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    truth = "--annotations=hapt/annotations.json", "--subset=validation"
+    figures = {}
+    for command, key in (("propose", "AUC"), ("detect", "mAP")):
+        bsn(command, "--model=runs/hapt", *truth, "--features=hapt/features", "--output=r.json")
+        bsn("evaluate", *truth, "--results=r.json", "--output=m.json")
+        figures[key] = json.loads(Path("m.json").read_text())[key]
+    assert figures["AUC"] == pytest.approx(names["scores"]["AUC"], abs=0.01)
+    assert figures["AUC"] > 83.5 and figures["mAP"] > 80

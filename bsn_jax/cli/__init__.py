@@ -1,1 +1,1 @@
-"""The `bsn` command. Modules here import JAX only once a command needs it."""
+"""The `bsn` command. Each of its commands is flags, one call of the library, and printing."""

@@ -1,23 +1,86 @@
-"""What all commands share: flag parsing, logging, and how a user's mistake ends."""
+"""What a command is, how it runs, and how a user's mistake ends it."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator
 
 from absl import app, flags
 
-from bsn_jax.data.files import AnyPath, as_path
+from bsn_jax.cli.flags import Flag
 from bsn_jax.errors import InputError, TerminatedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    function: Callable[[flags.FlagValues], None]
+    own_flags: tuple[Flag, ...]
+
+    def define_flags(self, values: flags.FlagValues, module: str) -> None:
+        for flag in self.own_flags:
+            flag.define(flag.name, flag.default, flag.help, flag_values=values, module_name=module)
+
+    def run(self, arguments: list[str]) -> None:
+        """Runs on flags of its own, so that several commands can run in one process."""
+        self.define_flags(values := flags.FlagValues(), __name__)
+        if {"--help", "-h"} & set(arguments):
+            listing = values.module_help(__name__).strip().partition("\n")[2]
+            print(f"{self.function.__doc__}\n\n{listing}")
+            return
+        _parse(values, arguments)
+        self._call(values)
+
+    def launch(self) -> None:
+        """Runs as an absl app, on the global flags."""
+        self.define_flags(flags.FLAGS, sys.argv[0])
+
+        def parse_flags(argv: list[str]) -> list[str]:
+            with reporting():
+                _parse(flags.FLAGS, argv[1:])
+            return argv[:1]
+
+        def main(_: list[str]) -> None:
+            logging.getLogger("absl").setLevel(logging.WARNING)
+            with reporting():
+                self._call(flags.FLAGS)
+
+        app.run(main, flags_parser=parse_flags)
+
+    def _call(self, values: flags.FlagValues) -> None:
+        for flag in self.own_flags:
+            if flag.is_required and not values[flag.name].value:
+                raise InputError(f"--{flag.name} is required: {flag.help}")
+        with contextlib.ExitStack() as stack:
+            if "distributed" in values:
+                from bsn_jax.compiling import enable_cache
+                from bsn_jax.training import hosts
+
+                cluster = values.coordinator_address, values.num_processes, values.process_id
+                if values.distributed or cluster != (None, None, None):
+                    stack.enter_context(hosts.joined(*cluster))
+                enable_cache()
+            self.function(values)
+
+
+def command(*own_flags: Flag) -> Callable[[Callable[[flags.FlagValues], None]], Command]:
+    """Makes a command of a function. Its docstring is the help."""
+    return lambda function: Command(function, own_flags)
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up for each line, since a progress bar replaces it to stay at the bottom."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def reporting() -> Iterator[None]:
     """Sends progress to standard error, and ends a user's mistake with one message and status 2."""
-    log, handler = logging.getLogger("bsn_jax"), logging.StreamHandler(sys.stderr)
+    log, handler = logging.getLogger("bsn_jax"), _StandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
@@ -36,58 +99,6 @@ def reporting() -> Iterator[None]:
         log.propagate = True
 
 
-def parse(values: flags.FlagValues, arguments: list[str]) -> None:
+def _parse(values: flags.FlagValues, arguments: list[str]) -> None:
     if extra := values(["bsn", *arguments])[1:]:
         raise InputError(f"Unexpected argument {extra[0]!r}. Write flags as --name=value.")
-
-
-def run_command(command: ModuleType, arguments: list[str]) -> None:
-    """Runs a module that has `define_flags` and `run`, on flags of its own."""
-    values = flags.FlagValues()
-    command.define_flags(values)
-    if {"--help", "-h"} & set(arguments):
-        listing = values.module_help(command).strip().partition("\n")[2]
-        print(f"{command.__doc__}\n\n{listing}")
-        return
-    parse(values, arguments)
-    command.run(values)
-
-
-def launch(command: ModuleType) -> None:
-    """Runs a command as an absl app, on the global flags."""
-    command.define_flags(flags.FLAGS)
-    flags.adopt_module_key_flags(command)
-
-    def parse_flags(argv: list[str]) -> list[str]:
-        with reporting():
-            parse(flags.FLAGS, argv[1:])
-        return argv[:1]
-
-    def main(_: list[str]) -> None:
-        logging.getLogger("absl").setLevel(logging.WARNING)
-        with reporting():
-            command.run(flags.FLAGS)
-
-    app.run(main, flags_parser=parse_flags)
-
-
-def required_path(values: flags.FlagValues, name: str) -> AnyPath:
-    path = optional_path(values, name)
-    if path is None:
-        raise InputError(f"--{name} is required: {values[name].help}")
-    return path
-
-
-def optional_path(values: flags.FlagValues, name: str) -> AnyPath | None:
-    text = values[name].value
-    return as_path(text) if text else None
-
-
-def check_empty(folder: AnyPath) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Choose another, or delete that one.")
-
-
-def check_not_an_input(output: AnyPath, *inputs: AnyPath | None) -> None:
-    if output.resolve() in [path.resolve() for path in inputs if path]:
-        raise InputError(f"Writing {output} would overwrite an input. Choose another name.")

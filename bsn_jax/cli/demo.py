@@ -1,31 +1,30 @@
-"""Trains, finds and scores on a small synthetic data set, and ends with its report."""
+"""The demo, which runs the other commands one after another."""
 
 import logging
 import shlex
 import tempfile
-from pathlib import Path
-from types import ModuleType
 
-from absl import flags
-
-from bsn_jax.cli import evaluate, propose, report, train
-from bsn_jax.cli.command import check_empty, optional_path, run_command
+from bsn_jax.cli.command import Command, command
+from bsn_jax.cli.data import evaluate, report
+from bsn_jax.cli.flags import Flag, Values, switch
+from bsn_jax.cli.temporal import propose, train
+from bsn_jax.data.files import as_path
+from bsn_jax.data.outputs import check_new_folder
 from bsn_jax.data.synthetic import write_synthetic
 from bsn_jax.video.extra import INSTALL, has_video_extra
 
 log = logging.getLogger(__name__)
 
 
-def define_flags(values: flags.FlagValues) -> None:
-    text = "A new folder for the data and the run. Without it, a temporary one."
-    flags.DEFINE_string("workdir", None, text, flag_values=values)
-    text = "Renders videos, if the `video` extra is there. With --novideo, makes up features."
-    flags.DEFINE_bool("video", True, text, flag_values=values)
-
-
-def run(values: flags.FlagValues) -> None:
-    workdir = optional_path(values, "workdir") or Path(tempfile.mkdtemp(prefix="bsn-demo-"))
-    check_empty(workdir)
+@command(
+    Flag("workdir", "A new folder for the data and the run. Without it, a temporary one."),
+    switch("video", "Renders videos, given the `video` extra. --novideo makes up features.", True),
+    switch("overwrite", "Lets the demo write into a folder that is not empty."),
+)
+def demo(values: Values) -> None:
+    """Trains, finds and scores on a small synthetic data set, and ends with its report."""
+    workdir = as_path(values.workdir or tempfile.mkdtemp(prefix="bsn-demo-"))
+    check_new_folder(workdir, values.overwrite)
     data, proposals, page = workdir / "data", workdir / "proposals.json", workdir / "report.html"
     print(f"The data in {data} is synthetic: its scores say nothing about real video.", flush=True)
     if values.video and has_video_extra():
@@ -40,18 +39,18 @@ def run(values: flags.FlagValues) -> None:
         write_synthetic(data)
         source, settings, player = f"--features={data}/features", [], []
     truth, curves = f"--annotations={data / 'annotations.json'}", workdir / "curves"
-    scored, outputs = (
-        [truth, "--subset=validation"],
-        [f"--output={proposals}", f"--curves_output={curves}"],
+    scored, force = [truth, "--subset=validation"], ["--overwrite"] * values.overwrite
+    outputs = f"--output={proposals}", f"--curves_output={curves}"
+    _show_and_run(
+        train, truth, source, f"--workdir={workdir}", "--eval_subset=none", *settings, *force
     )
-    _show_and_run(train, truth, source, f"--workdir={workdir}", "--eval_subset=none", *settings)
-    _show_and_run(propose, f"--model={workdir}", source, *scored, *outputs)
+    _show_and_run(propose, f"--model={workdir}", source, *scored, *outputs, *force)
     scored += [f"--results={proposals}", "--budget=fixed"]
     _show_and_run(evaluate, *scored)
-    _show_and_run(report, *scored, *player, f"--curves={curves}", f"--output={page}")
+    _show_and_run(report, *scored, *player, f"--curves={curves}", f"--output={page}", *force)
     print(f"Open {page} in a browser.")
 
 
-def _show_and_run(command: ModuleType, *arguments: str) -> None:
-    log.info("\n$ bsn %s %s", command.__name__.rpartition(".")[2], shlex.join(arguments))
-    run_command(command, list(arguments))
+def _show_and_run(step: Command, *arguments: str) -> None:
+    log.info("\n$ bsn %s %s", step.function.__name__, shlex.join(arguments))
+    step.run(list(arguments))

@@ -1,7 +1,7 @@
 """Boxes in videos, and their CSV: pixels from 0, with the high corner exclusive."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,15 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
 from bsn_jax.data.annotations.videos import parse_label
-from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.files import AnyPath, PathName, as_path, replacing
+from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.results.reading import unescaped
 from bsn_jax.data.results.writing import as_text
 from bsn_jax.data.tables import Table, read_table
 
 _CORNERS = ("x0", "y0", "x1", "y1")
+_HEADER = f"video,frame,track,label,score,{','.join(_CORNERS)}\r\n"
+BOXES_FORM = begins_like(rf'{_HEADER}("|\Z)')
 _ALIASES = {
     "video": ["image", *VIDEO_COLUMNS],
     "frame": ["frame_id", "frame_index", "frame_number"],
@@ -28,7 +31,16 @@ _ALIASES = {
 
 
 class Boxes(NamedTuple):
-    """One video's rows. Proposals have empty labels."""
+    """One video's boxes, a row for each box in each frame.
+
+    Attributes:
+        frames: The number of the frame, from 0.
+        tracks: Rows of one object in several frames share this number.
+        labels: The class, which is empty for proposals.
+        scores: Higher is better.
+        corners: x0, y0, x1 and y1 in pixels, with the high corner exclusive.
+        difficult: Marks ground truth that a detector need not find, and is not blamed for finding.
+    """
 
     frames: Int[np.ndarray, "n"]
     tracks: Int[np.ndarray, "n"]
@@ -36,7 +48,6 @@ class Boxes(NamedTuple):
     scores: Float[np.ndarray, "n"]
     corners: Float[np.ndarray, "n 4"]
     difficult: Bool[np.ndarray, "n"]
-    """Ground truth that a detector is neither asked to find nor blamed for finding."""
 
     @classmethod
     def of(
@@ -48,7 +59,10 @@ class Boxes(NamedTuple):
         tracks: Any = None,
         difficult: Any = False,
     ) -> "Boxes":
-        """Single values hold for all rows. Without tracks, each row is its own."""
+        """Makes boxes from `corners`. A single value for another field holds for all rows.
+
+        Without `tracks`, each row is a track of its own.
+        """
         corners = np.reshape(corners, (-1, 4)).astype(np.float64)
         tracks = np.arange(len(corners)) if tracks is None else tracks
         columns = (frames, int), (tracks, int), (labels, object), (scores, float), (difficult, bool)
@@ -69,9 +83,11 @@ class Boxes(NamedTuple):
         return dict(zip(values.tolist(), map(self.at, np.split(order, firsts[1:])), strict=False))
 
 
-def read_boxes(path: AnyPath) -> dict[str, Boxes]:
-    """By video. Only `video`, `frame` and the corners are required."""
-    table = read_table(path, ["video", "frame", *_CORNERS], _ALIASES)
+def read_boxes(source: PathName | Mapping[str, Boxes]) -> dict[str, Boxes]:
+    """The boxes by video. In a file, only `video`, `frame` and the corners are required."""
+    if isinstance(source, Mapping):
+        return {name: boxes for name, boxes in source.items() if len(boxes.frames)}
+    table = read_table(as_path(source), ["video", "frame", *_CORNERS], _ALIASES)
     corners = np.stack([table.numbers(name) for name in _CORNERS], axis=1)
     in_order = (corners[:, 2:] - corners[:, :2]).min(axis=1) >= 0
     table.require(in_order, lambda _: "x1, y1 is the far corner, not a width and a height")
@@ -91,7 +107,7 @@ def read_boxes(path: AnyPath) -> dict[str, Boxes]:
 
 def write_boxes(path: AnyPath, videos: Iterable[tuple[str, Boxes]]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        file.write(f"video,frame,track,label,score,{','.join(_CORNERS)}\r\n")
+        file.write(_HEADER)
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         for name, boxes in videos:
             columns = *boxes[:4], boxes.corners.round(1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
@@ -21,6 +21,13 @@ _FLAWS = {
 
 
 class Findings(NamedTuple):
+    """What a check of the data found, as sentences.
+
+    Attributes:
+        errors: Problems that stop a training.
+        notes: What was understood, and the flaws that training works around.
+    """
+
     errors: list[str]
     notes: list[str]
 
@@ -77,6 +84,37 @@ def examine(videos: list[Video], summaries: Mapping[str, InputSummary]) -> Findi
             "extract features more densely."
         )
     return Findings(errors, notes)
+
+
+def describe(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
+    """Lines on the subsets, the classes and the lengths, for a user to compare with their own."""
+    subsets = collections.defaultdict(list)
+    for video in videos:
+        subsets[video.subset].append(len(video.segments))
+    lines = [f"{len(videos):,} videos"] + [
+        f"  {name or 'no subset'}: {len(counts):,} videos, {sum(counts):,} instances"
+        + (f", {counts.count(0):,} videos without any" if 0 in counts else "")
+        for name, counts in subsets.items()
+    ]
+    labels = collections.Counter(label for video in videos for label in video.labels)
+    classes = [f"{name} ({labels[name]:,})" for name in classes_of(labels)]
+    lines.append(f"{len(classes)} classes" + (f": {some_of(classes, 24)}" if classes else ""))
+    spreads = {
+        "Seconds in a video": [o.timeline.duration for o in summaries.values()]
+        or [video.timing.duration for video in videos if video.timing.duration],
+        "Seconds in an instance": np.diff(np.concatenate([v.segments for v in videos]))[
+            :, 0
+        ].tolist(),
+        "Snippets in a video": [summary.snippets for summary in summaries.values()],
+        "Snippets a second": [
+            1 / summary.timeline.snippet_seconds for summary in summaries.values()
+        ],
+    }
+    for name, numbers in spreads.items():
+        if numbers:
+            low, middle, high = (f"{round(n, 3):,.7g}" for n in np.quantile(numbers, [0, 0.5, 1]))
+            lines.append(f"{name}: {low} to {high}, median {middle}")
+    return lines + [f"{summary.channels} channels" for summary in list(summaries.values())[:1]]
 
 
 def _wrong_unit(overshoots: Float[np.ndarray, "videos"]) -> list[str]:

@@ -1,13 +1,18 @@
-"""Finds the videos under a path: files, and folders of frames."""
+"""Videos before they are decoded: files, folders of frames, and arrays."""
 
 import dataclasses
 import hashlib
+import io
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 from etils import epath
 
-from bsn_jax.data.files import AnyPath, visible_children
+from bsn_jax.data.files import AnyPath, PathName, as_path, visible_children
 from bsn_jax.errors import InputError
 
 VIDEO_ENDINGS = (
@@ -17,37 +22,77 @@ VIDEO_ENDINGS = (
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
+Picture = AnyPath | np.ndarray
+"""An image's file, or its RGB pixels."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Clip:
-    """A video file, a folder of frames, or an image."""
+    """A video file, a folder of frames, an image, or frames in memory."""
 
     path: AnyPath
+    """For frames in memory, this is only a name."""
     fps: float | None = None
-    """Of a folder of frames. A file has its own times."""
-    frames: tuple[AnyPath, ...] = ()
-    """Where only some of a folder's images belong to the video."""
+    """The rate of separate frames. A video file has its own times."""
+    frames: tuple[Picture, ...] = ()
+    """These are given unless the path alone says what the video is."""
 
-    def images(self) -> list[AnyPath]:
-        """The frames' files in order, with 9 before 10; none for a video file."""
+    def images(self) -> list[Picture]:
+        """The frames in order, with file 9 before file 10; none for a video file."""
         if self.frames:
             return list(self.frames)
         files = visible_children(self.path) if self.path.is_dir() else [self.path]
-        return sorted(filter(_is_image, files), key=lambda file: _natural(file.name))
+        return [*sorted(filter(_is_image, files), key=lambda file: _natural(file.name))]
+
+    def files(self) -> list[AnyPath]:
+        return [part for part in self.images() or [self.path] if not isinstance(part, np.ndarray)]
 
     def stamp(self) -> str:
         """Quick to take, and changes when the files are written."""
-        facts = (epath.Path(file).stat() for file in self.images() or [self.path])
+        facts = [epath.Path(file).stat() for file in self.files()]
         text = repr([self.fps, *((fact.length, fact.mtime) for fact in facts)])
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(text.encode()).hexdigest() if facts else self.digest()
 
     def digest(self) -> str:
         """Changes with the content alone."""
         digest = hashlib.sha256(repr(self.fps).encode())
-        for path in self.images() or [self.path]:
-            with path.open("rb") as file:
+        for part in self.images() or [self.path]:
+            with (
+                io.BytesIO(part.tobytes())
+                if isinstance(part, np.ndarray)
+                else part.open("rb") as file
+            ):
                 while block := file.read(2**20):
                     digest.update(block)
         return digest.hexdigest()
+
+
+def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Clip:
+    """From a path, or from RGB bytes: frames × height × width × 3, or one image."""
+    if isinstance(video, Clip):
+        return dataclasses.replace(video, fps=video.fps or fps)
+    if isinstance(video, str | os.PathLike):
+        return Clip(as_path(video), fps)
+    pixels = np.asarray(video)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim not in (3, 4)
+        or pixels.shape[-1] != 3
+        or not pixels.size
+    ):
+        raise InputError(
+            f"{name} must be uint8 frames × height × width × 3, not {pixels.dtype} {pixels.shape}."
+        )
+    return Clip(
+        Path(name), fps, tuple(np.ascontiguousarray(pixels).reshape(-1, *pixels.shape[-3:]))
+    )
+
+
+def as_clips(videos: PathName | Mapping[str, Any]) -> dict[str, Clip]:
+    """The videos under a path, or those of a mapping from ids to what `as_clip` takes."""
+    if not isinstance(videos, Mapping):
+        return find_clips(as_path(videos))
+    return {str(name): as_clip(video, name=str(name)) for name, video in videos.items()}
 
 
 def find_clips(path: AnyPath) -> dict[str, Clip]:

@@ -16,9 +16,10 @@ from etils import epath
 from bsn_jax.errors import InputError
 
 AnyPath: TypeAlias = Path | epath.Path
+PathName: TypeAlias = str | os.PathLike[str]
 
 
-def as_path(name: str | os.PathLike[str]) -> AnyPath:
+def as_path(name: PathName) -> AnyPath:
     """A local path, or one in a bucket such as gs://bucket/folder."""
     if "://" not in (text := os.fspath(name)):
         # The shell leaves the ~ in --name=~/file as it is.
@@ -31,6 +32,10 @@ def as_path(name: str | os.PathLike[str]) -> AnyPath:
     except (ImportError, OSError) as error:
         raise InputError(f"Cannot reach {text}: {error}") from None
     return path
+
+
+def optional_path(name: PathName | None) -> AnyPath | None:
+    return as_path(name) if name else None
 
 
 def read_text(path: AnyPath) -> str:
@@ -68,11 +73,9 @@ def visible_children(folder: AnyPath) -> list[AnyPath]:
 @contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[Path]:
     """Gives a scratch file to write. It becomes `path` only if the block ends without an error."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
     try:
         if isinstance(path, Path):
-            scratch = path.with_name(f".{os.getpid()}.{path.name}")
+            scratch = path.with_name(scratch_name(path))
             path.parent.mkdir(parents=True, exist_ok=True)
             scratch.touch()
             try:
@@ -86,6 +89,10 @@ def replacing(path: AnyPath) -> Iterator[Path]:
                 copy_tree(scratch, path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
+
+
+def scratch_name(path: AnyPath) -> str:
+    return f".{os.getpid()}.{path.name}"
 
 
 def write_json(path: AnyPath, content: Any) -> None:
@@ -119,5 +126,8 @@ def copy_tree(source: AnyPath, target: AnyPath) -> None:
 
 
 def remove_tree(folder: AnyPath) -> None:
-    if folder.exists():
+    """Removes a folder or a file, if it is there. Of a link, only the link goes."""
+    if folder.is_file() or (isinstance(folder, Path) and folder.is_symlink()):
+        folder.unlink()
+    elif folder.exists():
         epath.Path(folder).rmtree()

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from bsn_jax.data.annotations.videos import Annotations, Video
+from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sequences import FeatureSequence
-from bsn_jax.data.features.sources import Entry, Source
-from bsn_jax.data.files import AnyPath, copy_tree, read_json, write_json
+from bsn_jax.data.features.sources import Loaded, Source
+from bsn_jax.data.files import AnyPath, copy_tree, read_json, remove_tree, write_json
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
 
@@ -25,7 +25,7 @@ _INDEX = "bsn_index.json"
 """Each video's annotations, times and place, so that a run reads only the records that it needs."""
 
 
-def write_dataset(
+def write_prepared(
     folder: AnyPath,
     videos: list[Video],
     sequences: Mapping[str, FeatureSequence],
@@ -53,15 +53,19 @@ def write_dataset(
             built = _build(scratch, splits, sequences)
             about = {"format_version": FORMAT_VERSION, "stride": stride.given(), "encoder": encoder}
             write_json(built / _INDEX, about | {"videos": index})
-            if isinstance(folder, Path):
+            if isinstance(folder, Path) and not folder.exists():
                 built.replace(folder)
-            else:
-                copy_tree(built, folder)
+                return
+            # Without its index, the folder is not taken for a data set while the files change.
+            for old in [folder / _INDEX, *folder.glob("bsn_features-*")]:
+                remove_tree(old)
+            for file in sorted(built.iterdir(), key=lambda file: file.name == _INDEX):
+                copy_tree(file, folder / file.name)
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror or repr(error)}.") from None
 
 
-def open_dataset(folder: AnyPath) -> tuple[Annotations, Source, Timing]:
+def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
     """The videos, their features, and the timing flags that they were prepared with."""
     if not (path := folder / _INDEX).is_file():
         raise InputError(f"{folder} has no {_INDEX}. Give the --output of a `bsn prepare`.")
@@ -83,22 +87,26 @@ def open_dataset(folder: AnyPath) -> tuple[Annotations, Source, Timing]:
     def records(split: str) -> Any:
         return _tfds().builder_from_directory(os.fspath(folder)).as_data_source(split)
 
-    def load(name: str, _: Timing) -> tuple[np.ndarray, Timeline]:
+    def load(name: str, _: Timing | None = None) -> Loaded:
         split, position, timeline = places[name]
         try:
-            return records(split)[position]["features"], timeline
+            return Loaded(records(split)[position]["features"], timeline, encoder)
         except Exception as error:  # TFDS and ArrayRecord have many errors for a damaged file.
             reason = str(error).partition("\n")[0]
             raise InputError(f"The split {split!r} of {folder} is damaged: {reason}") from None
 
-    def entry_of(name: str) -> Entry:
-        return Entry(f"{folder}, {name!r},", functools.partial(load, name), None, lambda: encoder)
-
-    return (
-        Annotations(folder, videos),
-        Source("features", str(folder), list(places), entry_of, home=folder),
-        stride,
+    source = Source(
+        "features",
+        str(folder),
+        list(places),
+        load,
+        lambda name: f"{folder}, {name!r},",
+        lambda name, rows: load(name).values[rows],
+        folder.iterdir,
+        is_timed=True,
+        encoder_home=folder,
     )
+    return videos, source, stride
 
 
 def _build(

@@ -1,4 +1,4 @@
-"""The one conversion between seconds and snippet units."""
+"""The one place that decides a video's timing, and converts between seconds and snippets."""
 
 import dataclasses
 import math
@@ -42,7 +42,7 @@ class Timeline:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Timing:
-    """What the annotations or the flags say about one video's clock."""
+    """What the caller, the annotations or a run say about one video's clock."""
 
     duration: float | None = None
     fps: float | None = None
@@ -65,14 +65,18 @@ class Timing:
 
     def given(self) -> dict[str, float]:
         values = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: float(value) for name, value in values.items() if value is not None}
 
     def filled_from(self, other: "Timing") -> "Timing":
-        """This timing, with `other`'s values where it has none."""
-        return Timing(**other.given() | own) if (own := self.given()) else other
+        """This timing, with `other`'s values where it has none, in seconds or in frames."""
+        if not (own := self.given()):
+            return other
+        known = {name.partition("_")[0] for name in own}
+        rest = {k: v for k, v in other.given().items() if k.partition("_")[0] not in known}
+        return Timing(**rest | own) if rest else self
 
     def stride(self) -> "Timing":
-        """What holds for all features of one extractor, rather than for one video."""
+        """What a run remembers: that which holds for all features of one extractor."""
         if not (self.snippet_seconds or self.snippet_frames):
             return Timing()
         fps = self.fps if self.snippet_frames or self.offset_frames else None
@@ -125,3 +129,20 @@ class Timing:
         if not self.fps:
             raise InputError("its stride or offset is in frames, so the video's fps is needed.")
         return frames / self.fps
+
+
+UNKNOWN = Timing()
+
+
+def resolve_timing(
+    given: Timing, annotated: Timing = UNKNOWN, remembered: Timing = UNKNOWN
+) -> Timing:
+    """Takes each fact from the caller, else from the annotations, else from the run.
+
+    A file that has times of its own comes second, and its reader puts them in place of the rest.
+    """
+    timing = given.filled_from(annotated).filled_from(remembered)
+    if timing.snippet_seconds and remembered.snippet_frames and not timing.fps:
+        # The run's offset may be in frames, and the two forms of the stride give their rate.
+        return dataclasses.replace(timing, fps=remembered.snippet_frames / timing.snippet_seconds)
+    return timing

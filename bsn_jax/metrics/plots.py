@@ -1,28 +1,33 @@
 """The paper's two recall plots, and mAP against tIoU."""
 
 import io
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.outputs import begins_like
 from bsn_jax.metrics.detection import DetectionScores
-from bsn_jax.metrics.proposals import RECALL_THRESHOLDS, REPORTED_NUMBERS, Evaluation
+from bsn_jax.metrics.proposals import RECALL_THRESHOLDS, REPORTED_NUMBERS, RecallScores
+
+PLOT_FORM = begins_like(rb"(?s)\x89PNG.{8}IHDR\0\0\x05\xdc\0\0\x02\x58.{,64}Matplotlib")
+"""A PNG of 1500 × 600 pixels from Matplotlib, as `write_plots` makes it."""
 
 
-def write_plots(path: AnyPath, recall: Evaluation | None) -> None:
+def write_plots(path: AnyPath, recall: RecallScores | None) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(plots(recall, None, "png", (5, 4)))
 
 
 def plots(
-    recall: Evaluation | None,
+    recall: RecallScores | None,
     precision: DetectionScores | None,
     form: str,
     inches: tuple[float, float],
 ) -> bytes:
     """Side by side in one image, each of this size."""
+    from matplotlib.figure import Figure
+
     count = 2 * bool(recall) + bool(precision)
     figure = Figure(figsize=(count * inches[0], inches[1]), dpi=150, layout="constrained")
     panels = figure.subplots(1, count, squeeze=False)[0]
@@ -39,7 +44,7 @@ def plots(
     return image.getvalue()
 
 
-def _draw_recall(by_number: Axes, by_threshold: Axes, evaluation: Evaluation) -> None:
+def _draw_recall(by_number: Any, by_threshold: Any, evaluation: RecallScores) -> None:
     recall = 100 * evaluation.recall
     by_number.semilogx(np.arange(1, len(recall) + 1), recall.mean(axis=1))
     by_number.set(xlabel="Average number of proposals (AN)", ylabel="Average recall (%)")

@@ -1,4 +1,4 @@
-"""The ActivityNet and THUMOS14 protocols: from annotations and results to named figures."""
+"""Average recall (AR) of proposals, by the protocols of ActivityNet and THUMOS14."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ REPORTED_NUMBERS = {"activitynet": (1, 5, 10, 50, 100), "thumos14": (50, 100, 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Evaluation:
+class RecallScores:
     protocol: Protocol
     budget: Budget
     recall: Float[np.ndarray, "numbers thresholds"]
@@ -38,12 +38,12 @@ class Evaluation:
         return figures | {"AUC": float(np.trapezoid(average[:100]) / 100)}
 
 
-def evaluate(
+def evaluate_proposals(
     videos: Sequence[Video],
     results: Mapping[str, Result],
     protocol: Protocol = "activitynet",
     budget: Budget = "official",
-) -> Evaluation:
+) -> RecallScores:
     """Scores the results on those of the videos that have ground truth."""
     annotated = [video for video in videos if len(video.segments)]
     check_scorable(annotated, protocol)
@@ -61,7 +61,9 @@ def evaluate(
         rule = recall.thumos14_recall if protocol == "thumos14" else recall.activitynet_recall
         curve = rule(matches, most, sum(len(result.scores) for result in results.values()))
     longest = int(matches.submitted.max())
-    return Evaluation(protocol, budget, curve, len(annotated), len(matches.video), missing, longest)
+    return RecallScores(
+        protocol, budget, curve, len(annotated), len(matches.video), missing, longest
+    )
 
 
 def missing_videos(videos: Sequence[Video], results: Mapping[str, Result]) -> list[str]:

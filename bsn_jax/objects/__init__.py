@@ -2,16 +2,35 @@
 
 from typing import TYPE_CHECKING, Any
 
+from bsn_jax.data.boxes import Boxes
+from bsn_jax.objects.config import ObjectsConfig, get_config
+from bsn_jax.objects.evaluation import evaluate
+from bsn_jax.objects.formats.image_sets import ImageSet
 from bsn_jax.video.extra import require_video_extra
 
 if TYPE_CHECKING:
     from bsn_jax.objects.api import *  # noqa: F403
 
-__all__ = ["Boxes", "Detector", "Tracker", "find_objects", "load_detector"]
+__all__ = [
+    "Boxes",
+    "Detector",
+    "ImageSet",
+    "ObjectsConfig",
+    "Tracker",
+    "evaluate",
+    "find_all_objects",
+    "find_all_shots",
+    "find_objects",
+    "get_config",
+    "load_detector",
+    "train",
+    "train_and_evaluate",
+    "write_objects",
+]
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that the commands can read the config without JAX or the extra.
+    # These load on first use, so that scoring needs neither JAX nor the extra.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_video_extra()

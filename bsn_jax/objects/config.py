@@ -1,4 +1,4 @@
-"""Every setting of the object detector, with the default recipe's values, and the text's."""
+"""Every setting of the object detector, with the values of both recipes."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -31,7 +31,7 @@ class ShotConfig(Settings):
 @dataclass(frozen=True)
 class RankerConfig(Settings):
     pool: Annotated[int, Range(1, 4096)] = 1000
-    """Edge Boxes of an image."""
+    """How many Edge Boxes an image gets."""
     appearance: bool = True
     """Whether it reads the backbone's features, besides the trees."""
     size: ImageSize = 320
@@ -57,7 +57,7 @@ class ClassifierConfig(Settings):
     positive_iou: Fraction = 0.7
     negative_iou: Fraction = 0.4
     negatives: CountOrZero = 5
-    """At most so many for an image."""
+    """An image gives at most so many."""
     hard_negatives: bool = True
     """Whether those are the best-ranked ones, rather than random."""
     tuning: TuningConfig = _TUNING
@@ -70,7 +70,7 @@ class TrackingConfig(Settings):
     spring: NonNegative = 0.02
     """The cost of an offset that is wrong by the size of its boxes."""
     longest: CountOrZero = 2
-    """Key frames are added until none leads more frames than this. With 0, none are."""
+    """Key frames are added until they are at most so many frames apart. With 0, none are."""
     filter: bool = False
     """Whether boxes of low temporal objectness go."""
     deviations: Positive = 2.0
@@ -79,7 +79,7 @@ class TrackingConfig(Settings):
 @dataclass(frozen=True)
 class DetectionConfig(Settings):
     boxes: Annotated[int, Range(1, 1000)] = 20
-    """Proposals of a key frame that are tracked and classified."""
+    """So many proposals of a key frame are tracked and classified."""
     overlap: Fraction = 0.4
     """The IoU at which a detection suppresses a worse one of its class."""
     use_ranker: bool = True
@@ -88,6 +88,8 @@ class DetectionConfig(Settings):
 
 @dataclass(frozen=True)
 class ObjectsConfig(Settings):
+    """A recipe of the object detector. `updated` changes its values by dotted key."""
+
     backbone: str = "timm/resnet50.a1_in1k"
     shots: ShotConfig = ShotConfig()
     ranker: RankerConfig = RankerConfig()
@@ -108,5 +110,14 @@ RECIPES = {
 }
 
 
-def get_config(name: str = "default") -> ObjectsConfig:
-    return find_recipe(name, RECIPES)
+INFERENCE_KEYS = "shots.", "tracking.", "detection.", "ranker.overlap"
+"""How the keys begin that may still change after training."""
+
+
+def get_config(name: str | ObjectsConfig = "default") -> ObjectsConfig:
+    """Returns a recipe of the object detector.
+
+    Args:
+        name: "default", "paper", or a Python file whose `get_config()` returns one.
+    """
+    return find_recipe(name, RECIPES, ObjectsConfig)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,15 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.objects.config import ObjectsConfig
+from bsn_jax.data.files import PathName, as_path
+from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
 from bsn_jax.objects.crops import crop
 from bsn_jax.objects.proposals.appearance import project, raw_maps
 from bsn_jax.objects.proposals.edge_boxes import edge_boxes
 from bsn_jax.objects.proposals.ranker import BoxPredictions, Ranker
 from bsn_jax.objects.proposals.trees import Pool, describe
 from bsn_jax.ops.proposals import Proposals
+from bsn_jax.training import run_files
 from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, normalise
 from bsn_jax.video.decoding import Image, resized
 
@@ -38,11 +41,30 @@ class RankedBoxes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Detector:
+    """The trained networks that find and label objects. `train` and `load_detector` give one.
+
+    Attributes:
+        config: Its recipe.
+        classes: The labels that it can give.
+        shape: The depth and width of its ResNet.
+        params: The weights of `backbone`, `projection`, `ranker` and `classifier`.
+    """
+
     config: ObjectsConfig
     classes: tuple[str, ...]
     shape: Shape
     params: dict[str, Any]
-    """`backbone`, `projection`, `ranker`, and the `classifier`'s own stages and head."""
+
+    def with_settings(self, changes: Mapping[str, Any]) -> "Detector":
+        """The same detector, with `changes` to the settings of shots, tracking and detection."""
+        return dataclasses.replace(self, config=self.config.with_overrides(changes, INFERENCE_KEYS))
+
+    def save(self, folder: PathName, *, overwrite: bool = False) -> None:
+        """Writes a run `folder`. With `overwrite`, that may replace the run that it holds."""
+        from bsn_jax.objects.runs import write
+
+        with run_files.emptied(path := as_path(folder), overwrite):
+            write(self, path)
 
     @property
     def ranker(self) -> Ranker:

@@ -1,11 +1,10 @@
 """All stages together: from a video or an image to its boxes."""
 
-import dataclasses
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.files import as_path
+from bsn_jax.data.clips import Clip, as_clip
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.shots.cuts import find_shots
 from bsn_jax.objects.tracking.tracks import (
@@ -33,14 +31,17 @@ USUAL_FPS = 25.0
 
 
 def find_objects(
-    detector: Detector,
-    video: str | os.PathLike[str] | Clip,
-    max_boxes: int = 20,
-    labelled: bool = True,
+    detector: Detector, video: Any, max_boxes: int = 20, labelled: bool = True
 ) -> Boxes:
-    """Up to `max_boxes` rows for each frame, best first. Unless `labelled`, they are proposals."""
-    clip = video if isinstance(video, Clip) else Clip(as_path(video))
-    clip, config = dataclasses.replace(clip, fps=clip.fps or USUAL_FPS), detector.config
+    """Finds and tracks the objects in one video or image.
+
+    Args:
+        detector: The trained networks.
+        video: A file, a folder of frames, or a uint8 array of one image or of frames.
+        max_boxes: The most rows to give for a frame. They come best first.
+        labelled: If false, the boxes are proposals without a class.
+    """
+    clip, config = as_clip(video, USUAL_FPS), detector.config
     count = config.detection.boxes if labelled else max_boxes
 
     def detect_frame(image: Image) -> tuple[np.ndarray, np.ndarray]:

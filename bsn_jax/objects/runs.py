@@ -1,26 +1,25 @@
 """The object detector's run folder: `run.json` describes it, and `weights/` holds all networks."""
 
-import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from bsn_jax.data.files import AnyPath, as_path, write_json
+from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.proposals.appearance import STRIDE, empty_projection
 from bsn_jax.objects.proposals.trees import FEATURES, Pool
 from bsn_jax.training import run_files
-from bsn_jax.training.checkpoints import load_weights, save_weights
+from bsn_jax.training.checkpoints import load_weights
 from bsn_jax.video.backbones.pretrained import parameter_shapes
 from bsn_jax.video.backbones.resnet import Shape, new_head, stage_of
 
 FORMAT_VERSION = 1
 
 
-def save(detector: Detector, folder: AnyPath) -> None:
-    save_weights(folder / run_files.WEIGHTS, detector.params)
+def write(detector: Detector, folder: AnyPath) -> None:
+    """Into a folder that the caller has already checked and locked."""
     description = {
         "format_version": FORMAT_VERSION,
         "pipeline": "objects",
@@ -28,11 +27,15 @@ def save(detector: Detector, folder: AnyPath) -> None:
         "shape": detector.shape._asdict(),
         "config": detector.config.flat(),
     }
-    write_json(folder / run_files.DESCRIPTION, description)
+    run_files.write_model(folder, detector.params, description)
 
 
-def load_detector(folder: str | os.PathLike[str]) -> Detector:
-    """The detector in a run folder. Loading executes no code from it, and downloads nothing."""
+def load_detector(folder: PathName) -> Detector:
+    """Loads an object detector. That executes no code from its folder, and downloads nothing.
+
+    Args:
+        folder: The `workdir` of a training, or a folder from `Detector.save`.
+    """
     with run_files.described(as_path(folder), "objects", FORMAT_VERSION) as description:
         config = ObjectsConfig().updated(description["config"])
         parts = config, tuple(description["classes"]), Shape.of(description["shape"])

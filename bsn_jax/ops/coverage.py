@@ -1,13 +1,15 @@
 """Chooses segments by the recall that each is expected to add."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from bsn_jax.ops.loops import sharded_like, with_gradient_of
 from bsn_jax.ops.proposals import Columns, Detections, Found, picked, rows_at
-from bsn_jax.ops.suppression import first_maximum
+from bsn_jax.ops.suppression import Picks, first_maximum
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
@@ -31,64 +33,108 @@ def cover(
     highest_iou: float = 0.975,
     tile: int = 1024,
 ) -> Found:
-    """Greedily picks up to `count` candidates, and scores each by the recall that it adds.
+    """Greedily picks candidates, and scores each pick by the recall that it is expected to add.
 
-    A candidate's score is the expected number of instances at its place. A pick p recalls it by
-    q = (IoU − lowest_iou) / (highest_iou − lowest_iou), clipped to [0, 1]: the share of a range
-    of thresholds that p passes. The gain of p is Σ score × max(q − the best q so far, 0).
+    A pick p recalls a candidate by q = (IoU − lowest_iou) / (highest_iou − lowest_iou), clipped to
+    [0, 1]: the share of a range of thresholds that p passes. The gain of p is
+    Σ score × max(q − the best q so far, 0). Gains are differentiable, with the picks held constant.
 
     This is lazy greedy selection (Minoux, 1978): only gains that might be the best are computed
-    again. Over 2 × `tile` candidates are put in order of time, and each sees at least `tile` / 2
-    neighbours on either side, so the cost of a pick does not grow with the video.
+    again.
+
+    Args:
+        found: One video's `Proposals`, or `Detections` to choose within each class. A score is
+            the expected number of instances at the candidate's place.
+        count: How many to pick at most.
+        lowest_iou: The lowest threshold of intersection over union (IoU) that is served.
+        highest_iou: The highest one.
+        tile: With over twice so many candidates, each is compared only with its neighbours in
+            time, at least `tile` / 2 on either side. A pick then costs the same in any video.
+
+    Returns:
+        `count` rows, best first, with their gains as scores. Those not `valid` are padding.
     """
     tile = _round_up(tile if len(found.scores) > 2 * tile else len(found.scores), _REFRESHED)
-    tiles = _round_up(len(found.scores), tile) // tile
-    halo = tile // 2 if tiles > 1 else 0
-    if tiles > 1:
+    tiling = _Tiling(tile, _round_up(len(found.scores), tile) // tile, lowest_iou, highest_iou)
+    if tiling.tiles > 1:
         found = _in_order_of_time(found)
-    margins = (halo, tiles * tile - len(found.scores) + halo)
-    columns = jax.tree.map(lambda column: jnp.pad(column, margins), Columns.of(found))
-    weights = jnp.pad(jnp.where(found.valid, found.scores, 0), margins)
+    picks, gains = _pick(tiling, jax.lax.stop_gradient(found), count)
+    gains = with_gradient_of(functools.partial(_gains_of, tiling), gains, found, picks)
+    return picked(found, picks, gains)
+
+
+class _Tiling(NamedTuple):
+    """Candidates in `tiles` runs of `tile` each, with a margin at both ends of the video."""
+
+    tile: int
+    tiles: int
+    lowest_iou: float
+    highest_iou: float
+
+    @property
+    def margin(self) -> int:
+        return self.tile // 2 if self.tiles > 1 else 0
+
+    def padded(self, found: Found) -> tuple[Columns, Float[Array, "padded"]]:
+        widths = self.margin, self.tiles * self.tile - len(found.scores) + self.margin
+        parts = Columns.of(found), jnp.where(found.valid, found.scores, 0)
+        return jax.tree.map(lambda column: jnp.pad(column, widths), parts)
+
+    def near(self, which: Any, tree: Any) -> Any:
+        """One tile of each padded array, with its margins."""
+        first, size = which * self.tile, self.tile + 2 * self.margin
+        return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, first, size), tree)
+
+    def added_recall(
+        self, columns: Columns, covered: Float[Array, "padded"], which: Any, rows: Int[Array, "n"]
+    ) -> Float[Array, "n near"]:
+        """How much better each of these candidates recalls its neighbours than the picks so far."""
+        overlap = columns.at(self.margin + rows).overlap(self.near(which, columns))
+        recall = (overlap - self.lowest_iou) * (1 / (self.highest_iou - self.lowest_iou))
+        return jnp.maximum(jnp.minimum(recall, 1) - self.near(which, covered)[None], 0)
+
+    def plus(
+        self, covered: Float[Array, "padded"], which: Any, added: Float[Array, "near"]
+    ) -> Float[Array, "padded"]:
+        total = self.near(which, covered) + added
+        return jax.lax.dynamic_update_slice_in_dim(covered, total, which * self.tile, 0)
+
+
+def _pick(tiling: _Tiling, found: Found, count: int) -> Picks:
+    tile, tiles = tiling.tile, tiling.tiles
+    columns, weights = tiling.padded(found)
     lanes = jnp.arange(_REFRESHED)
     rows = jnp.arange(tile // _REFRESHED)[:, None]
 
     def refresh_and_pick(state: _State) -> _State:
         which = first_maximum(state.tile_bounds)[1] if tiles > 1 else 0
-
-        def near(array: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(array, which * tile, tile + 2 * halo)
-
+        added_by = functools.partial(tiling.added_recall, columns, state.covered, which)
         # The best of each lane stands in for the tile's best few, without a sort.
         bounds = state.bounds[which].reshape(-1, _REFRESHED)
         stale = bounds.max(axis=0)
         row = jnp.where(bounds == stale[None], rows, len(rows) - 1).min(axis=0)
         indices = which * tile + row * _REFRESHED + lanes
-        neighbours, covered = jax.tree.map(near, columns), near(state.covered)
-
-        def added_by(chosen: Int[Array, "n"]) -> Float[Array, "n near"]:
-            overlap = columns.at(halo + chosen).overlap(neighbours)
-            recall = jnp.minimum((overlap - lowest_iou) * (1 / (highest_iou - lowest_iou)), 1)
-            return jnp.maximum(recall - covered[None], 0)
-
-        fresh = jnp.minimum(_weighted_sums(added_by(indices), near(weights)), stale)
+        fresh = jnp.minimum(_weighted_sums(added_by(indices), tiling.near(which, weights)), stale)
         bounds = jnp.where(rows == row[None], fresh[None], bounds)
         gain, lane = first_maximum(fresh)
         # A pick's own gain stays as its tile's bound until the next round lowers that.
         tile_bounds = state.tile_bounds.at[which].set(bounds.max())
         take = (gain >= tile_bounds.max()) & (gain > 0)
         bounds = jnp.where(take & (rows == row[lane]) & (lanes[None] == lane), 0, bounds)
-        covered += take * added_by(indices[lane][None])[0]
         return _State(
             state.bounds.at[which].set(bounds.ravel()),
             tile_bounds,
-            jax.lax.dynamic_update_slice_in_dim(state.covered, covered, which * tile, 0),
+            tiling.plus(state.covered, which, take * added_by(indices[lane][None])[0]),
             state.done + take,
             state.picks.at[state.done].set(indices[lane]),
             state.gains.at[state.done].set(jnp.where(take, gain, -jnp.inf)),
         )
 
+    def goes_on(state: _State) -> Array:
+        return (state.done < count) & (state.tile_bounds.max() > 0)
+
     unknown = jnp.where(found.valid, jnp.inf, 0).astype(weights.dtype)
-    unknown = jnp.pad(unknown, (0, margins[1] - halo)).reshape(tiles, tile)
+    unknown = jnp.pad(unknown, (0, tiles * tile - len(unknown))).reshape(tiles, tile)
     start = _State(
         unknown,
         unknown.max(axis=1),
@@ -97,10 +143,21 @@ def cover(
         jnp.zeros(count, lanes.dtype),
         jnp.full(count, -jnp.inf, found.scores.dtype),
     )
-    end = jax.lax.while_loop(
-        lambda state: (state.done < count) & (state.tile_bounds.max() > 0), refresh_and_pick, start
-    )
-    return picked(found, end.picks, end.gains)
+    end = jax.lax.while_loop(goes_on, refresh_and_pick, sharded_like(weights, start))
+    return end.picks, end.gains
+
+
+def _gains_of(tiling: _Tiling, found: Found, picks: Int[Array, "count"]) -> Float[Array, "count"]:
+    """The gains of picks that are already known, in a form that can be differentiated."""
+    columns, weights = sharded_like(picks, tiling.padded(found))
+
+    def take(covered: Array, pick: Array) -> tuple[Array, Array]:
+        which, covered = pick // tiling.tile, sharded_like(pick, covered)
+        [added] = tiling.added_recall(columns, covered, which, pick[None])
+        covered = sharded_like(pick, tiling.plus(covered, which, added))
+        return covered, (added * tiling.near(which, weights)).sum()
+
+    return jax.lax.scan(take, sharded_like(picks, jnp.zeros_like(weights)), picks)[1]
 
 
 def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:
@@ -113,7 +170,8 @@ def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> F
 def _in_order_of_time(found: Found) -> Found:
     """By class, then by centre, with the padding last."""
     classes: list[Array] = [found.labels] if isinstance(found, Detections) else []
-    return rows_at(found, jnp.lexsort([found.segments.sum(axis=1), *classes, ~found.valid]))
+    centres = jax.lax.stop_gradient(found.segments).sum(axis=1)
+    return rows_at(found, jnp.lexsort([centres, *classes, ~found.valid]))
 
 
 def _round_up(value: int, step: int) -> int:

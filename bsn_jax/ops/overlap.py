@@ -19,7 +19,14 @@ def intersection(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Floa
 
 
 def iou(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n m"]:
-    """Intersection over union of every pair; 0 where both are empty."""
+    """The intersection over union (IoU) of every pair, or 0 where both are empty.
+
+    For segments in time this is the temporal IoU, or tIoU.
+
+    Args:
+        a: Segments as start and end, or boxes as x0, y0, x1 and y1.
+        b: Others of the same kind.
+    """
     shared = intersection(a, b)
     union = _extent(a)[:, None] + _extent(b)[None, :] - shared
     return shared / shared.__array_namespace__().where(union > 0, union, 1)

@@ -6,11 +6,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bsn_jax.ops.loops import sharded_like
 from bsn_jax.ops.overlap import iou
 
 
 class Proposals(NamedTuple):
-    """Scored segments, or boxes. Rows where `valid` is false are padding."""
+    """A variable number of scored segments, or boxes, in arrays of fixed size.
+
+    Attributes:
+        segments: Each row's start and end, or a box's x0, y0, x1 and y1.
+        scores: Higher is better.
+        valid: False for the rows that are padding.
+    """
 
     segments: Float[Array, "*batch n corners"]
     scores: Float[Array, "*batch n"]
@@ -18,7 +25,14 @@ class Proposals(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """Proposals with the index of a class. Those of different classes never suppress each other."""
+    """`Proposals` with labels. Rows of different classes never suppress each other.
+
+    Attributes:
+        segments: Each row's start and end, or a box's x0, y0, x1 and y1.
+        scores: Higher is better.
+        valid: False for the rows that are padding.
+        labels: The index of each row's class.
+    """
 
     segments: Float[Array, "*batch n corners"]
     scores: Float[Array, "*batch n"]
@@ -30,7 +44,7 @@ Found = TypeVar("Found", Proposals, Detections)
 
 
 def rows_at(found: Found, indices: Int[Array, "n"]) -> Found:
-    return jax.tree.map(lambda field: field[indices], found)
+    return jax.tree.map(lambda field: field[indices], sharded_like(indices, found))
 
 
 def picked(found: Found, indices: Int[Array, "n"], scores: Float[Array, "n"]) -> Found:
@@ -68,7 +82,7 @@ class Columns(NamedTuple):
         else:  # Segments that meet have their span as their union, which is quicker.
             shared = jnp.maximum(jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts), 0)
             span = jnp.maximum(a.ends, b.ends) - jnp.minimum(a.starts, b.starts)
-            ratio = shared / jnp.maximum(span, 1e-30)
+            ratio = shared / jnp.maximum(span, 1e-12)
         return ratio if a.labels is None else jnp.where(a.labels == b.labels, ratio, 0)
 
     def _boxes(self) -> Float[Array, "n 4"]:

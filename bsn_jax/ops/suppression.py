@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from bsn_jax.ops.proposals import Columns, Found, picked
+from bsn_jax.ops.loops import sharded_like, with_gradient_of
+from bsn_jax.ops.proposals import Columns, Found, picked, rows_at
 
 # Segments on a grid often meet a threshold exactly, and devices round division differently.
 _ROUNDING = 1e-6
@@ -26,24 +27,56 @@ def soft_nms(
     threshold_slope: Float[ArrayLike, ""] = 0.0,
     strict: bool = False,
 ) -> Found:
-    """The best `count` proposals after Gaussian Soft-NMS, best first (the paper's equation 5).
+    """Gaussian soft non-maximum suppression (Soft-NMS), the paper's equation 5.
 
-    Each pick multiplies the others' scores, which must not be negative, by exp(−IoU² / epsilon)
-    where IoU ≥ threshold + threshold_slope × the pick's length. With `strict`, that is IoU >.
+    Each pick multiplies the scores of the proposals that overlap it by exp(−IoU² / epsilon).
+    The new scores are differentiable, with the choice of picks held constant.
+
+    Args:
+        proposals: One video's `Proposals`, or `Detections` to suppress within each class.
+            Scores must not be negative.
+        count: How many to pick.
+        threshold: The intersection over union (IoU) from which a score decays.
+        epsilon: The width of the Gaussian.
+        threshold_slope: This times the pick's length is added to the threshold.
+        strict: Whether an IoU that equals the threshold is spared.
+
+    Returns:
+        `count` rows, best first. Those that are not `valid` are padding.
     """
-    margin = _ROUNDING if strict else -_ROUNDING
+
+    def factors(overlap: Array, length: Array, slope: ArrayLike) -> Array:
+        limit = threshold + slope * length + (_ROUNDING if strict else -_ROUNDING)
+        return jnp.where(overlap >= limit, jnp.exp(overlap**2 * (-1 / epsilon)), 1)
 
     def decay(scores: Array, overlap: Array, length: Array) -> Array:
-        limit = threshold + threshold_slope * length + margin
-        decays = (overlap >= limit) & (scores > 0)
-        return jnp.where(decays, scores * jnp.exp(overlap**2 * (-1 / epsilon)), scores)
+        slope = jax.lax.stop_gradient(threshold_slope)
+        return jnp.where(scores > 0, scores * factors(overlap, length, slope), scores)
 
-    return picked(proposals, *_pick_and_rescore(proposals, count, decay))
+    def decayed(picks: Found, slope: ArrayLike) -> Array:
+        columns = Columns.of(picks)
+        by_pair = factors(columns.overlap(columns), (columns.ends - columns.starts)[:, None], slope)
+        is_earlier = jnp.arange(count)[:, None] < jnp.arange(count)[None]
+        return picks.scores * jnp.where(is_earlier, by_pair, 1).prod(axis=0)
+
+    rows, scores = _pick_and_rescore(proposals, count, decay)
+    scores = with_gradient_of(decayed, scores, rows_at(proposals, rows), threshold_slope)
+    return picked(proposals, rows, scores)
 
 
 def greedy_nms(proposals: Found, count: int, threshold: float = 0.65) -> Found:
-    """The best `count` proposals whose IoU with every better one kept is below `threshold`."""
-    return picked(proposals, *greedy_picks(proposals, count, threshold))
+    """Greedy non-maximum suppression (NMS). The picks keep their scores, and their gradients.
+
+    Args:
+        proposals: One video's `Proposals`, or `Detections` to suppress within each class.
+        count: How many to pick.
+        threshold: The intersection over union (IoU) at which a pick removes a worse proposal.
+
+    Returns:
+        `count` rows, best first. Those that are not `valid` are padding.
+    """
+    rows, scores = greedy_picks(proposals, count, threshold)
+    return picked(proposals, rows, jnp.where(scores > -jnp.inf, proposals.scores[rows], scores))
 
 
 def greedy_picks(proposals: Found, count: int, threshold: float) -> Picks:
@@ -70,7 +103,7 @@ def _pick_and_rescore(
     proposals: Found, count: int, rescore: Callable[[Array, Array, Array], Array]
 ) -> Picks:
     """Takes the best proposal, lets `rescore(scores, IoU, its length)` lower the rest, repeats."""
-    size = len(proposals.scores)
+    proposals, size = jax.lax.stop_gradient(proposals), len(proposals.scores)
     width = -(-size // _ROWS)
 
     def by_columns(values: Array, fill: float = 0) -> Array:
@@ -103,5 +136,6 @@ def _pick_and_rescore(
         jnp.zeros(count, int),
         jnp.full(count, -jnp.inf, proposals.scores.dtype),
     )
+    start = sharded_like(start[1], start)
     _, _, picks, scores = jax.lax.while_loop(lambda state: state[0] < rounds, pick, start)
     return picks, scores

@@ -18,7 +18,7 @@ MOST_ROWS = 1000
 _MOST_POINTS = 2000
 
 
-class Shown(NamedTuple):
+class VideoView(NamedTuple):
     """What is known about a video."""
 
     id: str
@@ -30,7 +30,7 @@ class Shown(NamedTuple):
     link: str | None = None
 
 
-def timeline_data(video: Shown, number_of: Callable[[str], int]) -> dict[str, Any]:
+def timeline_data(video: VideoView, number_of: Callable[[str], int]) -> dict[str, Any]:
     """Labels are numbers into one list for the whole page."""
     known = video.truth
     truth = Result(known.segments, np.ones(len(known.labels)), known.labels) if known else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.temporal.config import power_of_two
 from bsn_jax.threads import usable_cores
 
 _SHORTEST_BUCKET = 128
@@ -48,7 +49,7 @@ def map_videos(
     """
     on_cpu = jax.default_backend() == "cpu"
     devices = jax.local_devices()[: 1 if on_cpu else None]
-    workers = min(usable_cores(), _MOST_THREADS) if on_cpu else 2 * len(devices)
+    workers = usable_cores(_MOST_THREADS) if on_cpu else 2 * len(devices)
     owner_on = functools.cache(lambda device: jax.device_put(owner, device))
     programs: dict[Any, concurrent.futures.Future[Any]] = {}
     running: collections.deque[tuple[_Batch, concurrent.futures.Future[Any]]] = collections.deque()
@@ -94,17 +95,13 @@ def _batches(
             compiled_sizes[padded] = len(waiting[padded])
             yield _Batch(waiting.pop(padded), compiled_sizes[padded], padded)
     for padded, members in waiting.items():
-        yield _Batch(members, compiled_sizes.get(padded, _power_of_two(len(members))), padded)
+        yield _Batch(members, compiled_sizes.get(padded, power_of_two(len(members))), padded)
 
 
 def _bucket(length: int) -> int:
     """A power of two. Where padding costs more than compiling, the next sixteenth of that."""
-    power = max(_SHORTEST_BUCKET, _power_of_two(length))
+    power = max(_SHORTEST_BUCKET, power_of_two(length))
     return power if power <= _FINE_BUCKETS_FROM else length + -length % (power // 16)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 def _snippets(running: Iterable[tuple[_Batch, Any]]) -> int:

@@ -21,11 +21,13 @@ _NOISE = 0.3
 
 
 def train_classifier(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
+    if not model.classes:
+        return model
     task, steps = classifier_task(model, corpus), resolved(model.config.classifier.steps)
     schedule = optax.cosine_decay_schedule(model.config.classifier.learning_rate, steps)
     optimizer = optax.adamw(schedule, weight_decay=0.05)
     params, _ = fit(task, model.params["classifier"], optimizer, steps, trainer, reports=4)
-    return model.replace(params=model.params | {"classifier": params})
+    return model.with_params(classifier=params)
 
 
 def classifier_task(model: Model, corpus: Corpus) -> Task:
@@ -36,11 +38,11 @@ def classifier_task(model: Model, corpus: Corpus) -> Task:
     segments, labels = np.asarray(corpus.truth.instances[corpus.truth.valid])[known], labels[known]
     regions = pooled_rows(segments[:1], 1).shape
 
-    def select(chosen: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        shaken = segments[chosen] + _SHAKE * np.diff(segments[chosen]) * (2 * draws - 1)
-        offsets = pooled_rows(shaken, corpus.lengths.max()).reshape(len(chosen), np.prod(regions))
-        durations = np.diff(shaken) * corpus.truth.snippets_per_step[videos[chosen], None]
-        return corpus.rows(videos[chosen], offsets), (durations, labels[chosen])
+    def select(picked: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        shaken = segments[picked] + _SHAKE * np.diff(segments[picked]) * (2 * draws - 1)
+        offsets = pooled_rows(shaken, corpus.lengths.max()).reshape(len(picked), np.prod(regions))
+        durations = np.diff(shaken) * corpus.truth.snippets_per_step[videos[picked], None]
+        return corpus.rows(videos[picked], offsets), (durations, labels[picked])
 
     def loss(params: Params, scaling: Scaling, batch: Batch) -> Float[Array, ""]:
         def logits_of(rows: Array, duration: Array, key: Array) -> Array:

@@ -1,9 +1,13 @@
-"""Every setting of BSN, with the default recipe's values. Durations are in steps."""
+"""The settings that all recipes share. Durations are in time steps, which `steps.py` defines."""
 
+import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import numpy as np
+from jaxtyping import Float
 
 from bsn_jax.errors import InputError
 from bsn_jax.settings import (
@@ -19,101 +23,25 @@ from bsn_jax.settings import (
 
 Auto = Literal["auto"]
 """Training replaces this with a value that suits the data."""
+PROPOSAL_KEYS = "suppression.", "max_candidates", "precision"
+DETECTION_KEYS = "detection.", "max_candidates", "precision"
+"""How the keys begin that may still change after training."""
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Schedule(Settings):
-    """Adam, with a learning rate that drops in steps."""
-
-    epochs: Count = 20
-    batch_size: Count = 16
-    learning_rate: Positive = 1e-3
-    decay_epochs: tuple[Count, ...] = (10,)
-    """The learning rate is divided by 10 after each of these."""
-    l2: NonNegative = 0.0
-
-
-@dataclass(frozen=True)
 class TemConfig(Settings):
+    """The temporal evaluation module (TEM), which rates each step as action, start and end."""
+
     hidden: Width = 64
-    dilations: tuple[Width, ...] = (1, 2, 4, 8, 16, 1)
-    """One residual block for each."""
-    logit_scale: Positive = 1.0
     boundary_width: Positive = 0.2
-    """Of the region labelled as a start or an end, as a share of the instance's duration."""
+    """The width of the region labelled as a start or an end, as a share of the instance."""
     min_boundary_width: NonNegative = 1.5
     class_weight: NonNegative = 0.25
     """Positives are weighted by this × N/N⁺, and negatives by this × N/N⁻."""
     action_weight: NonNegative = 2.0
     window: Count | Auto = "auto"
-    """Steps in a training example, for videos kept at their own length."""
-    schedule: Schedule = Schedule()
-
-
-@dataclass(frozen=True)
-class PgmConfig(Settings):
-    threshold: Fraction = 0.9
-    """A boundary above this is a candidate even if it is no peak."""
-    relative_threshold: bool = False
-    """Whether `threshold` is a share of the curve's maximum."""
-    include_ends: bool = False
-    """Whether the first and last steps are always candidates."""
-    bsp_regions: tuple[Literal["start", "centre", "end"], ...] = ("start", "centre", "end")
-    bsp_smoothing: bool = False
-    """Whether each BSP value is the mean of four samples around its point."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.bsp_regions:
-            raise InputError("bsp_regions needs at least one of 'start', 'centre' and 'end'.")
-
-
-@dataclass(frozen=True)
-class PemConfig(Settings):
-    hidden: Width = 32
-    enabled: bool = True
-    """Without PEM, a candidate's score is p_start × p_end."""
-    layer_scale: Positive = 1.0
-    loss: Literal["mse", "smooth_l1"] = "mse"
-    sampling: Literal["balanced", "all"] = "balanced"
-    """`balanced`: an example is one positive or negative. `all`: it is one video's candidates."""
-    positive_iou: Fraction = 0.7
-    negative_iou: Fraction = 0.3
-    negatives_per_positive: Positive = 2.0
-    training_candidates: Count = 4000
-    """A video's strongest candidates that training draws on."""
-    schedule: Schedule = Schedule(batch_size=256)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.negative_iou > self.positive_iou:
-            raise InputError(f"negative_iou must be at most positive_iou, {self.positive_iou}.")
-
-
-@dataclass(frozen=True)
-class GridConfig(Settings):
-    durations: Annotated[int, Range(2, 256)] | Auto = "auto"
-    """On the finest level. Each further level has half as many, at twice the stride."""
-    position: bool | Auto = "auto"
-    """Whether the prior knows where in its video a segment lies."""
-    change: bool = True
-    """Whether TEM also reads how fast its input changes."""
-    shifts: bool = True
-    """Whether PEM moves boundaries by up to half a stride."""
-    temperature: Annotated[float, Range(1e-3, 1)] = 0.02
-    """An instance's target falls by a factor of e with each so much IoU."""
-    stretch: Fraction | Auto = "auto"
-    """Crops play faster or slower by a factor of up to exp(stretch)."""
-    noise: NonNegative = 0.2
-    dropout: Annotated[float, Range(0, 0.9)] = 0.1
-    held_out: Annotated[float, Range(0, 0.5)] = 0.2
-    """The share of the training videos that decides when to stop, and how far to trust PEM."""
-    prior_steps: Count = 2000
-    steps: Count | Auto = "auto"
-    batch_size: Count | Auto = "auto"
-    learning_rate: Positive = 3e-3
-    weight_decay: NonNegative = 0.05
+    """The time steps in a training example, for videos that keep their own length."""
 
 
 @dataclass(frozen=True)
@@ -153,14 +81,6 @@ class DetectionConfig(Settings):
     suppression: SuppressionConfig = SuppressionConfig(lowest_iou=0.25, threshold=0.0, epsilon=0.5)
 
 
-# The keys, or their beginnings, that only one of the scorers reads.
-_OWN_KEYS = {
-    "grid": ("grid.", "tem.dilations"),
-    "peaks": (
-        *("tem.logit_scale", "tem.schedule.", "pgm.", "pem.enabled", "pem.layer_scale", "pem.loss"),
-        *("pem.sampling", "pem.positive", "pem.negative", "pem.training", "pem.schedule."),
-    ),
-}
 _METHOD_KEYS = {
     "coverage": ("lowest_iou", "highest_iou"),
     "soft": ("threshold", "epsilon", "threshold_slope", "strict"),
@@ -170,27 +90,34 @@ _METHOD_KEYS = {
 
 @dataclass(frozen=True)
 class Config(Settings):
-    scorer: Literal["grid", "peaks"] = "grid"
-    """`grid` scores every start × duration. `peaks` pairs TEM's peaks, as the paper does."""
+    """A recipe: every setting of a model and of its training.
+
+    `Config()` is the default recipe, and `get_config` gives the others. Each scorer has a subclass
+    that adds its own settings, such as `GridConfig` and `PaperConfig`.
+    """
+
+    scorer: str = "grid"
+    """`grid` scores every start and duration. `peaks` pairs TEM's peaks, as the paper does."""
     rescale_to: CountOrZero | Auto = "auto"
-    """Steps that every video is rescaled to. With 0, each keeps its own length."""
+    """Every video is rescaled to so many steps. With 0, each keeps its own length."""
     downsample: Count | Auto = "auto"
-    """Snippets that are averaged into one step, where videos keep their own length."""
+    """So many snippets are averaged into one step, where videos keep their own length."""
     min_duration: Count | Auto = "auto"
     max_duration: Count | Auto = "auto"
     max_candidates: Annotated[int, Range(1, 10_000_000)] | Auto = "auto"
-    """The strongest candidates that go on to suppression; at least 8 for each proposal asked."""
+    """So many of the strongest candidates go on to suppression, or 8 for each proposal if more."""
     protocol: Literal["activitynet", "thumos14"] = "activitynet"
-    """Of the score that training ends with."""
+    """The rules of the score that training ends with."""
     precision: Literal["default", "bfloat16"] = "default"
-    """Of the inputs to the networks' matrix products. All else stays in float32."""
+    """The type of the inputs to the networks' matrix products. All else stays in float32."""
     tem: TemConfig = TemConfig()
-    pgm: PgmConfig = PgmConfig()
-    pem: PemConfig = PemConfig()
-    grid: GridConfig = GridConfig()
     suppression: SuppressionConfig = SuppressionConfig()
     classifier: ClassifierConfig = ClassifierConfig()
     detection: DetectionConfig = DetectionConfig()
+
+    def __new__(cls, *_: Any, **values: Any) -> Any:
+        # Like `pathlib.Path`, this class stands for the subclass that fits.
+        return super().__new__(_subclass(values.get("scorer", "grid")) if cls is Config else cls)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -198,31 +125,97 @@ class Config(Settings):
         if low != "auto" and high != "auto" and low > high:
             raise InputError(f"min_duration must be at most max_duration, {high}, not {low}.")
 
-    def used(self) -> dict[str, Any]:
-        """The values that have an effect, by dotted key."""
-        return {key: value for key, value in self.flat().items() if not self._idle_under(key)}
+    def scorer_type(self) -> type[Any]:
+        """The `Scorer` that these settings are for. It is imported here, since it needs JAX."""
+        raise NotImplementedError
 
-    def with_overrides(self, changes: Mapping[str, Any]) -> "Config":
-        """As `updated`, but refuses a change that would have no effect."""
-        config = self.updated(changes)
-        for key in changes:
-            if choice := config._idle_under(key):
-                raise InputError(f"{key} has no effect with {choice}. Change that too, or drop it.")
-        return config
+    def updated(self, changes: Mapping[str, Any]) -> Any:
+        """Returns a copy with other values. The keys of other scorers are passed over.
 
-    def _idle_under(self, key: str) -> str | None:
-        """The choice that makes this key idle, if one does."""
-        if key.startswith(_OWN_KEYS["peaks" if self.scorer == "grid" else "grid"]):
-            return f"scorer={self.scorer}"
+        Args:
+            changes: The new values by dotted key, such as `{"tem.hidden": 256}`. With another
+                `scorer`, the copy is of that scorer's class, and keeps the settings they share.
+        """
+        config = self
+        if changes.get("scorer", self.scorer) != self.scorer:
+            config, changes = _subclass(changes["scorer"])(), self.flat() | dict(changes)
+        foreign = {key for kind in _subclasses() for key in kind().flat()} - config.flat().keys()
+        return Settings.updated(config, {k: v for k, v in changes.items() if k not in foreign})
+
+    def disabled_by(self, key: str) -> str | None:
         section, _, name = key.rpartition(".")
+        if key not in self.flat():
+            return f"scorer={self.scorer}"
         if section.endswith("suppression") and name != "method":
             method = operator.attrgetter(section)(self).method
             return None if name in _METHOD_KEYS[method] else f"{section}.method={method}"
         return None
 
+    def used(self) -> dict[str, Any]:
+        """The values that have an effect, by dotted key."""
+        return {key: value for key, value in self.flat().items() if not self.disabled_by(key)}
+
+    def with_step_size(
+        self, durations: Float[np.ndarray, "instances"], lengths: Float[np.ndarray, "instances"]
+    ) -> Self:
+        """Decides what a step is, from the snippets in each instance and in its video."""
+        # Where an action is a good part of its video, the video is a clip cut around it.
+        are_clips = np.median(durations / lengths) > 0.1
+        size = np.clip(power_of_two(1.5 * np.median(lengths)), 32, 128)
+        config = self.filled({"rescale_to": int(size) if are_clips else 0})
+        # Snippets so dense that even short actions span dozens only cost time.
+        factor = 1 if config.rescale_to else max(int(np.quantile(durations, 0.1) / 16), 1)
+        return config.filled({"downsample": factor})
+
+    def with_choices(self, durations: Float[np.ndarray, "instances"], longest_video: int) -> Self:
+        """Replaces every other `auto`, from the steps in each instance and in the longest video."""
+        low, high = self.duration_range(durations)
+        if self.min_duration != "auto":
+            high = max(high, self.min_duration)
+        if self.max_duration != "auto":
+            low, high = min(low, self.max_duration), self.max_duration
+        window = self.rescale_to or min(max(2 * high, 256), math.ceil(1.4 * longest_video))
+        return self.filled(
+            {
+                "min_duration": low,
+                "max_duration": high,
+                "max_candidates": 1536 if self.rescale_to else 4096,
+                "tem.window": window,
+                "classifier.steps": max(100 * round(0.3 * math.sqrt(len(durations))), 300),
+            }
+        )
+
+    def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
+        """The shortest and the longest candidate, where the settings leave them open."""
+        return max(math.floor(durations.min()), 1), math.ceil(durations.max())
+
+    def filled(self, choices: Mapping[str, Any]) -> Self:
+        """A copy with these values wherever this config has `auto`."""
+        values = self.flat()
+        return self.updated({key: value for key, value in choices.items() if values[key] == "auto"})
+
 
 def resolved(value: _T | Auto) -> _T:
-    """A setting that training has settled."""
+    """A setting that training has chosen."""
     if isinstance(value, str):
         raise InputError("This config still holds 'auto'. Train with it first, or set a number.")
     return value
+
+
+def power_of_two(least: float) -> int:
+    """The smallest one that is at least so large."""
+    return 1 << max(math.ceil(least) - 1, 0).bit_length()
+
+
+def _subclasses() -> tuple[type[Config], ...]:
+    from bsn_jax.temporal.recipes import CONFIGS
+
+    return CONFIGS
+
+
+def _subclass(scorer: object) -> Any:
+    for kind in _subclasses():
+        if kind.scorer == scorer:
+            return kind
+    known = " or ".join(repr(kind.scorer) for kind in _subclasses())
+    raise InputError(f"scorer must be {known}, not {scorer!r}.")

@@ -17,7 +17,7 @@ from bsn_jax.data.features.sequences import FeatureSequence, Stored
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.steps import step_count, to_steps
+from bsn_jax.temporal.steps import snippets_per_step, step_count, to_steps
 from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
@@ -127,11 +127,10 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
 
 def in_steps(examples: list[Example], config: Config) -> list[Example]:
     """The videos as the networks see them, converted as they are read."""
-    read = functools.partial(_steps, config)
+    read = functools.partial(_steps_of, config)
 
     def convert(example: Example) -> Example:
-        length, size = len(example.values), resolved(config.rescale_to)
-        if (scale := length / size if size else float(resolved(config.downsample))) == 1:
+        if (scale := snippets_per_step(config, length := len(example.values))) == 1:
             return example
         shape = step_count(config, length), example.values.shape[1]
         return example.in_steps(Stored(shape, read, example.values), scale)
@@ -139,7 +138,7 @@ def in_steps(examples: list[Example], config: Config) -> list[Example]:
     return [convert(example) for example in examples]
 
 
-def _steps(config: Config, values: np.ndarray | Stored, steps: slice) -> np.ndarray:
+def _steps_of(config: Config, values: np.ndarray | Stored, steps: slice) -> np.ndarray:
     if config.rescale_to:
         return np.asarray(to_steps(config, values[:], len(values))[0][steps])
     factor = resolved(config.downsample)

@@ -2,10 +2,14 @@
 
 from bsn_jax.settings import find_recipe
 from bsn_jax.temporal.config import Config
+from bsn_jax.temporal.grid.config import GridConfig
+from bsn_jax.temporal.paper.config import PaperConfig
 
-_PAPER = Config().updated(
+CONFIGS: tuple[type[Config], ...] = (GridConfig, PaperConfig)
+"""The config of each scorer. A saved run and `--set scorer=` find theirs here."""
+
+_PAPER = PaperConfig().updated(
     {
-        "scorer": "peaks",
         "rescale_to": 0,
         "downsample": 1,
         "max_candidates": 4000,
@@ -27,8 +31,8 @@ _RESCALED = _PAPER.updated(
     }
 )
 
-RECIPES = {
-    "default": Config(),
+RECIPES: dict[str, Config] = {
+    "default": GridConfig(),
     "activitynet_paper": _RESCALED.updated(
         {"suppression.threshold": 0.8, "pem.training_candidates": 1000}
     ),
@@ -66,6 +70,11 @@ RECIPES = {
 RECIPES["charades_paper"] = RECIPES["activitynet_paper"]
 
 
-def get_config(name: str = "default") -> Config:
-    """A recipe by name, or what `get_config()` returns in the Python file of that name."""
-    return find_recipe(name, RECIPES)
+def get_config(name: str | Config = "default") -> Config:
+    """Returns a recipe.
+
+    Args:
+        name: One of `RECIPES`, such as "default" or "thumos14_paper", or a Python file whose
+            `get_config()` returns one. A `Config` is returned as it is.
+    """
+    return find_recipe(name, RECIPES, Config)

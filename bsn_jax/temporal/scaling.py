@@ -19,9 +19,9 @@ Scaling = dict[str, Moments]
 _LAGS = (1, 2, 4, 8)
 CHANGE_CHANNELS = len(_LAGS) + 1
 _LIMIT = 10
-"""Deviations. A channel that was nearly constant in training must not swamp the others later."""
+"""In deviations. A channel that was nearly constant in training must not swamp the others later."""
 _MOST_VIDEOS, _MOST_ROWS = 512, 2**15
-"""That the statistics are taken from."""
+"""The statistics are taken from so many videos, and so many rows of each."""
 
 
 def unit_scaling(channels: int) -> Scaling:
@@ -59,7 +59,8 @@ def _change(rows: Rows, length: Length) -> Rows:
         smooth = (before + 2 * middle + after) / 4
     weights = xp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype)
     squares = [difference**2 @ weights for difference in [*differences, rows - smooth]]
-    return xp.log(xp.sqrt(xp.stack(squares, axis=1)) + 0.05)
+    # The root has no gradient at 0.
+    return xp.log(xp.sqrt(xp.stack(squares, axis=1) + 1e-16) + 0.05)
 
 
 def _moments(videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]) -> Moments:

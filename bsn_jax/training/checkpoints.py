@@ -1,4 +1,8 @@
-"""Weights and training states on disk, through Orbax. Each host can read and write by itself."""
+"""Weights and training states on disk, through Orbax. Each host can read and write by itself.
+
+Orbax's `CheckpointManager` is not used: it hands its paths to TensorStore, which cannot write to
+az://, so a run in such a bucket could not resume.
+"""
 
 import logging
 from typing import Any

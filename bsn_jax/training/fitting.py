@@ -10,7 +10,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ import optax
 
 from bsn_jax.data.files import AnyPath
 from bsn_jax.errors import InputError, TerminatedError
+from bsn_jax.progress import Progress
 from bsn_jax.training import hosts
 from bsn_jax.training.checkpoints import restore_latest, save_checkpoint
 from bsn_jax.training.logs import Logs
@@ -34,12 +35,20 @@ class Trainer:
     """What all stages of one run share."""
 
     seed: int = 0
-    checkpoints: AnyPath | None = None
     checkpoint_seconds: float = 60.0
     memory: float = math.inf
     """Bytes of training data to hold. More is streamed."""
+    checkpoints: AnyPath | None = None
     logs: Logs | None = None
     _stages: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**31:
+            raise InputError(f"seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+
+    def log(self, stage: str, step: int, figures: Mapping[str, float]) -> None:
+        if self.logs:
+            self.logs.write(stage, step, figures)
 
     def next_folder(self, name: str) -> AnyPath | None:
         stage = f"{next(self._stages)}_{re.sub('[^a-z]+', '_', name.lower())}"
@@ -60,11 +69,12 @@ def memory_for_data() -> float:
 
 
 class EarlyStopping(NamedTuple):
-    """Looks at the weights at each report. Its notes, a tree of arrays, are saved with them."""
+    """Checks the weights at each report, and decides whether training ends there."""
 
-    notes: Any
-    update: Callable[[Any, int, Params], tuple[Any, dict[str, float], bool]]
-    """(notes, step, params) → new notes, figures to log, and whether to stop."""
+    record: Any
+    """A tree of arrays with what the checks have found so far. Checkpoints include it."""
+    check: Callable[[Any, int, Params], tuple[Any, dict[str, float], bool]]
+    """Takes the record, step and weights. Gives the record, figures, and whether to stop."""
 
 
 def fit(
@@ -74,69 +84,63 @@ def fit(
     steps: int,
     trainer: Trainer,
     reports: int = 10,
-    watch: EarlyStopping | None = None,
+    stopping: EarlyStopping | None = None,
 ) -> tuple[Params, Any]:
-    """Trains for so many steps, from the last checkpoint on. Gives the weights and the notes."""
+    """Trains for so many steps, from the last checkpoint on. Gives the weights and the record."""
     folder = trainer.next_folder(task.name)
-    done, state, notes = 0, initial_state(params, optimizer), watch and watch.notes
+    done, state, record = 0, initial_state(params, optimizer), stopping and stopping.record
     if folder:
-        done, (state, notes) = hosts.on_first(lambda: restore_latest(folder, (state, notes)))
+        done, (state, record) = hosts.on_first(lambda: restore_latest(folder, (state, record)))
     if done:
         log.info("%s  %s", task.name, f"resumes at step {done}" if done < steps else "is trained")
     if done == steps:
-        return state.params, notes
+        return state.params, record
     goals = sorted({math.ceil(steps * (i + 1) / reports) for i in range(reports)})
-    meter, saved_at = _Meter(task, steps, done, trainer.logs), time.monotonic()
-    with _catching_sigterm(bool(folder)) as terminated:
+    meter, saved_at = _Meter(task, done, trainer), time.monotonic()
+    with _catching_sigterm(bool(folder)) as terminated, Progress(task.name, steps, "steps") as bar:
 
         def signals() -> list[bool]:
             return [terminated.is_set(), time.monotonic() - saved_at >= trainer.checkpoint_seconds]
 
         stops = [done, *(goal for goal in goals if goal > done)]
-        for progress in train_steps(task, state, optimizer, stops, trainer.seed, signals):
-            step, (must_end, is_due), finished = progress.step, progress.signals, False
-            _require_finite(task, step, progress.loss)
-            meter.loss += progress.loss
-            if step in goals:
-                figures: dict[str, float] = {}
-                if watch:
-                    notes, figures, finished = watch.update(
-                        notes, step, _copy(progress.state.params)
-                    )
-                meter.report(step, figures)
+        for update in train_steps(task, state, optimizer, stops, trainer.seed, signals):
+            step, (must_end, is_due), finished = update.step, update.signals, False
+            _require_finite(task, step, update.loss)
+            meter.loss += update.loss
+            figures: dict[str, float] = {}
+            if stopping and step in goals:
+                record, figures, finished = stopping.check(record, step, _copy(update.state.params))
+            bar.update(step, meter.report(step, figures) if step in goals else "")
             if (finished := finished or step == steps) or (folder and (must_end or is_due)):
-                state = _copy(progress.state)
+                state = _copy(update.state)
                 _require_finite(task, step, state)
-                _save(trainer, folder, steps if finished else step, (state, notes))
+                _save(trainer, folder, steps if finished else step, (state, record))
                 saved_at = time.monotonic()
             if finished or must_end:
                 break
     if any(hosts.each(terminated.is_set)):
         raise TerminatedError(f"Saved {task.name} at step {step}. The same command continues.")
-    return state.params, notes
+    return state.params, record
 
 
 @dataclasses.dataclass
 class _Meter:
     task: Task
-    steps: int
     step: int
-    logs: Logs | None
+    trainer: Trainer
     loss: float = 0.0
     since: float = dataclasses.field(default_factory=time.monotonic)
 
-    def report(self, step: int, figures: dict[str, float]) -> None:
+    def report(self, step: int, figures: dict[str, float]) -> str:
+        """Logs the mean loss and the speed since the last report, and gives them as text."""
         count, now = step - self.step, time.monotonic()
         rate = count / self.task.steps_per_epoch * self.task.videos / (now - self.since)
         figures = {"loss": self.loss / count} | figures
-        text = "  ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
-        text += f"  {rate:.{0 if rate >= 10 else 2}f} videos/s"
-        log.info("%s  step %d/%d  %s", self.task.name, step, self.steps, text)
-        figures["videos_per_second"] = rate
-        hosts.on_first(
-            lambda: self.logs.write(self.task.name, step, figures) if self.logs else None
-        )
+        logged = figures | {"videos_per_second": rate}
+        hosts.on_first(lambda: self.trainer.log(self.task.name, step, logged))
         self.step, self.loss, self.since = step, 0.0, now
+        text = "  ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
+        return f"{text}  {rate:.{0 if rate >= 10 else 2}f} videos/s"
 
 
 def _copy(tree: Any) -> Any:

@@ -1,23 +1,72 @@
 """Work shared among the processes of JAX's distributed runtime. With one, nothing is sent."""
 
+import collections
+import contextlib
+import io
 import itertools
+import logging
+import os
 import pickle
+import re
+import sys
+import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from bsn_jax.errors import InputError
+from bsn_jax.errors import InputError, TerminatedError
+from bsn_jax.threads import map_ahead
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _HEARTBEAT_SECONDS = 30
+_ITEMS_PER_ROUND = 2048
 
 
-def join(address: str | None, count: int | None, index: int | None) -> None:
-    """Joins the coordinator at this address or, without one, the cluster that JAX detects."""
+@contextlib.contextmanager
+def joined(address: str | None, count: int | None, index: int | None) -> Iterator[None]:
+    """Runs a whole command as one of several processes, of which only the first one reports.
+
+    Without the coordinator's `address`, JAX detects the cluster. An error ends the process.
+    """
+    given = address, count, index
+    if any(part is not None for part in given):
+        if address is None or count is None or index is None:
+            raise InputError(
+                "Give --coordinator_address, --num_processes and --process_id together."
+            )
+        if index >= count:
+            raise InputError(f"--process_id counts from 0, so it must be below {count}.")
+        if not re.fullmatch(r".+:\d{1,5}", address):
+            raise InputError(f"--coordinator_address takes HOST:PORT, not {address!r}.")
+    _initialize(*given)
+    if not is_first():
+        logging.getLogger("bsn_jax").setLevel(logging.ERROR)
+    try:
+        with contextlib.redirect_stdout(sys.stdout if is_first() else io.StringIO()):
+            yield
+    except TerminatedError:
+        raise
+    except InputError as error:
+        _leave(f"Error: {error}", 2)
+    except Exception:
+        hint = "If another process has died, the same command on all of them continues the run."
+        _leave(f"{traceback.format_exc()}\nError: this process failed. {hint}", 1)
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    """The usual exit would wait minutes for hosts that are gone, or that wait for this one."""
+    print(message, file=sys.stderr, flush=True)
+    # The others often fail for the same reason, and say so unless the coordinator goes first.
+    time.sleep(1)
+    os._exit(status)
+
+
+def _initialize(address: str | None, count: int | None, index: int | None) -> None:
     # The training loop handles SIGTERM itself.
     jax.config.update("jax_enable_preemption_service", False)
     options: dict[str, Any] = {"heartbeat_timeout_seconds": _HEARTBEAT_SECONDS}
@@ -36,11 +85,6 @@ def join(address: str | None, count: int | None, index: int | None) -> None:
 
 def is_first() -> bool:
     return jax.process_index() == 0
-
-
-def share(items: Sequence[_T]) -> Sequence[_T]:
-    """This host's part."""
-    return items[jax.process_index() :: jax.process_count()]
 
 
 def each(function: Callable[[], _R]) -> list[_R]:
@@ -69,21 +113,35 @@ def on_first(function: Callable[[], _R]) -> _R:
     return results[0]
 
 
-def spread(
-    function: Callable[[_T], _R], items: Sequence[_T], local_map: Callable[..., Iterable[_R]] = map
-) -> Iterator[_R]:
-    """As `map`, with each item computed on one host."""
-    parts = each(lambda: list(local_map(function, share(items))))
-    return (parts[index % len(parts)][index // len(parts)] for index in range(len(items)))
+def spread(function: Callable[[_T], _R], items: Sequence[_T], threads: int = 0) -> Iterator[_R]:
+    """As `map`, with each item computed on one host, by so many threads."""
+
+    def numbered(indices: Sequence[int]) -> Iterator[tuple[int, _R]]:
+        return map_ahead(lambda index: (index, function(items[index])), indices, threads)
+
+    waiting, due = {}, 0
+    for index, result in in_rounds(numbered, range(len(items))):
+        waiting[index] = result
+        while due in waiting:
+            yield waiting.pop(due)
+            due += 1
 
 
 def in_rounds(
-    function: Callable[[Sequence[_T]], Iterable[_R]], items: Sequence[_T], size: int = 2048
+    function: Callable[[Sequence[_T]], Iterable[_R]], items: Sequence[_T]
 ) -> Iterator[_R]:
     """All that the function yields for the items, which the hosts share, in no fixed order."""
     if jax.process_count() == 1:
         yield from function(items)
         return
-    for first in range(0, len(items), size):
-        mine = share(items[first : first + size])
+    for first in range(0, len(items), _ITEMS_PER_ROUND):
+        mine = items[first : first + _ITEMS_PER_ROUND][jax.process_index() :: jax.process_count()]
         yield from itertools.chain(*each(lambda: list(function(mine))))  # noqa: B023 (called at once)
+
+
+def write_on_first(write: Callable[[Iterator[_R]], None], results: Iterator[_R]) -> None:
+    """The first host writes. The others go through the results too, to compute their share."""
+    if is_first():
+        write(results)
+    else:
+        collections.deque(results, maxlen=0)

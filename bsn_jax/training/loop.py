@@ -23,12 +23,12 @@ class State(NamedTuple):
     optimizer: Any
 
 
-class Progress(NamedTuple):
+class Update(NamedTuple):
     step: int
     state: State
-    """On the devices, and valid until the next progress is asked for."""
+    """On the devices, and valid until the next update is asked for."""
     loss: float
-    """The sum over the steps since the last progress."""
+    """The sum over the steps since the last update."""
     signals: Bool[np.ndarray, "signals"]
     """Whether any host raised each."""
 
@@ -54,7 +54,7 @@ def train_steps(
     seed: int,
     signals: Callable[[], Sequence[bool]] = lambda: [False],
     devices: Sequence[Any] | None = None,
-) -> Iterator[Progress]:
+) -> Iterator[Update]:
     """Trains from the first of the `stops` to the last. Yields at each, and often in between."""
     devices = devices or jax.devices()
     local = [device for device in devices if device.process_index == jax.process_index()]
@@ -93,7 +93,7 @@ def train_steps(
         numbers = np.array([seed, steps.start, len(steps)], np.int32)
         state, *outputs = run(state, fixed, table, feed, slots.astype(np.int32), raised, numbers)
         loss, raised = jax.device_get(outputs)
-        yield Progress(steps.stop, state, float(loss), raised > 0)
+        yield Update(steps.stop, state, float(loss), raised > 0)
 
 
 def _feed(

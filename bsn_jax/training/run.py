@@ -1,73 +1,119 @@
-"""The folder of a run in training: whose it is, and whether it is in use."""
+"""`Run`: a training's folder, with its lock, logs, resuming and finish."""
 
 import contextlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-import filelock
-
-from bsn_jax.data.files import AnyPath, read_json, write_json
+from bsn_jax.data.files import AnyPath, read_json, remove_tree, write_json
+from bsn_jax.data.outputs import check_writable
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.training import hosts, run_files
+from bsn_jax.training.fitting import Trainer
+from bsn_jax.training.logs import Logs
 
-_IDENTITY = "training.json"
+log = logging.getLogger(__name__)
+
+_M = TypeVar("_M")
 _FORMAT_VERSION = 1
-_OUTPUTS = ("run.json", "weights", "metrics.json", "checkpoints", "logs")
 
 
-def check_belongs(folder: AnyPath, identity: dict[str, Any]) -> None:
-    """Refuses a folder with anything of another run, whose identity differs in these keys."""
-    if not (folder / _IDENTITY).exists():
-        check_free(folder)
-        return
-    stored = read_json(folder / _IDENTITY)
-    if not isinstance(stored, dict) or stored.get("format_version") != _FORMAT_VERSION:
-        raise InputError(f"{folder / _IDENTITY} is damaged, or from a later release of bsn-jax.")
-    # Keys that the folder lacks are settings that came after it was begun.
-    if keys := [
-        key for key, value in identity.items() if _plain(value) != stored.get(key, _plain(value))
-    ]:
+class Run(contextlib.ExitStack):
+    """A context for one training, on all hosts. Without a folder, it writes nothing.
+
+    A folder that holds a run with other settings is refused at once, before any data is read.
+
+    Args:
+        folder: Where the run is kept.
+        settings: All that decides the result, other than the trainer's seed and the data.
+        trainer: It gets its checkpoints and logs from here.
+        overwrite: Whether another run in the folder is replaced. The same run always continues.
+        last_file: The file that is saved last, and so marks the run as finished.
+    """
+
+    def __init__(
+        self,
+        folder: AnyPath | None,
+        settings: Mapping[str, Any],
+        trainer: Trainer,
+        overwrite: bool = False,
+        last_file: str = run_files.DESCRIPTION,
+    ) -> None:
+        super().__init__()
+        self._folder, self._trainer, self._overwrite = folder, trainer, overwrite
+        self._settings, self._last_file = {"seed": trainer.seed, **settings}, last_file
+        self.is_finished = bool(folder) and hosts.on_first(self._check)
+
+    def trained(
+        self,
+        data_digest: str,
+        train: Callable[[], _M],
+        save: Callable[[_M, AnyPath], None],
+        load: Callable[[AnyPath], _M],
+    ) -> _M:
+        """Takes the folder. Loads its model if that is finished, or else trains and saves it."""
+        if not (folder := self._folder):
+            return train()
+        self._settings["data"] = data_digest
+        if hosts.on_first(lambda: self._claim(folder)):
+            log.info("%s is trained already.", folder)
+            model = hosts.on_first(lambda: load(folder))
+        else:
+            self._trainer.checkpoints = folder / run_files.CHECKPOINTS
+            hosts.on_first(lambda: self._open_logs(folder))
+            model = train()
+            hosts.on_first(lambda: save(model, folder))
+            log.info("Saved the model in %s.", folder)
+        hosts.on_first(lambda: remove_tree(folder / run_files.CHECKPOINTS))
+        return model
+
+    def record(self, scores: Mapping[str, float]) -> None:
+        """Keeps the run's first score, in its logs and as a file."""
+
+        def write() -> None:
+            if self._folder and not (path := self._folder / run_files.METRICS).exists():
+                self._open_logs(self._folder)
+                self._trainer.log("Score", 0, scores)
+                write_json(path, dict(scores))
+
+        hosts.on_first(write)
+
+    def _check(self) -> bool:
+        """Refuses another run's folder, and says whether this run is finished."""
+        assert self._folder
+        if (difference := self._difference(self._folder)) and not self._overwrite:
+            raise run_files.other_run(self._folder, difference)
+        check_writable(self._folder / self._last_file)
+        return not difference and (self._folder / self._last_file).is_file()
+
+    def _claim(self, folder: AnyPath) -> bool:
+        self._check()  # A folder that is refused must not even get a lock file.
+        self.enter_context(run_files.locked(folder))
+        if not (is_finished := self._check()) and self._difference(folder):
+            remove_tree(folder / self._last_file)
+            run_files.clear(folder)
+        if not (path := folder / run_files.SETTINGS).exists():
+            write_json(path, {"format_version": _FORMAT_VERSION} | self._settings)
+        return is_finished
+
+    def _difference(self, folder: AnyPath) -> str | None:
+        """How the run in the folder differs from this one, if there is one that does."""
+        if not (path := folder / run_files.SETTINGS).exists():
+            is_taken = (folder / self._last_file).exists()
+            return f"({self._last_file})" if is_taken else run_files.taken_by(folder)
+        stored = read_json(path)
+        if not isinstance(stored, dict) or stored.get("format_version") != _FORMAT_VERSION:
+            raise InputError(f"{path} is damaged, or from a later release of bsn-jax.")
+        own = {k: list(v) if isinstance(v, tuple) else v for k, v in self._settings.items()}
+        # Keys that the folder lacks are settings that came after it was begun.
         changes = [
-            "other training data"
-            if key == "data"
-            else f"{key}={stored[key]}, not {_plain(identity[key])}"
-            for key in keys
+            "other training data" if key == "data" else f"{key}={stored[key]}, not {value}"
+            for key, value in own.items()
+            if value != stored.get(key, value)
         ]
-        raise InputError(
-            f"{folder} already holds a run with {some_of(changes, 3, '; ')}. "
-            "Choose another folder, or delete that one."
-        )
+        return f"with {some_of(changes, 3, '; ')}" if changes else None
 
-
-def check_free(folder: AnyPath) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give a folder for the run.")
-    if taken := [name for name in (_IDENTITY, *_OUTPUTS) if (folder / name).exists()]:
-        raise InputError(
-            f"{folder} already holds a run ({taken[0]}). Choose another folder, or delete that one."
-        )
-
-
-@contextlib.contextmanager
-def claimed(folder: AnyPath, identity: dict[str, Any]) -> Iterator[None]:
-    """Keeps other processes out of a local folder. The system frees it if this one dies."""
-    check_belongs(folder, identity)
-    with contextlib.ExitStack() as stack:
-        if isinstance(folder, Path):
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
-            except filelock.Timeout:
-                raise InputError(
-                    f"{folder} is in use by another run. Wait, or choose another."
-                ) from None
-            except OSError as error:
-                raise InputError(f"Cannot write a run to {folder}: {error.strerror}.") from None
-        check_belongs(folder, identity)
-        if not (folder / _IDENTITY).exists():
-            write_json(folder / _IDENTITY, {"format_version": _FORMAT_VERSION} | identity)
-        yield
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+    def _open_logs(self, folder: AnyPath) -> None:
+        if not self._trainer.logs:
+            self._trainer.logs = Logs(folder / run_files.LOGS)
+            self.callback(self._trainer.logs.close)

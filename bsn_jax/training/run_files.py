@@ -1,32 +1,79 @@
-"""The files of a finished run, which both pipelines name and describe in the same way."""
+"""The files of a run folder, which both pipelines name, guard and describe in the same way."""
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from bsn_jax.data.files import AnyPath, read_json, write_json
+import filelock
+
+from bsn_jax.data.files import AnyPath, read_json, remove_tree, write_json
+from bsn_jax.data.outputs import check_writable
 from bsn_jax.errors import InputError
+from bsn_jax.training.checkpoints import save_weights
 
 DESCRIPTION, WEIGHTS, METRICS = "run.json", "weights", "metrics.json"
 """The description is written after the weights, so that a folder with one is complete."""
+SETTINGS, CHECKPOINTS, LOGS = "training.json", "checkpoints", "logs"
+_ENTRIES = DESCRIPTION, SETTINGS, WEIGHTS, METRICS, CHECKPOINTS, LOGS
 _TRAINED_BY = {"temporal": "`bsn train`", "objects": "`bsn objects train`"}
 
 
-def is_finished(folder: AnyPath) -> bool:
-    return (folder / DESCRIPTION).is_file()
+def other_run(folder: AnyPath, difference: str) -> InputError:
+    return InputError(
+        f"{folder} already holds a run {difference}. Choose another folder, or give --overwrite."
+    )
 
 
-def save_metrics(metrics: dict[str, float], folder: AnyPath) -> None:
-    """The first score stays."""
-    if not (folder / METRICS).exists():
-        write_json(folder / METRICS, metrics)
+def taken_by(folder: AnyPath) -> str | None:
+    """Names an entry of a run that the folder has, if it has any."""
+    return next((f"({name})" for name in _ENTRIES if (folder / name).exists()), None)
+
+
+def clear(folder: AnyPath) -> None:
+    """Removes a run, and leaves all else in its folder."""
+    for name in _ENTRIES:
+        remove_tree(folder / name)
+
+
+@contextlib.contextmanager
+def locked(folder: AnyPath) -> Iterator[None]:
+    """Keeps other processes out of a local folder. The system frees it if this one dies."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if isinstance(folder, Path):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise InputError(
+                f"{folder} is in use by another run. Wait, or choose another."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write a run to {folder}: {error.strerror}.") from None
+        yield
+
+
+@contextlib.contextmanager
+def emptied(folder: AnyPath, overwrite: bool) -> Iterator[None]:
+    """Holds a folder without a run in it, for saving a model that is already trained."""
+    check_writable(folder / DESCRIPTION)
+    if not overwrite and (entry := taken_by(folder)):
+        raise other_run(folder, entry)
+    with locked(folder):
+        clear(folder)
+        yield
+
+
+def write_model(folder: AnyPath, params: Any, description: dict[str, Any]) -> None:
+    save_weights(folder / WEIGHTS, params)
+    write_json(folder / DESCRIPTION, description)
 
 
 @contextlib.contextmanager
 def described(folder: AnyPath, pipeline: str, version: int) -> Iterator[dict[str, Any]]:
     """Gives the description. Whatever the block finds wrong with it is blamed on the file."""
     path, command = folder / DESCRIPTION, _TRAINED_BY[pipeline]
-    if not is_finished(folder):
+    if not path.is_file():
         raise InputError(
             f"{folder} is not a finished run: it has no {DESCRIPTION}. "
             f"Give the --workdir of a {command}, or repeat that command to finish it."

@@ -41,10 +41,10 @@ class Task:
     examples: int
     batch_size: int
     videos: int
-    """That one epoch covers."""
+    """How many videos one epoch covers, for reporting the speed."""
     fixed: Any = None
     draws: int = 0
-    """Random numbers for each example."""
+    """How many random numbers `select` needs for each example."""
     steps_per_call: int = 16
     """Enough to hide a call's cost, and few enough to answer SIGTERM promptly."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from jaxtyping import UInt8
 
-from bsn_jax.data.clips import Clip
+from bsn_jax.data.clips import Clip, Picture
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
@@ -68,7 +68,9 @@ def _opened(path: AnyPath) -> Iterator[Any]:
         ) from None
 
 
-def read_image(path: AnyPath, size: Size | None = None) -> Image:
+def read_image(path: Picture, size: Size | None = None) -> Image:
+    if isinstance(path, np.ndarray):
+        return resized(path, size) if size else path
     try:
         image = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), cv2.IMREAD_COLOR_RGB)
     except OSError as error:
@@ -85,7 +87,7 @@ def resized(image: Image, size: Size) -> Image:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def _image_frames(clip: Clip, images: list[AnyPath]) -> Iterator[Frame]:
+def _image_frames(clip: Clip, images: list[Picture]) -> Iterator[Frame]:
     if not clip.fps:
         raise InputError(f"{clip.path} is made of images, which have no times. Give --fps.")
     for index, path in enumerate(images):

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,29 +13,39 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.files import as_path
+from bsn_jax.data.clips import as_clip
 from bsn_jax.threads import map_ahead
 from bsn_jax.video.backbones.pretrained import load_resnet
-from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, pooled
-from bsn_jax.video.config import EncoderConfig
+from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, normalise, pooled
+from bsn_jax.video.config import EncoderConfig, Stream
 from bsn_jax.video.extra import require_video_extra
-from bsn_jax.video.streams import for_flow, stream_input
+
+_LEVELS_PER_UNIT = 16
+"""This brings everyday motion to the contrast of a photo."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoder:
+    """Turns videos into features, with one ResNet on their frames and one on their optical flow.
+
+    Make one with `Encoder.pretrained` or `load_encoder`.
+    """
+
     config: EncoderConfig
     shape: Shape
     params: Any
     """One ResNet's or, after fine-tuning, a `body` and a `head` for each stream."""
     classes: tuple[str, ...] = ()
-    """Of the fine-tuning. Each stream scores the background, then these."""
+    """After fine-tuning, each stream scores the background and then these classes."""
 
     @classmethod
     def pretrained(cls, config: EncoderConfig = EncoderConfig()) -> "Encoder":  # noqa: B008 (frozen)
+        """An encoder with the ImageNet weights and the settings of this `config`."""
         require_video_extra()
         return cls(dataclasses.replace(config, fine_tune=False), *load_resnet(config.backbone))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
     def identity(self) -> str:
@@ -50,15 +59,18 @@ class Encoder:
         return digest.hexdigest()[:16]
 
     def encode(
-        self, video: str | os.PathLike[str] | Clip, fps: float | None = None
+        self, video: Any, fps: float | None = None
     ) -> tuple[Float[np.ndarray, "snippets channels"], float]:
-        """A video's features, and its duration. `fps` is for a folder of frames."""
+        """Returns a video's features, and its duration in seconds.
+
+        Args:
+            video: A file, a folder of frames, or a uint8 array of frames × height × width × 3.
+            fps: The rate of a folder or an array. A file has its own times.
+        """
         require_video_extra()
         from bsn_jax.video.snippets import Snippets
 
-        snippets = Snippets(
-            video if isinstance(video, Clip) else Clip(as_path(video), fps), self.config
-        )
+        snippets = Snippets(as_clip(video, fps), self.config)
         # Small batches stay in a CPU's cache; an accelerator needs large ones.
         batches = _batches(snippets, 4 if jax.default_backend() == "cpu" else 64)
         jobs = zip(batches, itertools.cycle(self._programs))
@@ -111,3 +123,25 @@ def _batches(snippets: Iterable[np.ndarray], size: int) -> Iterator[tuple[np.nda
     rest = iter(snippets)
     while some := list(itertools.islice(rest, size)):
         yield np.stack(some + some[-1:] * (size - len(some))), len(some)
+
+
+def stream_input(
+    stream: Stream, snippets: UInt8[Array, "n size size channels"]
+) -> Float[Array, "n size size _"]:
+    """The frame, or every flow's x, then y, then speed.
+
+    A first convolution that is the same for all channels sees only their sum. Without the speeds,
+    motion along one diagonal, or to and fro, would add up to rest.
+    """
+    if stream == "spatial":
+        return normalise(snippets[..., :3])
+    flows = (snippets[..., 3:].astype(jnp.float32) - 128) / _LEVELS_PER_UNIT
+    x, y = flows[..., ::2], flows[..., 1::2]
+    return jnp.concatenate([x, y, 2 * jnp.sqrt(x * x + y * y)], axis=-1)
+
+
+def for_flow(params: Any, channels: int) -> Any:
+    """With the first convolution averaged over colours, and as strong in sum as before."""
+    mean = np.mean(params["stage0"]["kernel"], axis=2, keepdims=True)
+    kernel = np.repeat(mean * np.float32(3 / channels), channels, axis=2)
+    return params | {"stage0": params["stage0"] | {"kernel": kernel}}

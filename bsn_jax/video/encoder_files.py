@@ -1,13 +1,15 @@
 """An encoder on disk: `encoder.json`, and an Orbax checkpoint that is named by its identity."""
 
-import os
+import dataclasses
+import logging
 import re
 from typing import Any
 
 import jax
 
 from bsn_jax.data.features.provenance import ENCODER_FOLDER
-from bsn_jax.data.files import AnyPath, as_path, read_json, remove_tree, write_json
+from bsn_jax.data.files import AnyPath, PathName, as_path, read_json, remove_tree, write_json
+from bsn_jax.data.outputs import OVERWRITE_HINT
 from bsn_jax.errors import InputError
 from bsn_jax.training.checkpoints import load_weights, save_weights
 from bsn_jax.video.backbones.pretrained import parameter_shapes
@@ -15,21 +17,64 @@ from bsn_jax.video.backbones.resnet import Shape, new_head
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.encoder import Encoder
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
-_DESCRIPTION = "encoder.json"
+DESCRIPTION = "encoder.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class EncoderLink:
+    """Says which encoder some features came from, and where it can be had."""
+
+    identity: str = ""
+    """This is empty for features that no encoder of ours made."""
+    home: Any = dataclasses.field(default=None, compare=False, repr=False)
+    """The encoder itself, or a folder that may hold it."""
+
+    def load(self) -> Encoder:
+        encoder = (
+            self.home if isinstance(self.home, Encoder) else self.home and load_encoder(self.home)
+        )
+        if not encoder or encoder.identity != self.identity:
+            raise InputError(
+                "This model cannot read videos, as it lacks the encoder that its features came "
+                "from. Give it features, or train with --videos."
+            )
+        return encoder
+
+    def copy_to(self, owner: AnyPath, overwrite: bool = False) -> None:
+        """Gives the owner its own copy, so that it needs no other folder."""
+        if not self.identity or stored_identity(owner) == self.identity:
+            return
+        if isinstance(self.home, Encoder) or (
+            self.home and stored_identity(self.home) == self.identity
+        ):
+            save_encoder(self.load(), owner, overwrite)
+        else:
+            log.warning("The features lack their encoder, so %s cannot read videos.", owner)
 
 
 def stored_identity(owner: AnyPath) -> str | None:
-    """Of the encoder in a run, a folder of features or a prepared data set, if it has one."""
-    path = owner / ENCODER_FOLDER / _DESCRIPTION
+    """That of the encoder in a run, a folder of features or a prepared data set, if it has one."""
+    path = owner / ENCODER_FOLDER / DESCRIPTION
     return str(_describe(path)["identity"]) if path.is_file() else None
 
 
-def save_encoder(encoder: Encoder, owner: AnyPath) -> None:
-    """Replaces the owner's encoder. A crash leaves the old one or the new one."""
+def check_replaceable(owner: AnyPath, identity: str, overwrite: bool) -> None:
+    if identity and not overwrite and stored_identity(owner) not in (None, identity):
+        raise InputError(
+            f"{owner} holds another encoder, and what it made would be lost. {OVERWRITE_HINT}"
+        )
+
+
+def save_encoder(encoder: Encoder, owner: AnyPath, overwrite: bool = False) -> None:
+    check_replaceable(owner, encoder.identity, overwrite)
     if (old := stored_identity(owner)) == encoder.identity:
         return
     folder = owner / ENCODER_FOLDER
+    if old:
+        remove_tree(folder)
     save_weights(folder / encoder.identity, encoder.params)
     description = {
         "format_version": FORMAT_VERSION,
@@ -38,14 +83,16 @@ def save_encoder(encoder: Encoder, owner: AnyPath) -> None:
         "classes": encoder.classes,
         "config": encoder.config.flat(),
     }
-    write_json(folder / _DESCRIPTION, description)
-    if old:
-        remove_tree(folder / old)
+    write_json(folder / DESCRIPTION, description)
 
 
-def load_encoder(owner: str | os.PathLike[str]) -> Encoder:
-    """The encoder of a run, or of a folder that `bsn extract` wrote."""
-    path = as_path(owner) / ENCODER_FOLDER / _DESCRIPTION
+def load_encoder(owner: PathName) -> Encoder:
+    """Loads the encoder that turns videos into a model's features.
+
+    Args:
+        owner: A run folder, a folder that `extract` wrote, or a prepared data set.
+    """
+    path = as_path(owner) / ENCODER_FOLDER / DESCRIPTION
     if not path.is_file():
         raise InputError(
             f"{owner} holds no encoder, so it cannot read videos. A run has one if it was trained "

@@ -1,15 +1,16 @@
-"""Videos as a source of features, which a folder may keep from one command to the next."""
+"""Turns a data set's videos into features, which a folder may keep from one call to the next."""
 
 import dataclasses
 import functools
 import logging
+import math
 import time
-from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.clips import Clip
+from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features import provenance
 from bsn_jax.data.features.arrays import read_array
 from bsn_jax.data.features.provenance import (
@@ -18,56 +19,135 @@ from bsn_jax.data.features.provenance import (
     read_provenance,
     write_provenance,
 )
-from bsn_jax.data.features.sources import Entry, Source
-from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.features.sources import Loaded, Source
+from bsn_jax.data.files import AnyPath, PathName, optional_path, replacing
+from bsn_jax.data.outputs import OVERWRITE_HINT, check_writable
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.errors import InputError
+from bsn_jax.errors import InputError, blamed_on
 from bsn_jax.threads import usable_cores
+from bsn_jax.training import hosts, run_files
+from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.encoder import Encoder
+from bsn_jax.video.encoder_files import check_replaceable, save_encoder
 
 log = logging.getLogger(__name__)
 
 Features = Float[np.ndarray, "snippets channels"]
-_MOST_VIDEOS_AT_ONCE = 16
 
 
-def video_source(
-    name: str, clips: Mapping[str, Clip], encoder: Encoder, folder: AnyPath | None = None
-) -> Source:
-    """Encodes a video when it is read, unless the folder has its features already."""
+def extract(
+    data: Dataset,
+    output: PathName | None = None,
+    *,
+    encoder: Encoder | EncoderConfig | None = None,
+    overwrite: bool = False,
+) -> Dataset:
+    """Encodes videos, and returns the same data set with their features in their place.
 
-    def load(video: str, timing: Timing) -> tuple[Features, Timeline]:
-        clip, stride = with_rate(clips[video], timing), encoder.config.snippet_seconds
+    Args:
+        data: A data set with videos.
+        output: A folder for the features. Videos that are finished there are skipped. Without it,
+            the features stay in memory.
+        encoder: One from `load_encoder`, or the settings of a pretrained one.
+        overwrite: Whether to replace what another encoder, or another program, left in the folder.
+    """
+    if not data.clips:
+        raise InputError("--videos is required.")
+    folder = optional_path(output)
+    if folder and any(
+        (folder / name).exists() for name in (run_files.DESCRIPTION, run_files.SETTINGS)
+    ):
+        raise InputError(f"{folder} is a run. Give a folder for the features.")
+    if not isinstance(encoder, Encoder):
+        if (config := config_for(data, encoder)).fine_tune:
+            raise InputError(
+                "`bsn train --videos` fine-tunes. Then give its run folder as --model."
+            )
+        encoder = hosts.on_first(lambda: Encoder.pretrained(config))
+    reader = with_encoder(data, encoder, folder, overwrite).reader()
+    sequences, _ = reader.scan(0 if folder else math.inf, hosts.spread)
+    log.info("The features of %d of the %d videos are ready.", len(sequences), len(data))
+    reader.bad.report(sequences)
+
+    def load(name: str, _: Timing) -> Loaded:
+        return Loaded(sequences[name].values[:], sequences[name].timeline, encoder.identity)
+
+    source = Source(
+        "features",
+        reader.source.name,
+        list(sequences),
+        load,
+        str,
+        is_timed=True,
+        encoder_home=encoder,
+    )
+    source = dataclasses.replace(source, read_rows=lambda name, rows: sequences[name].values[rows])
+    return dataclasses.replace(data.select(sequences), source=source, clips={})
+
+
+def config_for(data: Dataset, config: EncoderConfig | None) -> EncoderConfig:
+    """A stride that the data set was given becomes the encoder's."""
+    config, stride = config or EncoderConfig(), data.timing.snippet_seconds
+    return config.updated({"snippet_seconds": stride}) if stride else config
+
+
+def with_encoder(
+    data: Dataset, encoder: Encoder, folder: AnyPath | None = None, overwrite: bool = False
+) -> Dataset:
+    """Each video is then encoded when it is read, unless the folder has its features already."""
+    stride = encoder.config.snippet_seconds
+    with blamed_on("The videos"):
+        own_timeline(stride, 1, data.timing)
+    if folder:
+        hosts.on_first(lambda: _claim(folder, list(data.clips), encoder, overwrite))
+
+    def load(name: str, timing: Timing) -> Loaded:
+        clip = with_rate(data.clips[name], timing)
         try:
-            own_timeline(stride, 1, timing)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        if not folder:
-            features, duration = _encode(encoder, clip)
-            return features, Timeline(stride, duration)
-        try:
-            features, duration = _kept_or_encoded(encoder, clip, folder / f"{video}.npy")
+            features, duration = (
+                _kept_or_encoded(encoder, clip, folder / f"{name}.npy")
+                if folder
+                else _encode(encoder, clip)
+            )
         except OSError as error:
             raise InputError(f"Cannot read {clip.path}: {error.strerror}.") from None
-        return features, Timeline(stride, duration)
+        return Loaded(features, Timeline(stride, duration), encoder.identity)
 
-    def entry(video: str) -> Entry:
-        read = functools.partial(read_array, folder / f"{video}.npy", None) if folder else None
-        origin = str(clips[video].path)
-        return Entry(origin, functools.partial(load, video), read, lambda: encoder.identity)
-
-    # A video keeps two cores busy: one decodes while the other computes.
-    threads = int(np.clip(usable_cores() // 2, 1, _MOST_VIDEOS_AT_ONCE))
-    return Source(
+    source = Source(
         "features",
-        name,
-        list(clips),
-        entry,
+        "--videos",
+        list(data.clips),
+        load,
+        lambda name: str(data.clips[name].path),
+        (lambda name, rows: read_array(folder / f"{name}.npy", None, rows)) if folder else None,
         is_timed=True,
-        home=folder,
+        encoder_home=encoder,
         is_video=True,
-        threads=threads,
+        # A video keeps two cores busy: one decodes while the other computes.
+        threads=usable_cores(32) // 2 if usable_cores() >= 4 else 0,
     )
+    return dataclasses.replace(data, source=source)
+
+
+def _claim(folder: AnyPath, names: list[str], encoder: Encoder, overwrite: bool) -> None:
+    """Refuses a folder in which anything would be lost, and otherwise puts the encoder there."""
+    check_writable(folder / "file")
+    check_replaceable(folder, encoder.identity, overwrite)
+    for name in names:
+        if "/" in name:
+            raise InputError(f"The id {name!r} cannot be the name of a file. Leave out the /.")
+        described = _described(path := folder / f"{name}.npy")
+        is_taken = path.exists() or provenance.beside(path).exists()
+        if is_taken and not overwrite and not (described and described.encoder == encoder.identity):
+            raise InputError(f"{path} was not made by this encoder. {OVERWRITE_HINT}")
+    save_encoder(encoder, folder, overwrite)
+
+
+def _described(features: AnyPath) -> Provenance | None:
+    try:
+        return read_provenance(features)
+    except InputError:
+        return None
 
 
 def with_rate(clip: Clip, timing: Timing) -> Clip:
@@ -80,15 +160,12 @@ def with_rate(clip: Clip, timing: Timing) -> Clip:
 
 def _kept_or_encoded(encoder: Encoder, clip: Clip, path: AnyPath) -> tuple[Features, float]:
     stamp, digest = clip.stamp(), functools.cache(clip.digest)
-    if provenance.beside(path).exists():
-        old = read_provenance(path)
+    if old := _described(path):
         is_same_video = old.video_stamp == stamp or old.video_digest == digest()
         if is_same_video and old.encoder == encoder.identity and (kept := _kept(path, old)):
             if old.video_stamp != stamp:
                 write_provenance(path, old._replace(video_stamp=stamp))
             return kept
-    elif path.exists():
-        raise InputError(f"{path} was not written by `bsn extract`. Choose another folder.")
     video = stamp, digest()
     features, duration = _encode(encoder, clip)
     stride, checksum = encoder.config.snippet_seconds, provenance.checksum(features)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import logging
 from collections.abc import Mapping
 
@@ -9,20 +10,74 @@ import numpy as np
 from jaxtyping import Int
 
 from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.bad_videos import BadVideos
+from bsn_jax.data.checks import examine
 from bsn_jax.data.clips import Clip
-from bsn_jax.data.timing import Timeline
+from bsn_jax.data.dataset import Dataset
+from bsn_jax.data.features.provenance import ENCODER_FOLDER
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
+from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
+from bsn_jax.training.run import Run
 from bsn_jax.video.backbones.tuning import LabelledImages, fine_tune
-from bsn_jax.video.config import EncoderConfig
-from bsn_jax.video.encoder import Encoder
+from bsn_jax.video.config import PREFIX, EncoderConfig
+from bsn_jax.video.decoding import read_frames
+from bsn_jax.video.encoder import Encoder, for_flow, stream_input
+from bsn_jax.video.encoder_files import DESCRIPTION, load_encoder, save_encoder
+from bsn_jax.video.extraction import with_rate
 from bsn_jax.video.snippets import Snippets, stacked
-from bsn_jax.video.streams import for_flow, stream_input
 
 log = logging.getLogger(__name__)
 
 
-def tune_encoder(
+def tuned_encoder(
+    data: Dataset, config: EncoderConfig, trainer: Trainer, owner: AnyPath | None, overwrite: bool
+) -> Encoder:
+    """Fine-tuning is a run of its own, in the folder that the encoder has within its owner's."""
+    videos = sorted(data.videos, key=lambda video: video.id)
+    facts = [(v.id, sorted(zip(v.segments.tolist(), v.labels, strict=True))) for v in videos]
+    digest = hashlib.sha256(repr(facts).encode()).hexdigest()
+    settings = {PREFIX + key: value for key, value in config.flat().items()} | {"data": digest}
+    with Run(owner and owner / ENCODER_FOLDER, settings, trainer, overwrite, DESCRIPTION) as run:
+        readable = ([], {}, {}) if run.is_finished else _readable(data, videos)
+        return run.trained(
+            digest,
+            lambda: _tune(config, *readable, trainer),
+            lambda encoder, folder: save_encoder(encoder, folder.parent),
+            lambda folder: load_encoder(folder.parent),
+        )
+
+
+def _readable(
+    data: Dataset, videos: list[Video]
+) -> tuple[list[Video], dict[str, Clip], dict[str, float]]:
+    """The videos that decode, with their clips and durations, checked before hours are spent."""
+    stored_ids, bad = match_ids(data.ids, data.clips), BadVideos(len(videos), data.skip_bad)
+    clips = {
+        v.id: with_rate(data.clips[stored_ids[v.id]], v.timing)
+        for v in videos
+        if v.id in stored_ids
+    }
+
+    def measure(name: str) -> float:
+        if name not in clips:
+            raise InputError(f"There is no video {name!r}.")
+        return max(frame.end for frame in read_frames(clips[name]))
+
+    durations = dict(bad.map(measure, data.ids, mapper=hosts.spread))
+    bad.report()
+    videos = [
+        dataclasses.replace(v, timing=Timing(durations[v.id])) for v in videos if v.id in durations
+    ]
+    for error in examine(videos, {}).errors:
+        raise InputError(error)
+    return videos, clips, durations
+
+
+def _tune(
     config: EncoderConfig,
     videos: list[Video],
     clips: Mapping[str, Clip],

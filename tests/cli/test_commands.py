@@ -80,7 +80,10 @@ def test_a_paper_model_also_takes_curves(run, bsn, refusal, tmp_path):
     [
         (lambda file: file.unlink(), "lacks the features of 1 of the 24 videos"),
         (lambda file: np.save(file, np.load(file) * np.nan), "NaN"),
-        (lambda file: np.save(file, np.load(file).T), "the others have 8. It looks transposed"),
+        (
+            lambda file: np.save(file, np.load(file).T),
+            "not the 8 of the other videos. It looks transposed",
+        ),
         (lambda file: np.save(file, np.load(file)[0]), "has shape (8,)"),
     ],
 )

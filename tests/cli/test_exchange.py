@@ -11,9 +11,8 @@ import pytest
 import bsn_jax
 from bsn_jax.data.results.reading import read_results
 from bsn_jax.data.timing import Timing
-from bsn_jax.temporal import runs
 from tests.data.test_features import Planted
-from tests.temporal.test_default_model import noise, random_model
+from tests.temporal.grid.test_model import noise, random_model
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +91,7 @@ print(json.dumps([segments[valid].tolist(), scores[valid].tolist()]))
 
 def test_an_export_runs_with_jax_alone(bsn, tmp_path):
     model, features = random_model("downsampled"), noise(90)
-    runs.save(model, tmp_path)
+    model.save(tmp_path)
     np.save(tmp_path / "x.npy", features)
     bsn("export", f"--model={tmp_path}", f"--output={tmp_path}/f", "--max_snippets=200")
     command = [sys.executable, "-c", WITH_JAX_ALONE, tmp_path / "f", tmp_path / "x.npy"]
@@ -104,7 +103,7 @@ def test_an_export_runs_with_jax_alone(bsn, tmp_path):
 def test_written_curves_and_every_format_give_the_same_proposals(bsn, refusal, tmp_path):
     config = bsn_jax.get_config("thumos14_paper").updated({"min_duration": 1, "tem.hidden": 8})
     model = bsn_jax.Model.create(config, "features", 3)
-    runs.save(model.replace(stride=Timing(snippet_seconds=0.5, offset_seconds=0.2)), tmp_path)
+    model.replace(stride=Timing(snippet_seconds=0.5, offset_seconds=0.2)).save(tmp_path)
     (tmp_path / "x").mkdir()
     for name, length in (("a", 60), ("b", 70)):
         np.save(tmp_path / "x" / name, noise(length))
@@ -125,3 +124,27 @@ def test_written_curves_and_every_format_give_the_same_proposals(bsn, refusal, t
     assert "{video}" in refusal(*usual, f"--features={tmp_path}/x", f"--output={tmp_path}/p.vtt")
     bsn(*usual, f"--features={tmp_path}/x", f"--output={tmp_path}/{{video}}.vtt")
     assert (tmp_path / "a.vtt").read_text().count(" --> ") == len(first.scores)
+
+
+def test_a_runs_fps_and_offset_yield_to_what_is_known_of_the_video(bsn, tmp_path):
+    config = bsn_jax.get_config("thumos14_paper").updated({"min_duration": 1, "tem.hidden": 8})
+    plain, features = bsn_jax.Model.create(config, "features", 3), noise(60)
+    model = plain.replace(stride=Timing(fps=30, snippet_frames=6, offset_frames=3))
+    in_snippets = plain.propose(features, snippet_seconds=1)[0][:5] + 0.5
+    for timing, seconds in (({}, 0.2), ({"snippet_seconds": 0.2}, 0.2), ({"fps": 25}, 0.24)):
+        np.testing.assert_allclose(model.propose(features, **timing)[0][:5], seconds * in_snippets)
+
+    model.save(tmp_path / "run")
+    np.save(tmp_path / "a.npy", features)
+    (tmp_path / "a.csv").write_text("video,start,end,fps\na,1,2,25\nother,1,2,25\n")
+    data = f"--features={tmp_path}/a.npy", f"--annotations={tmp_path}/a.csv"
+    bsn("propose", f"--model={tmp_path}/run", *data, f"--output={tmp_path}/p.json")
+    [found] = read_results(tmp_path / "p.json").values()
+    np.testing.assert_allclose(found.segments[:5], 0.24 * in_snippets)
+
+    export = "export", f"--model={tmp_path}/run", f"--output={tmp_path}/f", "--max_snippets=64"
+    for flags, seconds in (([], 0.2), (["--fps=25"], 0.24)):
+        bsn(*export, *flags)
+        program = jax.export.deserialize(bytearray((tmp_path / "f").read_bytes()))
+        segments = program.call(features, np.float32(seconds))[0]
+        np.testing.assert_allclose(segments[:5], seconds * in_snippets, atol=1e-4)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from bsn_jax.cli.main import main
-from bsn_jax.cli.objects.train import _split
 from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
 from bsn_jax.data.clips import Clip
+from bsn_jax.objects import ImageSet
 from tests.media import scene, voc_xml, write_image, write_video, write_voc
 
 SMALL = """ranker.pool=30 ranker.size=64 ranker.hidden=32 ranker.steps=500 ranker.batch_size=4
@@ -129,12 +129,13 @@ def test_the_paper_recipe_ranks_by_trees_alone(train, video, bsn, tmp_path):
 
 def test_test_frames_are_left_out_but_trainval_keeps_val(tmp_path):
     write_voc(tmp_path, trainval=range(6), val=range(2, 4), test=range(5, 6))
-    stills, scored = _split(tmp_path, "trainval", "auto")
-    assert ([int(still.video) for still in stills], [*scored.clips]) == (
+    training, scored = ImageSet.open_split(tmp_path, "trainval")
+    assert ([int(still.video) for still in training.stills], [*scored.clips]) == (
         [0, 1, 2, 3, 4],
         ["000005"],
     )
-    assert [int(still.video) for still in _split(tmp_path, "trainval", "val")[0]] == [0, 1, 4]
+    training, _ = ImageSet.open_split(tmp_path, "trainval", "val")
+    assert [int(still.video) for still in training.stills] == [0, 1, 4]
 
 
 def test_an_image_that_does_not_fit_its_annotation_is_refused(train, voc, refusal, tmp_path):
@@ -151,4 +152,20 @@ def test_the_two_kinds_of_run_are_told_apart(run, video, refusal, tmp_path):
     assert "a run of `bsn train`" in refusal("objects", "detect", f"--model={other}", *flags)
     assert "fixed by training" in refusal(
         "objects", "detect", f"--model={run}", *flags, "--set=ranker.pool=9"
+    )
+
+
+def test_the_library_trains_and_scores_from_arrays_as_the_command_does(run, voc, tmp_path):
+    from bsn_jax import objects
+    from bsn_jax.video.decoding import read_image
+
+    def in_memory(images):
+        pixels = {still.video: read_image(still.image) for still in images.stills}
+        return ImageSet.from_arrays(pixels, {still.video: still.truth for still in images.stills})
+
+    training, scored = map(in_memory, ImageSet.open_split(voc))
+    objects.train(training, objects.load_detector(run).config).save(tmp_path)
+    found = objects.find_all_objects(objects.load_detector(tmp_path), scored)
+    assert objects.evaluate(scored, found) == pytest.approx(
+        json.loads((run / "metrics.json").read_text())
     )

@@ -87,7 +87,7 @@ def test_two_processes_of_two_devices_match_one_device(train, data, unbroken, tm
     messages = finish(start(launcher + train("default", tmp_path)))
     assert messages.count("Training on 18 videos") == 1
     one, many = logged(unbroken("default")), logged(tmp_path)
-    for stage in ("Prior", "Rehearsal", "Classifier"):
+    for stage in ("Prior", "Validation run", "Classifier"):
         first, second = (
             next(line for line in log if line["stage"] == stage) for log in (one, many)
         )

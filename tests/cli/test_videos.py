@@ -93,7 +93,7 @@ def test_extract_repeats_only_what_has_changed(encoder, videos, bsn, tmp_path):
     assert encoded() == 1
     (tmp_path / "features/b c.npy").write_bytes(b"")
     assert encoded() == 1
-    assert encoded("--snippet_seconds=1") == 2
+    assert encoded("--snippet_seconds=1", "--overwrite") == 2
     assert np.load(tmp_path / "features/a.npy").shape == (3, 128)
 
 
@@ -125,7 +125,7 @@ def test_a_prepared_data_set_keeps_the_encoder(run, rendered, bsn, tmp_path):
     data = f"--annotations={rendered}/annotations.json", f"--features={run}/features"
     bsn("prepare", *data, f"--output={tmp_path}/set")
     bsn("propose", f"--model={run}", f"--dataset={tmp_path}/set", f"--output={tmp_path}/a.json")
-    assert bsn_jax.load_encoder(tmp_path / "set").identity == bsn_jax.load(run).encoder
+    assert bsn_jax.load_encoder(tmp_path / "set").identity == bsn_jax.load(run).encoder.identity
 
 
 def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):

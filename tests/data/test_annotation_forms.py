@@ -6,8 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from bsn_jax import InputError
-from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax import Dataset, InputError
 
 
 def random_truth(seed):
@@ -28,7 +27,7 @@ def summary(path, durations=True):
         rows = sorted(zip(starts, ends, video.labels, strict=True))
         return video.id, video.subset, video.timing.duration if durations else 4000.5, rows
 
-    return sorted(map(row, read_annotations(path).videos))
+    return sorted(map(row, Dataset.open(path).videos))
 
 
 def expected(truth):
@@ -126,13 +125,13 @@ def test_each_form_equals_its_clean_twin(tmp_path, form, seed):
 
 
 def test_feature_frame_is_read(tmp_path):
-    videos = read_annotations(bsn_layout(tmp_path, random_truth(0))).videos
+    videos = Dataset.open(bsn_layout(tmp_path, random_truth(0))).videos
     assert {video.timing.covered for video in videos} == {0.96}
 
 
 def table(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
-    return read_annotations(tmp_path / "t.csv").videos
+    return Dataset.open(tmp_path / "t.csv").videos
 
 
 def test_a_row_without_times_is_a_video_without_segments(tmp_path):
@@ -177,14 +176,14 @@ def test_columns_in_other_units_are_not_taken_for_seconds(tmp_path):
 
 @pytest.mark.slow
 def test_real_activitynet_has_the_right_counts(real_data):
-    annotations = read_annotations(real_data / "activitynet/anet_anno_action.json")
-    sizes = [len(annotations.subset(name)) for name in ("training", "validation", "testing")]
+    annotations = Dataset.open(real_data / "activitynet/anet_anno_action.json")
+    sizes = [len(annotations.subset(name).videos) for name in ("training", "validation", "testing")]
     assert sizes == [9649, 4728, 4851]
-    assert sum(len(video.labels) for video in annotations.subset("validation")) == 7293
+    assert sum(len(video.labels) for video in annotations.subset("validation").videos) == 7293
 
 
 def test_real_thumos14_text_files_have_the_right_counts(real_data):
-    annotations = read_annotations(real_data / "thumos14/original")
+    annotations = Dataset.open(real_data / "thumos14/original")
     for subset, count in (("validation", 3007), ("test", 3358)):
-        labels = [label for video in annotations.subset(subset) for label in video.labels]
+        labels = [label for video in annotations.subset(subset).videos for label in video.labels]
         assert len(labels) - labels.count("Ambiguous") == count

@@ -3,13 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from bsn_jax import InputError
-from bsn_jax.data.annotations.activitynet import read_annotations
+from bsn_jax import Dataset, InputError
 
 
 def read(tmp_path, text):
     (tmp_path / "truth.json").write_text(text, encoding="utf-8")
-    return read_annotations(tmp_path / "truth.json")
+    return Dataset.open(tmp_path / "truth.json")
 
 
 def with_video(entry):
@@ -43,10 +42,10 @@ def test_bad_annotations_name_the_file_and_the_item(tmp_path, text, message):
 
 
 def test_real_thumos14_csv_and_json_agree(real_data):
-    table = read_annotations(real_data / "thumos14/original/thumos14_test_groundtruth.csv")
-    videos = read_annotations(real_data / "thumos14/annotations.json").subset("test")
+    table = Dataset.open(real_data / "thumos14/original/thumos14_test_groundtruth.csv")
+    videos = Dataset.open(real_data / "thumos14/annotations.json").subset("test").videos
     expected = {video.id: video for video in videos}
-    assert len(table.subset("test")) == len(expected) == 213
+    assert len(table.subset("test").videos) == len(expected) == 213
     for video in table.videos:
         match = expected[video.id]
         np.testing.assert_allclose(np.sort(video.segments, 0), np.sort(match.segments, 0))
@@ -55,11 +54,11 @@ def test_real_thumos14_csv_and_json_agree(real_data):
 
 def test_the_case_of_subsets_and_the_spaces_in_labels_do_not_matter(tmp_path):
     entry = {"subset": "Test ", "annotations": [{"segment": [1, 2], "label": "high\xa0jump "}]}
-    [video] = read(tmp_path, with_video(entry)).subset("TEST")
+    [video] = read(tmp_path, with_video(entry)).subset("TEST").videos
     assert video.labels == ("high jump",)
 
 
 def test_thumos14_class_numbers_may_have_a_decimal_point(tmp_path):
     header = "video-name,t-init,t-end,frame-rate,label-idx\n"
     (tmp_path / "t.csv").write_text(header + "a,0,1,30,-1.0\na,2,3,30,7.0\n")
-    assert read_annotations(tmp_path / "t.csv").videos[0].labels == ("Ambiguous", "7")
+    assert Dataset.open(tmp_path / "t.csv").videos[0].labels == ("Ambiguous", "7")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.features.reading import read_all
 from bsn_jax.data.features.sources import open_source
 from bsn_jax.data.timing import Timeline, Timing
+from tests.helpers import read_all
 
 CLEAN = "frame,action,start,end\n3,0.1,0.2,0.3\n8,0.4,0.5,0.6\n13,0.7,0.8,0.9\n"
 AT_10_FPS = Timing(fps=10.0)

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.features.reading import Reader, read_all
+from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.features.sources import open_source
 from bsn_jax.data.timing import Timing
+from tests.helpers import read_all
 
 NAMES = ["007", "a.b c", "é"]
 TIMINGS = dict.fromkeys(NAMES, Timing(duration=10.0))

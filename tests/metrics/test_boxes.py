@@ -3,7 +3,7 @@ import pytest
 
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.metrics.boxes import evaluate_boxes
-from bsn_jax.objects.formats.coco import Found, write_coco
+from bsn_jax.objects.formats.coco import CocoVideo, write_coco
 
 HIT, HARD, MISS = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 
@@ -20,7 +20,7 @@ def test_ap_equals_pycocotools_where_objects_lie_apart(tmp_path, seed):
     shaken = (near.corners + rng.uniform(-12, 12, (200, 4))).round(1)
     found = Boxes.of(shaken, labels, near.frames, rng.permutation(200) / 200)
     for name, boxes in (("truth", truth), ("found", found)):
-        write_coco(tmp_path / name, [Found("v", boxes, [], (200, 200))], ("a", "b"))
+        write_coco(tmp_path / name, [CocoVideo("v", boxes, [], (200, 200))], ("a", "b"))
     judge = cocoeval.COCOeval(*(coco.COCO(tmp_path / n) for n in ("truth", "found")), "bbox")
     judge.evaluate()
     judge.accumulate()

@@ -8,7 +8,7 @@ from bsn_jax import InputError
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
-from bsn_jax.metrics.proposals import evaluate
+from bsn_jax.metrics.proposals import evaluate_proposals
 from tests import reference
 from tests.helpers import random_segments
 
@@ -47,7 +47,7 @@ def recall_by_loops(videos, results, used, thresholds, convert=lambda segment: s
 def test_fixed_budget_equals_loops(case):
     thresholds = np.linspace(0.5, 0.95, 10)
     curve = [recall_by_loops(*case, lambda _, k=k: k, thresholds) for k in range(1, 101)]
-    evaluation = evaluate(*case, "activitynet", "fixed")
+    evaluation = evaluate_proposals(*case, "activitynet", "fixed")
     np.testing.assert_allclose(100 * evaluation.recall.mean(axis=1), curve)
     assert evaluation.metrics()["AUC"] == pytest.approx(np.trapezoid(curve) / 100)
     assert (evaluation.videos, evaluation.missing) == (6, ["7"])
@@ -62,7 +62,7 @@ def test_activitynet_budget_equals_loops(case, k):
         return min(kept(n), math.floor(kept(n) * (k / 100 * (600 / 512))))
 
     expected = recall_by_loops(*case, used, np.linspace(0.5, 0.95, 10))
-    assert evaluate(*case).metrics()[f"AR@{k}"] == pytest.approx(expected)
+    assert evaluate_proposals(*case).metrics()[f"AR@{k}"] == pytest.approx(expected)
 
 
 def test_thumos14_budget_equals_loops(case):
@@ -72,11 +72,13 @@ def test_thumos14_budget_equals_loops(case):
     shares, thresholds = np.arange(1, 201) / 200, np.linspace(0.5, 1, 11)
     curve = [recall_by_loops(*case, lambda n, f=f: int(n * f), thresholds, frames) for f in shares]
     expected = np.interp(50, shares * 546 / 6, curve)
-    assert evaluate(*case, "thumos14").metrics()["AR@50"] == pytest.approx(expected)
+    assert evaluate_proposals(*case, "thumos14").metrics()["AR@50"] == pytest.approx(expected)
 
 
 def test_a_perfect_result_has_an_auc_of_99():
-    figures = evaluate([video("a", [1, 2])], {"a": result([[1, 2]])}, budget="fixed").metrics()
+    figures = evaluate_proposals(
+        [video("a", [1, 2])], {"a": result([[1, 2]])}, budget="fixed"
+    ).metrics()
     assert (figures["AR@1"], figures["AUC"]) == (100, pytest.approx(99))
 
 
@@ -90,7 +92,7 @@ def test_a_perfect_result_has_an_auc_of_99():
 )
 def test_what_cannot_be_scored_gets_a_message(videos, protocol, message):
     with pytest.raises(InputError, match=message):
-        evaluate(videos, {"a": result([[1, 2]])}, protocol)
+        evaluate_proposals(videos, {"a": result([[1, 2]])}, protocol)
 
 
 @pytest.mark.parametrize("index", range(4))

@@ -11,6 +11,7 @@ def scaled_sum(factor, values, length):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.four_devices
 def test_every_video_gets_its_own_output_once(monkeypatch, backend):
     """Under the name of an accelerator, batches go to all the simulated devices in turn."""
     if backend == "cpu" and jax.default_backend() != "cpu":

@@ -1,8 +1,9 @@
+import json
 from pathlib import Path
 
 import pytest
 
-from bsn_jax import Config, InputError, get_config
+from bsn_jax import Config, GridConfig, InputError, PaperConfig, get_config
 from bsn_jax.temporal.recipes import RECIPES
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -18,10 +19,14 @@ CONFIGS = Path(__file__).parents[2] / "configs"
         ({"tem.hidden": True}, "a whole number"),
         ({"suppression.threshold": float("nan")}, "a number from 0 to 1"),
         ({"suppression.method": "hard"}, "suppression.method must be .*'soft' or 'greedy'"),
-        ({"tem.schedule.decay_epochs": [0]}, "tem.schedule.decay_epochs must be a list"),
+        (
+            {"scorer": "peaks", "tem.schedule.decay_epochs": [0]},
+            "tem.schedule.decay_epochs must be a list",
+        ),
         ({"max_duration": "long"}, "or 'auto'"),
         ({"min_duration": 9, "max_duration": 3}, "at most max_duration"),
-        ({"pgm.bsp_regions": []}, "pgm.bsp_regions needs at least one"),
+        ({"scorer": "gird"}, "scorer must be 'grid' or 'peaks'"),
+        ({"scorer": "peaks", "pgm.bsp_regions": []}, "pgm.bsp_regions needs at least one"),
     ],
 )
 def test_bad_settings_are_refused_with_the_valid_choices(changes, message):
@@ -48,3 +53,14 @@ def test_a_broken_config_file_is_named(tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(InputError, match=f"mine.py.*{message}"):
         get_config(str(tmp_path / "mine.py"))
+
+
+def test_another_scorer_keeps_the_settings_that_both_have():
+    config = Config(max_duration=9).with_overrides({"scorer": "peaks", "pem.loss": "smooth_l1"})
+    assert (type(config), config.max_duration, config.pem.loss) == (PaperConfig, 9, "smooth_l1")
+    assert type(Config()) is GridConfig and "pgm.threshold" not in Config().flat()
+
+
+def test_every_key_of_a_stored_run_is_a_setting_of_its_scorer_or_of_the_other():
+    stored = json.loads((CONFIGS.parent / "tests/stored/run_1_default/run.json").read_text())
+    assert stored["config"].keys() <= GridConfig().flat().keys() | PaperConfig().flat().keys()

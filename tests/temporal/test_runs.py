@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 import bsn_jax
-from bsn_jax.temporal import runs
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     config = bsn_jax.get_config("activitynet_release").updated({"tem.hidden": 8})
     model, folder = bsn_jax.Model.create(config, "features", 5), tmp_path_factory.mktemp("run")
-    runs.save(model, folder)
+    model.save(folder)
     return model, folder
 
 
@@ -30,7 +29,7 @@ def test_a_moved_run_loads_whole(saved, copy):
 
 def test_a_run_is_never_overwritten(saved):
     with pytest.raises(bsn_jax.InputError, match="already holds a run"):
-        runs.save(*saved)
+        saved[0].save(saved[1])
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,10 @@ def noisy(params, _, batch):
 NOISY = task_of(noisy, 9, 6)
 
 
-def fitted(trainer, task=NOISY, steps=100, watch=None):
-    return fit(task, np.zeros(task.examples, "f"), optax.adam(0.1), steps, trainer, watch=watch)
+def fitted(trainer, task=NOISY, steps=100, stopping=None):
+    return fit(
+        task, np.zeros(task.examples, "f"), optax.adam(0.1), steps, trainer, stopping=stopping
+    )
 
 
 def test_every_example_comes_once_an_epoch():
@@ -62,6 +64,7 @@ def test_the_order_follows_from_the_seed():
     assert a == b != c
 
 
+@pytest.mark.four_devices
 def test_random_numbers_do_not_depend_on_the_devices():
     assert_same_step_on_1_and_4_devices(NOISY, np.ones(9, "f"))
 
@@ -81,12 +84,12 @@ def test_streamed_tables_give_the_same_weights():
 
 
 def counting(stop_at=None, terminate_at=None):
-    """A watch whose notes add up the steps at which it looked."""
+    """Early stopping whose record is the sum of the steps that it checked."""
 
-    def update(notes, step, _):
+    def update(record, step, _):
         if step == terminate_at:
             os.kill(os.getpid(), signal.SIGTERM)
-        return notes + step, {}, step == stop_at
+        return record + step, {}, step == stop_at
 
     return EarlyStopping(np.array(0), update)
 
@@ -95,19 +98,19 @@ def counting(stop_at=None, terminate_at=None):
 def interrupted(tmp_path):
     """A trainer for a stage that SIGTERM ended, with checkpoints at steps 30 and 40."""
     with pytest.raises(TerminatedError, match="step 40"):
-        fitted(Trainer(0, tmp_path, 0.0), watch=counting(terminate_at=30))
+        fitted(Trainer(0, 0.0, checkpoints=tmp_path), stopping=counting(terminate_at=30))
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["30", "40"]
-    return lambda: Trainer(0, tmp_path, 0.0)
+    return lambda: Trainer(0, 0.0, checkpoints=tmp_path)
 
 
 def assert_as_unbroken(result):
-    jax.tree.map(np.testing.assert_array_equal, result, fitted(Trainer(), watch=counting(80)))
+    jax.tree.map(np.testing.assert_array_equal, result, fitted(Trainer(), stopping=counting(80)))
 
 
 def test_a_stage_continues_after_sigterm_and_is_then_not_trained_again(interrupted):
-    assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+    assert_as_unbroken(fitted(interrupted(), stopping=counting(80)))
     assert_as_unbroken(
-        fitted(interrupted(), dataclasses.replace(NOISY, loss=visits), watch=counting())
+        fitted(interrupted(), dataclasses.replace(NOISY, loss=visits), stopping=counting())
     )
 
 
@@ -115,7 +118,7 @@ def test_a_truncated_checkpoint_gives_way_to_the_one_before(interrupted, tmp_pat
     for file in (path for path in tmp_path.glob("*/40/**/d/*") if path.is_file()):
         file.write_bytes(file.read_bytes()[:20])
     with caplog.at_level(logging.INFO):
-        assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+        assert_as_unbroken(fitted(interrupted(), stopping=counting(80)))
     assert "40 are damaged" in caplog.text and "resumes at step 30" in caplog.text
 
 
@@ -125,12 +128,12 @@ def test_a_full_disk_gets_a_message_and_loses_nothing(interrupted, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"No space left.*intact"):
         patch.setattr(checkpoints.ocp.StandardCheckpointHandler, "finalize", fail)
-        fitted(interrupted(), watch=counting(80))
-    assert_as_unbroken(fitted(interrupted(), watch=counting(80)))
+        fitted(interrupted(), stopping=counting(80))
+    assert_as_unbroken(fitted(interrupted(), stopping=counting(80)))
 
 
 def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     task = task_of(lambda params, *_: jnp.sqrt(params + 2.5).sum(), 4, 4)
     with pytest.raises(InputError, match="Stage loss stopped being finite by step 30"):
-        fitted(Trainer(0, tmp_path, 0.0), task)
+        fitted(Trainer(0, 0.0, checkpoints=tmp_path), task)
     assert sorted(path.name for path in tmp_path.glob("*/*")) == ["10", "20"]

@@ -8,7 +8,7 @@ from bsn_jax import Encoder, EncoderConfig, InputError
 from bsn_jax.data.clips import Clip
 from bsn_jax.video.backbones.pretrained import load_resnet
 from bsn_jax.video.backbones.resnet import for_inference, normalise, pooled, stage_maps
-from bsn_jax.video.streams import for_flow, stream_input
+from bsn_jax.video.encoder import for_flow, stream_input
 from tests.media import texture, write_resnet, write_video
 
 

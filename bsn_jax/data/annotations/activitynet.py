@@ -1,72 +1,37 @@
-"""Reads annotations in any of their forms. Those in JSON are parsed here."""
+"""ActivityNet's JSON, with the variants of ActionFormer, OpenTAD, BSN and mmaction2."""
 
 import dataclasses
 import math
-import re
 from typing import Any
 
 import numpy as np
 
-from bsn_jax.data.annotations.spreadsheet import read_annotation_table, read_thumos_text
-from bsn_jax.data.annotations.videos import Annotations, Video, parse_label, parse_subset
-from bsn_jax.data.files import AnyPath, read_json, read_text, visible_children
+from bsn_jax.data.annotations.splits import split_files, split_of
+from bsn_jax.data.annotations.videos import Video, parse_label, parse_subset
+from bsn_jax.data.files import AnyPath, read_json, read_text
 from bsn_jax.data.tables import parse_number, read_table
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
-_SPLIT_FILE = re.compile(r"(.*)_(train|val|validation|test)\.(json|txt)", re.IGNORECASE)
-_SUBSET_OF_SPLIT = {"train": "training", "val": "validation"}
 
-
-def read_annotations(path: AnyPath) -> Annotations:
+def recognises(path: AnyPath) -> bool:
     if path.is_dir():
-        videos = _read_folder(path)
-    elif (suffix := path.suffix.lower()) in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f'{path} is a workbook. Save its sheet as "CSV UTF-8".')
-    elif suffix == ".txt" and _SPLIT_FILE.fullmatch(path.name) and not _has_header(path):
-        videos = read_thumos_text([(path, *_split_of(path))])
-    elif suffix == ".json" or (suffix != ".csv" and read_text(path).lstrip().startswith("{")):
-        videos = _read_json(path)
-    else:
-        videos = read_annotation_table(path)
-    if 0 < sum(video.subset is None for video in videos) < len(videos):
-        unnamed = some_of(video.id for video in videos if video.subset is None)
-        raise InputError(f'{path}: these videos have no "subset", while others do: {unnamed}.')
-    return Annotations(path, videos)
+        return bool(split_files(path, ".json"))
+    suffix = path.suffix.lower()
+    return suffix == ".json" or (suffix != ".csv" and read_text(path).lstrip().startswith("{"))
 
 
-def _read_folder(folder: AnyPath) -> list[Video]:
-    """THUMOS14's NAME_SPLIT.txt for each class, or mmaction2's NAME_SPLIT.json."""
-    files = [
-        file
-        for child in visible_children(folder)
-        for file in (visible_children(child) if child.is_dir() else [child])
-        if _SPLIT_FILE.fullmatch(file.name)
-    ]
-    if texts := [(file, *_split_of(file)) for file in files if file.suffix.lower() == ".txt"]:
-        return read_thumos_text(texts)
+def read(path: AnyPath) -> list[Video]:
+    """One file, or a folder with mmaction2's NAME_SPLIT.json for each subset."""
+    if not path.is_dir():
+        return _read_json(path)
     videos: dict[str, Video] = {}
-    for file in files:
+    for file in split_files(path, ".json"):
         for video in _read_json(file):
             if video.id in videos:
                 raise InputError(f"{file} repeats the video {video.id!r} of another file there.")
-            videos[video.id] = dataclasses.replace(video, subset=_split_of(file)[1])
-    if not videos:
-        raise InputError(
-            f"{folder} holds no files such as Diving_val.txt or anet_anno_train.json. "
-            "Give the annotation file itself."
-        )
+            videos[video.id] = dataclasses.replace(video, subset=split_of(file)[1])
     return list(videos.values())
-
-
-def _split_of(file: AnyPath) -> tuple[str, str]:
-    name, _, split = file.stem.rpartition("_")
-    return name, _SUBSET_OF_SPLIT.get(split.lower(), split.lower())
-
-
-def _has_header(path: AnyPath) -> bool:
-    words = read_text(path).split()[:3]
-    return not (len(words) == 3 and math.isfinite(sum(map(parse_number, words[1:]))))
 
 
 def _read_json(path: AnyPath) -> list[Video]:

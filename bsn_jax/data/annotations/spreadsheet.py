@@ -1,16 +1,14 @@
-"""Annotations with a row for each segment: spreadsheets, and THUMOS14's CSV and text files."""
+"""Annotations with a row for each segment: spreadsheets, and THUMOS14's CSV."""
 
-import collections
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.annotations.videos import AMBIGUOUS, Video, parse_label, parse_subset
-from bsn_jax.data.files import AnyPath, read_text
-from bsn_jax.data.tables import Table, parse_number, read_table
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.tables import Table, read_table
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
@@ -34,7 +32,11 @@ _ALIASES = {
 }
 
 
-def read_annotation_table(path: AnyPath) -> list[Video]:
+def recognises(path: AnyPath) -> bool:
+    return not path.is_dir()
+
+
+def read(path: AnyPath) -> list[Video]:
     table = _read_with_times(path)
     segments = np.stack([table.numbers(end, optional=True) for end in ("start", "end")], axis=1)
     given = np.isfinite(segments)
@@ -55,26 +57,6 @@ def read_annotation_table(path: AnyPath) -> list[Video]:
         rows = [row for row in rows if given[row, 0]]
         videos.append(Video(name, subset, timing, segments[rows], tuple(labels[r] for r in rows)))
     return videos
-
-
-def read_thumos_text(files: Iterable[tuple[AnyPath, str, str]]) -> list[Video]:
-    """Lines of video, start and end, from each (file, label, subset)."""
-    found = collections.defaultdict(list)
-    for path, label, subset in files:
-        for number, line in enumerate(read_text(path).split("\n"), start=1):
-            if not line.strip():
-                continue
-            name, *times = line.strip().rsplit(maxsplit=2)
-            segment = [parse_number(time) for time in times]
-            if len(segment) != 2 or not -math.inf < segment[0] <= segment[1] < math.inf:
-                raise InputError(f"{path}, line {number}: expected VIDEO START END, in seconds.")
-            found[name, subset].append((segment, parse_label(label)))
-    if not found:
-        raise InputError("The annotations' text files are empty.")
-    return [
-        Video(name, subset, Timing(), np.array([s for s, _ in rows]), tuple(k for _, k in rows))
-        for (name, subset), rows in sorted(found.items())
-    ]
 
 
 def _read_with_times(path: AnyPath) -> Table:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
@@ -29,22 +28,17 @@ class Video:
     labels: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class Annotations:
-    path: AnyPath
-    videos: list[Video]
-
-    def subset_names(self) -> list[str]:
-        return sorted({video.subset for video in self.videos if video.subset is not None})
-
-    def subset(self, name: str | None) -> list[Video]:
-        """The videos of one subset; all of them for None, or if the file names no subsets."""
-        names = self.subset_names()
-        if name is None or not names:
-            return self.videos
-        if name.casefold() not in names:
-            raise InputError(f"{self.path} has no subset {name!r}. Choose from: {some_of(names)}.")
-        return [video for video in self.videos if video.subset == name.casefold()]
+def video_of(name: str, rows: Iterable[Any], subset: Any, timing: Timing) -> Video:
+    """Checks a caller's rows of (start, end) or (start, end, label)."""
+    try:
+        parts = [(float(start), float(end), *label) for start, end, *label in rows]
+        labels = tuple(parse_label(*part[2:] or [None]) for part in parts)
+    except (TypeError, ValueError):
+        raise InputError(f"Each annotation of {name!r} must be (start, end, label).") from None
+    segments = np.array([part[:2] for part in parts]).reshape(-1, 2)
+    if not (np.isfinite(segments).all() and (segments[:, 0] <= segments[:, 1]).all()):
+        raise InputError(f"The annotations of {name!r} need finite times, with start ≤ end.")
+    return Video(name, parse_subset(subset), timing, segments, labels)
 
 
 def parse_label(label: Any) -> str:

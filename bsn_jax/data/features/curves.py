@@ -5,11 +5,14 @@ from jaxtyping import Float
 
 from bsn_jax.data.features.arrays import as_rows
 from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.tables import Table, read_table
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.errors import InputError
+from bsn_jax.errors import blamed_on
 
 CURVE_NAMES = ("action", "start", "end")
+_HEADER = "action,start,end,xmin,xmax"
+CURVES_FORM = begins_like(f"{_HEADER}\n")
 
 
 def read_curves(path: AnyPath, timing: Timing) -> tuple[Float[np.ndarray, "snippets 3"], Timeline]:
@@ -20,15 +23,13 @@ def read_curves(path: AnyPath, timing: Timing) -> tuple[Float[np.ndarray, "snipp
         raise table.error(int(outside.argmax()), "curves are probabilities, from 0 to 1")
     frames = _even_steps(table, "frame", table.numbers("frame")) if "frame" in table else None
     fractions = _fractions(table) if "xmin" in table and "xmax" in table else None
-    try:
+    with blamed_on(path):
         if frames:
             timeline = timing.of_frames(*frames, len(values))
         elif fractions:
             timeline = timing.of_fractions(*fractions)
         else:
             timeline = timing.of_even_snippets(len(values))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return as_rows(values, path), timeline
 
 
@@ -36,9 +37,9 @@ def write_curves(
     path: AnyPath, curves: Float[np.ndarray, "steps 3"], edges: Float[np.ndarray, "edges"]
 ) -> None:
     """`edges` are those of the steps, as fractions of the video."""
-    table, header = np.column_stack([curves, edges[:-1], edges[1:]]), "action,start,end,xmin,xmax"
+    table = np.column_stack([curves, edges[:-1], edges[1:]])
     with replacing(path) as scratch:
-        np.savetxt(scratch, table, "%.9g", ",", header=header, comments="")
+        np.savetxt(scratch, table, "%.9g", ",", header=_HEADER, comments="")
 
 
 def _fractions(table: Table) -> tuple[float, float]:

@@ -1,24 +1,22 @@
 """Reads many videos from a source, and gathers all that is wrong with them."""
 
 import collections
-import dataclasses
-import logging
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from bsn_jax.data.bad_videos import BadVideos, Mapper
 from bsn_jax.data.features.provenance import ENDING, checksum
 from bsn_jax.data.features.sequences import FeatureSequence, Stored
 from bsn_jax.data.features.sources import Source
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.errors import InputError, bad_videos, some_of
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.progress import Progress
 from bsn_jax.threads import map_ahead
-
-log = logging.getLogger(__name__)
 
 
 class InputSummary(NamedTuple):
@@ -27,182 +25,118 @@ class InputSummary(NamedTuple):
     snippets: int
     channels: int
     timeline: Timeline
-    checksum: int
     past_the_end: int
-    """Snippets in the file after the video's end, which are left out."""
-    encoder: str = ""
+    """How many snippets of the file lie after the video's end. They are left out."""
+    encoder: str
+    checksum: int = 0
 
     @property
     def span(self) -> tuple[int, Timeline]:
         return self.snippets + self.past_the_end, self.timeline
 
 
-@dataclasses.dataclass
 class Reader:
-    source: Source
-    timings: Mapping[str, Timing]
-    problems: dict[str, str] = dataclasses.field(default_factory=dict)
-    """By video."""
-    streamed: dict[str, InputSummary] = dataclasses.field(default_factory=dict)
+    """Reads the videos of `timings`. Those that it cannot read end up in `bad`."""
 
-    def __post_init__(self) -> None:
-        self._stored_ids = match_ids(self.timings, self.source.ids)
+    def __init__(
+        self, source: Source, timings: Mapping[str, Timing], skip_bad: bool = False
+    ) -> None:
+        self.source, self.timings, self.bad = source, timings, BadVideos(len(timings), skip_bad)
+        self.streamed: dict[str, InputSummary] = {}
+        self._stored_ids = match_ids(timings, source.ids)
+        self.names = [name for name in timings if name in self._stored_ids]
+        if missing := [name for name in timings if name not in self._stored_ids]:
+            unused = sorted(set(source.ids) - set(self._stored_ids.values()))
+            hint = f" It has others, such as {unused[0]!r}." if unused else ""
+            what = "" if source.is_video else f"the {source.kind} of "
+            self.bad.problems |= dict.fromkeys(
+                missing,
+                f"{source.name} lacks {what}{len(missing)} of the {len(timings)} videos: "
+                f"{some_of(missing)}.{hint}",
+            )
 
     def stream(
-        self, names: Iterable[str], channels: int, encoder: str = ""
+        self, names: Iterable[str], channels: int, encoder: str
     ) -> Iterator[FeatureSequence]:
         """Yields those of the videos that a model of so many channels, and this encoder, takes."""
-        present = [name for name in names if name in self._stored_ids]
-        for name, found in zip(present, self.map(self._load, present), strict=True):
-            if isinstance(found, str):
-                self.problems[name] = found
-            elif found[1].encoder != encoder:
-                self.problems[name] = self._other_encoder(name, "the model's")
-            elif found[1].channels != channels:
-                self.problems[name] = self._other_width(name, found[1], channels, "the model takes")
-            else:
-                self.streamed[name] = found[1]
-                yield FeatureSequence(name, found[0], found[1].timeline)
-
-    def map(self, function: Callable[[str], Any], names: Iterable[str]) -> Iterator[Any]:
-        threads = self.source.threads
-        return map_ahead(function, names, threads) if threads > 1 else map(function, names)
+        for name, (values, summary) in self.bad.map(self._load, list(names), self.source.threads):
+            if self._fits(name, summary, channels, encoder, "the model"):
+                self.streamed[name] = summary
+                yield FeatureSequence(name, values, summary.timeline)
 
     def scan(
-        self, memory: float = math.inf, spread: Callable[..., Iterable[Any]] | None = None
+        self, memory: float = math.inf, mapper: Mapper = map_ahead
     ) -> tuple[dict[str, FeatureSequence], dict[str, InputSummary]]:
-        """The good videos. If they take over `memory` bytes, their values stay in their files.
-
-        `spread(function, names, map)` shares the videos among several hosts.
-        """
+        """Reads every video once. If they take over `memory` bytes, their values stay on disk."""
         held: dict[str, np.ndarray] = {}
-        total = 0
+        summaries, total = {}, 0
 
-        def inspect(name: str) -> InputSummary | str:
+        def inspect(name: str) -> InputSummary:
             nonlocal total
-            if isinstance(found := self._load(name), str):
-                return found
-            total += found[0].nbytes
-            held[name] = found[0]
-            if total > memory and self.source.kind == "features":
+            values, summary = self._load(name)
+            held[name], total = values, total + values.nbytes
+            if total > memory and self.source.read_rows:
                 held.clear()
-            return found[1]
+            return summary._replace(checksum=checksum(values))
 
-        names = [name for name in self.timings if name in self._stored_ids]
-        summaries = {}
-        found = spread(inspect, names, self.map) if spread else self.map(inspect, names)
-        for name, summary in zip(names, found, strict=True):
-            if isinstance(summary, str):
-                self.problems[name] = summary
-            else:
+        with Progress("Reading", len(self.names), "videos") as progress:
+            for name, summary in self.bad.map(inspect, self.names, self.source.threads, mapper):
                 summaries[name] = summary
-        summaries = self._of_usual_width(self._of_usual_encoder(summaries))
-        return {n: self._sequence(n, o, held.get(n)) for n, o in summaries.items()}, summaries
+                progress.update(len(summaries))
+        summaries = self._like_the_others(summaries) if summaries else {}
+        return {n: self._sequence(n, s, held.get(n)) for n, s in summaries.items()}, summaries
 
-    def messages(self) -> list[str]:
-        """One for each kind of problem, or bad file."""
-        messages = list(dict.fromkeys(self.problems.values()))
-        if missing := self._missing():
-            unused = sorted(set(self.source.ids) - set(self._stored_ids.values()))
-            hint = f" It has others, such as {unused[0]!r}." if unused else ""
-            what = "" if self.source.is_video else f"the {self.source.kind} of "
-            messages.insert(
-                0,
-                f"{self.source.name} lacks {what}{len(missing)} of the "
-                f"{len(self.timings)} videos: {some_of(missing)}.{hint}",
-            )
-        return messages
-
-    def bad(self) -> list[str]:
-        return [*self._missing(), *self.problems]
-
-    def settle(self, skip_bad: bool) -> None:
-        """Raises one error for all problems so far, or lists the videos that are left out."""
-        if not (bad := self.bad()):
-            return
-        text = some_of(self.messages(), separator="\n")
-        if len(bad) == len(self.timings):
-            raise InputError(text)
-        if not skip_bad:
-            raise bad_videos(self.messages())
-        log.warning("%s\nSkipped %d videos: %s", text, len(bad), ", ".join(bad))
-
-    def _missing(self) -> list[str]:
-        return [name for name in self.timings if name not in self._stored_ids]
-
-    def _load(self, name: str) -> tuple[np.ndarray, InputSummary] | str:
-        try:
-            entry = self.source.entry(self._stored_ids[name])
-            (values, timeline), encoder = entry.load(self.timings[name]), entry.encoder()
-        except InputError as error:
-            return str(error)
+    def _load(self, name: str) -> tuple[np.ndarray, InputSummary]:
+        values, timeline, encoder = self.source.load(self._stored_ids[name], self.timings[name])
         inside = np.ascontiguousarray(values[: timeline.snippets_inside()])
-        rest = len(values) - len(inside)
-        facts = timeline, checksum(inside), rest, sys.intern(encoder)
-        return inside, InputSummary(len(inside), inside.shape[1], *facts)
+        rest = timeline, len(values) - len(inside), sys.intern(encoder)
+        return inside, InputSummary(len(inside), inside.shape[1], *rest)
 
-    def _of_usual_encoder(self, summaries: dict[str, InputSummary]) -> dict[str, InputSummary]:
-        encoders = collections.Counter(summary.encoder for summary in summaries.values())
-        for usual, _ in encoders.most_common(1):
-            for name, summary in summaries.items():
-                if summary.encoder != usual:
-                    self.problems[name] = self._other_encoder(name, "the other videos'")
-        return {name: summary for name, summary in summaries.items() if name not in self.problems}
-
-    def _other_encoder(self, name: str, owner: str) -> str:
-        entry = self.source.entry(self._stored_ids[name])
-        cure = "`bsn extract --model=RUN` uses a run's encoder"
-        if not entry.encoder():
-            cure = f"Features from `bsn extract` need the {ENDING} file that it put beside them"
-        return f"{entry.origin} is from another encoder than {owner}. {cure}."
-
-    def _of_usual_width(self, summaries: dict[str, InputSummary]) -> dict[str, InputSummary]:
-        widths = collections.Counter(summary.channels for summary in summaries.values())
+    def _like_the_others(self, summaries: dict[str, InputSummary]) -> dict[str, InputSummary]:
+        """Those with the usual encoder, and the width that is usual for it."""
+        [(encoder, _)] = collections.Counter(s.encoder for s in summaries.values()).most_common(1)
+        widths = collections.Counter(s.channels for s in summaries.values() if s.encoder == encoder)
+        [(channels, count)] = widths.most_common(1)
         lengths = {summary.span[0] for summary in summaries.values()}
-        if (
-            len(lengths) == 1
-            and widths.most_common(1)[0][1] <= len(summaries) / 2
-            and len(widths) > 2
-        ):
-            message = (
+        if len(lengths) == 1 and count <= len(summaries) / 2 and len(widths) > 2:
+            self.bad.problems |= dict.fromkeys(
+                summaries,
                 f"The files of {self.source.name} all have {lengths.pop()} rows, but differ in "
-                "their columns, so they look transposed. Save them as snippets × channels."
+                "their columns, so they look transposed. Save them as snippets × channels.",
             )
-            self.problems |= dict.fromkeys(summaries, message)
             return {}
-        for usual, _ in widths.most_common(1):
-            for name, summary in summaries.items():
-                if summary.channels != usual:
-                    self.problems[name] = self._other_width(name, summary, usual, "the others have")
-        return {name: summary for name, summary in summaries.items() if name not in self.problems}
+        usual = channels, encoder, "the other videos"
+        return {name: s for name, s in summaries.items() if self._fits(name, s, *usual)}
 
-    def _other_width(self, name: str, summary: InputSummary, channels: int, owner: str) -> str:
-        cure = "All features must come from one encoder."
-        if summary.span[0] == channels:
-            cure = "It looks transposed: save it as snippets × channels."
-        origin = self.source.entry(self._stored_ids[name]).origin
-        return f"{origin} has {summary.channels} channels, but {owner} {channels}. {cure}"
+    def _fits(self, name: str, own: InputSummary, channels: int, encoder: str, owner: str) -> bool:
+        if own.encoder != encoder:
+            problem = f"is from another encoder than that of {owner}. " + (
+                "`bsn extract --model=RUN` uses a run's encoder."
+                if own.encoder
+                else f"Features from `bsn extract` need the {ENDING} file that it put beside them."
+            )
+        elif own.channels != channels:
+            problem = f"has {own.channels} channels, not the {channels} of {owner}. " + (
+                "It looks transposed: save it as snippets × channels."
+                if own.span[0] == channels
+                else "All features must come from one encoder."
+            )
+        else:
+            return True
+        self.bad.problems[name] = f"{self.source.origin(self._stored_ids[name])} {problem}"
+        return False
 
     def _sequence(
         self, name: str, summary: InputSummary, values: np.ndarray | None
     ) -> FeatureSequence:
-        if values is not None:
-            return FeatureSequence(name, values, summary.timeline)
+        if values is None and not self.source.read_rows:
+            values = self._load(name)[0]  # Another host has read it.
         stored = Stored((summary.snippets, summary.channels), self._reread, name)
-        return FeatureSequence(
-            name, stored[:] if self.source.kind == "curves" else stored, summary.timeline
-        )
+        return FeatureSequence(name, stored if values is None else values, summary.timeline)
 
     def _reread(self, name: str, rows: slice) -> np.ndarray:
-        entry = self.source.entry(self._stored_ids[name])
-        values = entry.read(rows) if entry.read else entry.load(self.timings[name])[0][rows]
+        assert self.source.read_rows
+        values = self.source.read_rows(stored := self._stored_ids[name], rows)
         if len(values) != rows.stop - rows.start:
-            raise InputError(f"{entry.origin} changed while it was in use.")
+            raise InputError(f"{self.source.origin(stored)} changed while it was in use.")
         return values
-
-
-def read_all(source: Source, timings: Mapping[str, Timing]) -> list[FeatureSequence]:
-    reader = Reader(source, timings)
-    sequences, _ = reader.scan()
-    reader.settle(skip_bad=False)
-    return list(sequences.values())

@@ -1,54 +1,82 @@
 """Where the videos' features or curves are, and how each is read."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features import provenance
-from bsn_jax.data.features.arrays import ENDINGS, HDF5_ENDINGS, read_array, video_keys
+from bsn_jax.data.features.arrays import (
+    ALL_ROWS,
+    ENDINGS,
+    HDF5_ENDINGS,
+    as_rows,
+    read_array,
+    video_keys,
+)
 from bsn_jax.data.features.curves import read_curves
 from bsn_jax.data.features.provenance import Provenance, read_provenance
 from bsn_jax.data.features.sequences import InputKind
 from bsn_jax.data.files import AnyPath, visible_children
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.errors import InputError, some_of
+from bsn_jax.errors import InputError, blamed_on, some_of
 
 _ROWS_APART = 2
 """Optical flow, for one, has a row less than the frames that it comes from."""
 
 
-class Entry(NamedTuple):
-    """One video's input."""
+class Loaded(NamedTuple):
+    """One video's whole input."""
 
-    origin: str
-    load: Callable[[Timing], tuple[Float[np.ndarray, "snippets channels"], Timeline]]
-    read: Callable[[slice], Float[np.ndarray, "rows channels"]] | None
-    """Reads some rows again, where they are worth leaving in their file."""
-    encoder: Callable[[], str] = str
-    """The identity of ours that made the features; empty for any other."""
+    values: Float[np.ndarray, "snippets channels"]
+    timeline: Timeline
+    encoder: str = ""
+    """The identity of the encoder that made the features, if it is one of ours."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
+    """The inputs of many videos. The functions take a video's id first."""
+
     kind: InputKind
     name: str
-    """For messages."""
     ids: list[str]
-    entry: Callable[[str], Entry]
-    is_one_file: bool = False
-    """Whether it is the file of a single video, named by the user."""
+    load: Callable[[str, Timing], Loaded]
+    origin: Callable[[str], str]
+    """Says where a video's input is, for messages."""
+    read_rows: Callable[[str, slice], Float[np.ndarray, "rows channels"]] | None = None
+    """Reads some rows again. Without this, the values have to be held in memory."""
+    files: Callable[[], Iterable[AnyPath]] = tuple
     is_timed: bool = False
     """Whether it knows its own times."""
-    home: AnyPath | None = None
-    """The folder that may hold its encoder."""
+    encoder_home: Any = None
+    """The encoder of the features, or the folder that may hold it."""
     is_video: bool = False
-    threads: int = 1
-    """That are worth reading videos with."""
+    threads: int = 0
+    """How many threads are worth reading videos with."""
+
+
+def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:
+    """Arrays of snippets × channels by id. They are checked as they are read, like files."""
+
+    def origin(name: str) -> str:
+        return f"The array of {name!r}" if name else f"The array of {kind}"
+
+    def read_rows(name: str, rows: slice) -> np.ndarray:
+        array = arrays[name] if hasattr(arrays[name], "shape") else np.asarray(arrays[name])
+        return as_rows(array, origin(name), rows)
+
+    def load(name: str, timing: Timing) -> Loaded:
+        values = read_rows(name, ALL_ROWS)
+        if kind == "curves" and not 0 <= values.min() <= values.max() <= 1:
+            raise InputError(f"{origin(name)} must hold probabilities, from 0 to 1.")
+        with blamed_on(origin(name)):
+            return Loaded(values, timing.of_even_snippets(len(values)))
+
+    return Source(kind, "The mapping of arrays", list(arrays), load, origin, read_rows)
 
 
 class _Place(NamedTuple):
@@ -78,22 +106,31 @@ def open_source(kind: InputKind, *paths: AnyPath) -> Source:
         for other in others
     ]
 
-    def entry(name: str) -> Entry:
+    def places_of(name: str) -> list[_Place]:
         places = [first[name]]
         for path, listing, stored_ids in zip(paths[1:], others, matches, strict=True):
             if name not in stored_ids:
                 raise InputError(f"{path} lacks the features of {name!r}, which {paths[0]} has.")
             places.append(listing[stored_ids[name]])
-        origin = " with ".join(f"{p.path()}" + (f", {p.key!r}" if p.key else "") for p in places)
-        if kind == "curves":
-            return Entry(origin, functools.partial(read_curves, places[0].path()), None)
-        read = functools.partial(_read_joined, places)
-        load = functools.partial(_load_features, origin, places)
-        return Entry(origin, load, read, functools.partial(_encoder_of, places))
+        return places
 
-    is_timed = any(place.is_extracted for listing in listings for place in listing.values())
-    home = None if others else next(iter(first.values())).folder
-    return Source(kind, " with ".join(map(str, paths)), list(first), entry, single, is_timed, home)
+    def load(name: str, timing: Timing) -> Loaded:
+        if kind == "curves":
+            return Loaded(*read_curves(first[name].path(), timing))
+        return _load_features(places_of(name), timing)
+
+    places = [place for listing in listings for place in listing.values()]
+    return Source(
+        kind,
+        " with ".join(map(str, paths)),
+        list(first),
+        load,
+        lambda name: _origin(places_of(name)),
+        (lambda name, rows: _read_joined(places_of(name), rows)) if kind == "features" else None,
+        lambda: (place.folder / name for place in places for name in place.names),
+        is_timed=any(place.is_extracted for place in places),
+        encoder_home=None if others else places[0].folder,
+    )
 
 
 def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
@@ -139,18 +176,14 @@ def _joined(places: list[_Place], parts: list[np.ndarray]) -> Float[np.ndarray, 
     return np.concatenate([part[: min(lengths)] for part in parts], axis=1)
 
 
-def _load_features(
-    origin: str, places: list[_Place], timing: Timing
-) -> tuple[Float[np.ndarray, "snippets channels"], Timeline]:
+def _load_features(places: list[_Place], timing: Timing) -> Loaded:
     parts = [read_array(place.path(), place.key) for place in places]
     values, described = _joined(places, parts), [place.provenance() for place in places]
-    try:
+    with blamed_on(_origin(places)):
         own = [d.timeline(part, timing) for d, part in zip(described, parts, strict=True) if d]
-        return values, own[0] if own else timing.of_even_snippets(len(values))
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+        timeline = own[0] if own else timing.of_even_snippets(len(values))
+    return Loaded(values, timeline, "+".join(d.encoder if d else "" for d in described) * bool(own))
 
 
-def _encoder_of(places: list[_Place]) -> str:
-    identities = [own.encoder if (own := place.provenance()) else "" for place in places]
-    return "+".join(identities) if any(identities) else ""
+def _origin(places: list[_Place]) -> str:
+    return " with ".join(f"{p.path()}" + (f", {p.key!r}" if p.key else "") for p in places)

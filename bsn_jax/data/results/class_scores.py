@@ -1,21 +1,30 @@
 """Video-level class scores, and proposals labelled with them (the paper's 4.3)."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from bsn_jax.data.annotations.videos import classes_of, parse_label
-from bsn_jax.data.files import AnyPath
+from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.results.reading import Result, read_rows_by_video
 from bsn_jax.errors import InputError, some_of
 
+ClassScores = PathName | Mapping[str, Mapping[str, float]]
+"""A JSON file, or id → class → score."""
 
-def read_class_scores(path: AnyPath, videos: Iterable[str]) -> dict[str, dict[str, float]]:
+
+def read_class_scores(scores: ClassScores, videos: Iterable[str]) -> dict[str, dict[str, float]]:
     """For each of these videos, its classes' scores, best first."""
-    stored, names = read_rows_by_video(path), list(videos)
+    names, path = list(videos), "The mapping" if isinstance(scores, Mapping) else str(scores)
+    if isinstance(scores, Mapping):
+        stored = {
+            n: [{"label": k, "score": v} for k, v in own.items()] for n, own in scores.items()
+        }
+    else:
+        stored = read_rows_by_video(as_path(scores))
     rows = {name: stored[match] for name, match in match_ids(names, stored).items()}
     if missing := [name for name in names if not rows.get(name)]:
         raise InputError(

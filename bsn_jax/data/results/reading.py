@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
 from bsn_jax.data.annotations.videos import parse_label
-from bsn_jax.data.files import AnyPath, read_json
+from bsn_jax.data.files import AnyPath, PathName, as_path, read_json
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.tables import read_table
 from bsn_jax.errors import InputError
@@ -18,26 +18,55 @@ FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
 class Result(NamedTuple):
-    """One video's segments in seconds, best first. Detections have labels too."""
+    """What was found in one video, best first.
+
+    Attributes:
+        segments: Each row's start and end, in seconds.
+        scores: Each row's score.
+        labels: Each row's class, or None for proposals.
+    """
 
     segments: Float[np.ndarray, "n 2"]
     scores: Float[np.ndarray, "n"]
     labels: tuple[str, ...] | None = None
 
     def at_least(self, score: float) -> "Result":
+        """The rows with this score or a higher one."""
         return self.best(int((self.scores >= score).sum()))
 
     def best(self, count: int) -> "Result":
+        """The first `count` rows."""
         return Result(
             self.segments[:count], self.scores[:count], self.labels and self.labels[:count]
         )
 
 
-def read_results(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
-    """Results under the ids of `fps`, where they match. The rates turn frames into seconds."""
-    results = _read_csv(path, fps) if path.suffix.lower() == ".csv" else _read_json(path)
-    own = {match: name for name, match in match_ids(fps, results).items()}
-    return {own.get(name, name): result for name, result in results.items()}
+def read_results(
+    results: PathName | Mapping[str, Any], fps: Mapping[str, float | None] | None = None
+) -> dict[str, Result]:
+    """Reads results, checks them, and puts each video's rows best first.
+
+    Args:
+        results: A JSON or CSV file, or a mapping from ids to (segments, scores[, labels]).
+        fps: By id, the rate that turns frames into seconds. These spellings of the ids are used.
+    """
+    if isinstance(results, Mapping):
+        found = {str(name): _from_arrays(name, parts) for name, parts in results.items()}
+    else:
+        path = as_path(results)
+        found = _read_csv(path, fps or {}) if path.suffix.lower() == ".csv" else _read_json(path)
+    own = {stored: name for name, stored in match_ids(fps or {}, found).items()}
+    return {own.get(name, name): result for name, result in found.items()}
+
+
+def _from_arrays(name: object, parts: Any) -> Result:
+    try:
+        return _checked(*parts)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The result of {name!r} must be (segments, scores) or (segments, scores, labels), "
+            "with finite numbers, start ≤ end, and as many of each."
+        ) from None
 
 
 def _read_json(path: AnyPath) -> dict[str, Result]:
@@ -63,13 +92,18 @@ def read_rows_by_video(path: AnyPath) -> dict[str, Any]:
 
 
 def _parse_rows(rows: Any) -> Result:
-    segments = np.array([row["segment"] for row in rows], np.float64).reshape(len(rows), 2)
-    scores = np.array([row["score"] for row in rows], np.float64).reshape(len(rows))
+    labels = [row.get("label") for row in rows] if any("label" in row for row in rows) else None
+    return _checked([row["segment"] for row in rows], [row["score"] for row in rows], labels)
+
+
+def _checked(segments: Any, scores: Any, labels: Any = None) -> Result:
+    scores = np.array(scores, np.float64).reshape(len(scores))
+    segments = np.array(segments, np.float64).reshape(len(segments), 2)
+    labels = None if labels is None else tuple(map(parse_label, labels))
     finite = np.isfinite(segments).all() and np.isfinite(scores).all()
-    if not finite or (segments[:, 1] < segments[:, 0]).any():
+    lengths = {len(part) for part in (segments, scores, labels) if part is not None}
+    if not finite or (segments[:, 1] < segments[:, 0]).any() or len(lengths) > 1:
         raise ValueError
-    has_labels = any("label" in row for row in rows)
-    labels = tuple(parse_label(row.get("label")) for row in rows) if has_labels else None
     return _best_first(segments, scores, labels)
 
 

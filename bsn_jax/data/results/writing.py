@@ -3,14 +3,21 @@
 import csv
 import html
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import TextIO
 
 from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.outputs import Form, begins_like
 from bsn_jax.data.results.reading import FORMULA_STARTS, Result
 from bsn_jax.errors import InputError
 
 Results = Iterable[tuple[str, Result]]
+_JSON_START = '{"version": "VERSION 1.3", "external_data": {}, "results": {'
+# The byte order mark tells a spreadsheet that the file is UTF-8.
+_CSV_HEADER = "\ufeffvideo,start,end,score,label\r\n"
+_VTT_FORM = begins_like(r"WEBVTT\n(\Z|\n\S+ --> \S+\n.+ \(\d+\.\d\d\)\n)")
+"""Subtitles are WebVTT too, but their cues don't end in a score."""
 
 
 def write_results(path: AnyPath, results: Results) -> None:
@@ -19,8 +26,10 @@ def write_results(path: AnyPath, results: Results) -> None:
     if suffix == ".vtt" and "{video}" in path.name:
         # Nothing is written until all videos are done, as with a single file.
         for name, result in list(results):
-            own_path = path.with_name(path.name.replace("{video}", file_name(name)))
-            with replacing(own_path) as scratch, scratch.open("w", encoding="utf-8") as file:
+            with (
+                replacing(_file_of(path, name)) as scratch,
+                scratch.open("w", encoding="utf-8") as file,
+            ):
                 _write_vtt(file, [(name, result)])
         return
     write = {".csv": _write_csv, ".vtt": _write_vtt}.get(suffix, _write_json)
@@ -28,12 +37,23 @@ def write_results(path: AnyPath, results: Results) -> None:
         write(file, results)
 
 
-def check_output(path: AnyPath, videos: int) -> None:
-    if path.suffix.lower() == ".vtt" and videos > 1 and "{video}" not in path.name:
+def result_files(path: AnyPath, videos: Collection[str]) -> list[tuple[AnyPath, Form]]:
+    """The files that the results of these videos go to, each with its form."""
+    suffix = path.suffix.lower()
+    if suffix != ".vtt":
+        # Tables that people keep may have this header too, but don't quote each id as ours do.
+        start = f'{_CSV_HEADER}("|\\Z)' if suffix == ".csv" else re.escape(_JSON_START)
+        return [(path, begins_like(start))]
+    if len(videos) > 1 and "{video}" not in path.name:
         raise InputError(
-            f"A WebVTT file describes one video, but there are {videos}. "
+            f"A WebVTT file describes one video, but there are {len(videos)}. "
             f"Write one for each with --output='{path.with_name('{video}.vtt')}'."
         )
+    return [(_file_of(path, name), _VTT_FORM) for name in videos]
+
+
+def _file_of(pattern: AnyPath, video: str) -> AnyPath:
+    return pattern.with_name(pattern.name.replace("{video}", file_name(video)))
 
 
 def file_name(video: str) -> str:
@@ -42,7 +62,7 @@ def file_name(video: str) -> str:
 
 
 def _write_json(file: TextIO, results: Results) -> None:
-    file.write('{"version": "VERSION 1.3", "external_data": {}, "results": {')
+    file.write(_JSON_START)
     for index, (name, result) in enumerate(results):
         file.write(f"{',' if index else ''}\n{json.dumps(name)}: [{_json_rows(result)}]")
     file.write("\n}}\n")
@@ -60,8 +80,7 @@ def _json_rows(result: Result) -> str:
 
 
 def _write_csv(file: TextIO, results: Results) -> None:
-    # The byte order mark tells a spreadsheet that the file is UTF-8.
-    file.write("\ufeffvideo,start,end,score,label\r\n")
+    file.write(_CSV_HEADER)
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     for name, result in results:
         for start, end, score, label in _rows(result):

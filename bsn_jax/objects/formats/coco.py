@@ -1,14 +1,19 @@
 """Writes boxes as COCO JSON: a data set whose annotations have a `score` and a `track_id`."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.outputs import begins_like
+
+_START = '{"info": {}, "annotations": ['
+COCO_FORM = begins_like(re.escape(_START))
 
 
-class Found(NamedTuple):
+class CocoVideo(NamedTuple):
     video: str
     boxes: Boxes
     files: list[str]
@@ -16,12 +21,12 @@ class Found(NamedTuple):
     size: tuple[int, int]
 
 
-def write_coco(path: AnyPath, videos: Iterable[Found], classes: tuple[str, ...]) -> None:
+def write_coco(path: AnyPath, videos: Iterable[CocoVideo], classes: tuple[str, ...]) -> None:
     """Images, annotations and categories count from 1. Without classes, all is one "object"."""
     images: list[dict[str, object]] = []
     categories, count = {name: i for i, name in enumerate(classes or ("object",), start=1)}, 0
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.write('{"info": {}, "annotations": [')
+        file.write(_START)
         for video, boxes, files, (width, height) in videos:
             for frame, own in boxes.by(boxes.frames).items():
                 name = files[frame] if files else f"{video}/{frame:08}.jpg"

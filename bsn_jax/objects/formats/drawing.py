@@ -6,6 +6,7 @@ import numpy as np
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath, replacing
+from bsn_jax.data.results.writing import file_name
 from bsn_jax.video.decoding import Image, read_frames
 from bsn_jax.video.writing import video_writer
 
@@ -19,16 +20,20 @@ _COLOURS = [
 ]
 
 
-def write_drawn(folder: AnyPath, name: str, clip: Clip, boxes: Boxes) -> None:
-    """As NAME.mp4 without sound or, for one image, as NAME.jpg."""
+def drawn_file(folder: AnyPath, name: str, clip: Clip) -> AnyPath:
+    return folder / f"{file_name(name)}.{'jpg' if len(clip.images()) == 1 else 'mp4'}"
+
+
+def write_drawn(path: AnyPath, clip: Clip, boxes: Boxes) -> None:
+    """Writes an image, or a video without sound."""
     by_frame, nothing = boxes.by(boxes.frames), Boxes.of([])
     frames = enumerate(read_frames(clip))
     pairs = ((frame, drawn(frame.rgb(None), by_frame.get(i, nothing))) for i, frame in frames)
-    if len(clip.images()) == 1:
-        with replacing(folder / f"{name}.jpg") as scratch:
+    if path.suffix == ".jpg":
+        with replacing(path) as scratch:
             scratch.write_bytes(cv2.imencode(".jpg", next(pairs)[1][..., ::-1])[1].tobytes())
         return
-    with video_writer(folder / f"{name}.mp4") as write:
+    with video_writer(path) as write:
         for frame, image in pairs:
             write(image, frame.start, frame.end)
 

@@ -1,35 +1,26 @@
 """Annotated frames for the object detector, whichever layout they came in."""
 
-import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from bsn_jax.data.annotations.videos import parse_label
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.files import AnyPath
+from bsn_jax.data.clips import Picture
 from bsn_jax.errors import InputError, some_of
 
 
 class Still(NamedTuple):
     video: str
     frame: int
-    path: AnyPath
+    image: Picture
     truth: Boxes
     size: tuple[float, float] | None = None
     """The width and height that the annotation was made for, if it says."""
 
 
-@dataclasses.dataclass(frozen=True)
-class ImageSet:
-    stills: list[Still]
-    clips: Mapping[str, Clip]
-    """The videos that the stills are frames of. An image is a video of one frame."""
-
-
-def chosen_classes(truths: Iterable[Boxes], names: Iterable[str]) -> tuple[str, ...]:
+def selected_classes(truths: Iterable[Boxes], names: Iterable[str]) -> tuple[str, ...]:
     """The named classes or, if none is named, all that have an object that is not difficult."""
     known = sorted({label for truth in truths for label in truth.labels[~truth.difficult]})
     wanted = sorted({parse_label(name) for name in names} - {""})

@@ -8,7 +8,7 @@ from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.clips import IMAGE_ENDINGS, Clip
 from bsn_jax.data.files import AnyPath, read_text, visible_children
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.objects.formats.stills import ImageSet, Still
+from bsn_jax.objects.formats.stills import Still
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
@@ -24,7 +24,7 @@ def subsets(folder: AnyPath) -> dict[str, AnyPath]:
     )
 
 
-def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
+def read_voc(folder: AnyPath, subset: str, annotated: bool) -> tuple[list[Still], dict[str, Clip]]:
     images, listing = _by_stem(folder / "JPEGImages", IMAGE_ENDINGS), subsets(folder)[subset]
     annotations = _by_stem(folder / "Annotations", (".xml",))
     names = _listed(listing, images)
@@ -35,7 +35,7 @@ def read_voc(folder: AnyPath, subset: str, annotated: bool) -> ImageSet:
         path = annotations.get(name, folder / "Annotations" / f"{name}.xml")
         truth, size = read_annotation(path) if annotated else (Boxes.of([]), None)
         stills.append(Still(name, 0, images[name], truth, size))
-    return ImageSet(stills, {name: Clip(images[name]) for name in names})
+    return stills, {name: Clip(images[name]) for name in names}
 
 
 def _by_stem(folder: AnyPath, endings: tuple[str, ...]) -> dict[str, AnyPath]:

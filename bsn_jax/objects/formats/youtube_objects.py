@@ -10,7 +10,7 @@ from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath, visible_children
 from bsn_jax.errors import InputError
-from bsn_jax.objects.formats.stills import ImageSet, Still
+from bsn_jax.objects.formats.stills import Still
 from bsn_jax.video.extra import require_video_extra
 
 SUBSETS = {"train": "Training", "test": "Test"}
@@ -22,7 +22,7 @@ def is_youtube_objects(folder: AnyPath) -> bool:
     return (folder / "GroundTruth").is_dir() and (folder / "Ranges").is_dir()
 
 
-def read_youtube_objects(folder: AnyPath, subset: str) -> ImageSet:
+def read_youtube_objects(folder: AnyPath, subset: str) -> tuple[list[Still], dict[str, Clip]]:
     """Each range with an annotated frame is a video, named `CLASS_VIDEO_FIRSTFRAME`."""
     stills: list[Still] = []
     clips: dict[str, Clip] = {}
@@ -44,7 +44,7 @@ def read_youtube_objects(folder: AnyPath, subset: str) -> ImageSet:
             stills.append(Still(own, frame, clips[own].frames[frame], truth))
     if not stills:
         raise InputError(f"{folder / 'GroundTruth'} annotates no frames of {subset}.")
-    return ImageSet(stills, clips)
+    return stills, clips
 
 
 def _ranges(path: AnyPath) -> np.ndarray:

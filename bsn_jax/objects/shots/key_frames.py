@@ -11,7 +11,7 @@ _MOST_FRAMES, _MOST_KEYS = 2500, 50
 
 
 def key_frames(descriptors: Num[np.ndarray, "frames features"], count: int) -> list[int]:
-    """`count` frames, from frame 0 on, with the least sum of distances to the frames they lead."""
+    """`count` frames, from frame 0 on, with the least sum of distances to those that follow."""
     frames = len(descriptors)
     blocks = min(max(math.ceil(frames / _MOST_FRAMES), math.ceil(count / _MOST_KEYS)), count)
     keys = []
@@ -25,7 +25,7 @@ def key_frames(descriptors: Num[np.ndarray, "frames features"], count: int) -> l
 
 
 def _span_costs(descriptors: Num[np.ndarray, "n features"]) -> Float[np.ndarray, "n n"]:
-    """[last, key]: the cost of that key frame leading all frames up to the last."""
+    """[last, key]: the cost of that key frame standing for all frames up to the last."""
     points = descriptors.astype(np.float64)
     norms = (points**2).sum(axis=1)
     distances = np.sqrt(np.maximum(norms[:, None] + norms[None] - 2 * points @ points.T, 0))

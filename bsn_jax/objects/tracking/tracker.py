@@ -19,24 +19,40 @@ _BOXES_AT_ONCE = 20
 
 
 class Tracker:
+    """Follows several boxes together, by structure-preserving object tracking (SPOT).
+
+    Args:
+        image: The first frame, as uint8 height × width × 3.
+        boxes: Each one's x0, y0, x1 and y1 there, in pixels.
+        spring: How strongly the boxes keep their places relative to each other.
+    """
+
     def __init__(
         self, image: Image, boxes: Float[np.ndarray, "n 4"], spring: float = TrackingConfig.spring
     ) -> None:
-        self._count, self._spring = len(boxes), spring
-        size = -(-len(boxes) // _BOXES_AT_ONCE) * _BOXES_AT_ONCE
-        fractions = np.resize(boxes / np.tile(image.shape[1::-1], 2), (size, 4)).astype(np.float32)
+        self._spring = spring
+        self._enter(image)
+        self.restart(boxes)
+
+    def restart(self, boxes: Float[np.ndarray, "n 4"]) -> None:
+        """Follows these `boxes` from the present frame on, in place of the earlier ones."""
+        self._count, size = len(boxes), -(-len(boxes) // _BOXES_AT_ONCE) * _BOXES_AT_ONCE
+        fractions = np.resize(boxes / self._sides, (size, 4)).astype(np.float32)
         start = jit_for_inference(spot.start)
-        self._state = start(pyramid(image), fractions, np.arange(size) < len(boxes))
-        self._before = resized(image, (FLOW_SIDE, FLOW_SIDE))
+        self._state = start(self._pyramid, fractions, np.arange(size) < len(boxes))
 
     def update(self, image: Image) -> tuple[Float[np.ndarray, "n 4"], Motion]:
-        """The boxes in the next frame, cut to it, and how they moved there."""
-        before, self._before = self._before, resized(image, (FLOW_SIDE, FLOW_SIDE))
-        flow = optical_flow(before, self._before)
-        step = jit_for_inference(_step)
-        self._state, motion = step(self._state, pyramid(image), flow, self._spring)
+        """Returns the boxes in the next frame, `image`, and how much each moved like an object."""
+        before = self._small
+        self._enter(image)
+        flow, step = optical_flow(before, self._small), jit_for_inference(_step)
+        self._state, motion = step(self._state, self._pyramid, flow, self._spring)
         boxes, *parts = (np.asarray(part)[: self._count] for part in (self._state.boxes, *motion))
-        return boxes.clip(0, 1) * np.tile(image.shape[1::-1], 2), Motion(*parts)
+        return boxes.clip(0, 1) * self._sides, Motion(*parts)
+
+    def _enter(self, image: Image) -> None:
+        self._pyramid, self._small = pyramid(image), resized(image, (FLOW_SIDE, FLOW_SIDE))
+        self._sides = np.tile(image.shape[1::-1], 2)
 
 
 def _step(state: spot.State, frame: Pyramid, flow: Flow, spring: Any) -> tuple[spot.State, Motion]:

@@ -21,7 +21,7 @@ _POOLED_SHARE = 0.5
 
 @dataclasses.dataclass
 class TrackedSpan:
-    """The boxes of one key frame, in it and in the frames that it leads."""
+    """The boxes of one key frame, in it and in the frames up to the next."""
 
     first: int
     tracks: Int[np.ndarray, "n"]
@@ -58,7 +58,10 @@ def follow(
                 _spread_correction(shot[-1], old, boxes[new] - followed[0][old], image)
         tracks[tracks < 0] = [next(numbers) for _ in tracks[tracks < 0]]
         shot.append(TrackedSpan(index, tracks, scores, [boxes]))
-        tracker = None if index + 1 in cuts else Tracker(image, boxes, spring)
+        if tracker:
+            tracker.restart(boxes)
+        elif index + 1 not in cuts:
+            tracker = Tracker(image, boxes, spring)
     yield shot
 
 

@@ -93,8 +93,8 @@ class Cropper:
         return Crop(steps, place, instances[kept], touches[kept])
 
 
-def grid_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
-    """Spreads each whole instance over the grid in proportion to exp(IoU / temperature)."""
+def crop_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
+    """The targets of those segments and instances that the crop has not cut."""
     # Where the crop cuts the video, an action may go on beyond it, so nothing is learned there.
     low = jnp.where(crop.place.first > 0, 0, -jnp.inf)
     high = jnp.where(crop.place.first + crop.length < crop.place.total, crop.length, jnp.inf)
@@ -102,14 +102,30 @@ def grid_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
     def uncut(segments: Array) -> Array:
         return (segments[:, 0] > low) & (segments[:, 1] < high)
 
-    valid = grid.valid & uncut(grid.segments)
-    likeness = iou(crop.instances, grid.segments) / temperature
-    whole = crop.valid & uncut(crop.instances)
-    shares = jax.nn.softmax(likeness, where=whole[:, None] & valid[None])
+    grid = grid._replace(valid=grid.valid & uncut(grid.segments))
+    return grid_targets(grid, crop.instances, crop.valid & uncut(crop.instances), temperature)
+
+
+def grid_targets(
+    grid: Grid,
+    instances: Float[Array, "most 2"],
+    valid: Bool[Array, "most"],
+    temperature: float = 0.02,
+) -> Targets:
+    """Spreads each instance over the grid, in proportion to exp(IoU / temperature).
+
+    Args:
+        grid: The segments, from `model.scorer.grid(size, length)`.
+        instances: Each one's start and end, in steps.
+        valid: False for instances that are padding.
+        temperature: A lower one puts more of an instance on the segment most like it.
+    """
+    likeness = iou(instances, grid.segments) / temperature
+    shares = jax.nn.softmax(likeness, where=valid[:, None] & grid.valid[None])
     mass = shares.sum(axis=0)
     moved = [
-        (shares * (crop.instances[:, end, None] - grid.segments[None, :, end])).sum(axis=0)
+        (shares * (instances[:, end, None] - grid.segments[None, :, end])).sum(axis=0)
         for end in (0, 1)
     ]
     shifts = jnp.stack(moved, axis=1) / (jnp.maximum(mass, 1e-12) * grid.strides)[:, None]
-    return Targets(mass, shifts.clip(-0.5, 0.5), valid)
+    return Targets(mass, shifts.clip(-0.5, 0.5), grid.valid)

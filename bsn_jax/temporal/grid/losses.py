@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, Int, Key
 
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.corpus import Corpus, Truth
-from bsn_jax.temporal.grid.crops import Crop, Cropper, Cut, Targets, grid_targets
+from bsn_jax.temporal.curves import tem_labels, tem_loss
+from bsn_jax.temporal.grid.crops import Crop, Cropper, Cut, Targets, crop_targets
+from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.layers import forward
-from bsn_jax.temporal.paper.tem import tem_labels, tem_loss
-from bsn_jax.temporal.scorer import GridScorer
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
 _SHIFT_WEIGHT = 4.0
@@ -97,9 +97,9 @@ class GridTasks:
         cut: Cut,
         weights: Float[Array, "weights"],
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
-        """A crop's instances, their evidence, and the number expected under each trust."""
+        """A crop's instances, their evidence, and the number expected under each of the weights."""
         (crop, targets), params = self._crop(fixed, cut), fixed.params
-        hidden = self.scorer.encode(params, self.cropper.values(rows, cut), crop.length)
+        hidden = self.scorer.encode(params, self.cropper.values(rows, cut), crop.length)[1]
         log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
         log_rates = self._prior(params["prior"], crop)[None] + weights[:, None] * log_ratio[None]
         expected = jnp.where(targets.valid[None], jnp.exp(log_rates), 0).sum(axis=1)
@@ -127,14 +127,19 @@ class GridTasks:
     def _crop(self, fixed: Fixed, cut: Cut) -> tuple[Crop, Targets]:
         crop = self.cropper.crop(fixed.truth, cut)
         grid = self.scorer.grid(self.cropper.size, crop.length)
-        return crop, grid_targets(grid, crop, self.scorer.config.grid.temperature)
+        return crop, crop_targets(grid, crop, self.scorer.config.grid.temperature)
 
     def _prior(self, params: Params, crop: Crop) -> Float[Array, "n"]:
         return forward(self.scorer.prior, params, self.cropper.size, crop.place)
 
 
 def poisson_loss(log_rates: Float[Array, "n"], targets: Targets) -> Float[Array, ""]:
-    """Σ rate − mass × log rate. Past a rate of e² it grows linearly, and so cannot overflow."""
+    """Σ rate − mass × log rate. Past a rate of e² it grows linearly, and so cannot overflow.
+
+    Args:
+        log_rates: For each segment of the grid, the prior plus PEM's evidence.
+        targets: Those from `grid_targets`.
+    """
     capped = jnp.minimum(log_rates, 2)
     rates = jnp.exp(capped) * (1 + log_rates - capped)
     return jnp.where(targets.valid, rates - targets.mass * log_rates, 0).sum()

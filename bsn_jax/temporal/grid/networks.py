@@ -9,12 +9,22 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bsn_jax.ops.interpolation import Length, downsample
+from bsn_jax.ops.loops import sharded_like
 from bsn_jax.temporal.grid.segments import Level, flatten
 from bsn_jax.temporal.layers import Residual
 
 
 class DilatedTEM(nn.Module):
-    """Residual dilated convolutions. Gives the logits of action, start and end, and their input."""
+    """The default's temporal evaluation module (TEM), of residual dilated convolutions.
+
+    It takes one video's standardised features, how fast they change, and its length. It gives the
+    logits of action, start and end, and the hidden features that they come from.
+
+    Attributes:
+        hidden: The width of every layer.
+        dilations: There is one residual block for each.
+        dropout: The share of each block's channels that is dropped, given a `dropout` key.
+    """
 
     hidden: int
     dilations: tuple[int, ...]
@@ -44,13 +54,22 @@ class Evidence(NamedTuple):
     """What the features say about each segment of the grid."""
 
     log_ratio: Float[Array, "n"]
-    """Of its likelihood as an instance, against the prior."""
+    """How much likelier the segment is to be an instance than the prior says, as a logarithm."""
     shifts: Float[Array, "n 2"]
-    """Of its start and end, in strides."""
+    """How far to move its start and its end, in strides."""
 
 
 class GridPEM(nn.Module):
-    """Scores each segment from TEM's hidden features at both its ends, and their mean between."""
+    """The default's proposal evaluation module (PEM), which rates every segment of the grid.
+
+    It takes TEM's hidden features and the video's length, and gives the `Evidence`. A segment is
+    described by the features at both its ends, and by their mean between.
+
+    Attributes:
+        levels: The grid's strides and durations, as `model.scorer.levels` gives them.
+        hidden: The width of a segment's description.
+        dropout: As in `DilatedTEM`.
+    """
 
     levels: tuple[Level, ...]
     hidden: int
@@ -99,7 +118,14 @@ class Place(NamedTuple):
 
 
 class Prior(nn.Module):
-    """The log of the expected number of instances at each segment, before the video is seen."""
+    """Gives the log of each segment's expected number of instances, before the video is seen.
+
+    It takes the number of steps, and their `Place` in the video.
+
+    Attributes:
+        levels: As in `GridPEM`.
+        position: Whether it knows where a segment lies, and not only how long it is.
+    """
 
     levels: tuple[Level, ...]
     position: bool
@@ -117,7 +143,8 @@ class Prior(nn.Module):
                 inputs += [4 * starts / total - 2, 4 * ends / total - 2]
                 inputs += [jnp.log(4 * durations / total), jnp.log(level.stride)]
                 inputs += [starts <= 0, ends >= total]
-            stacked = jnp.stack(jnp.broadcast_arrays(*inputs), axis=-1, dtype="float32")
+            columns = sharded_like(total, jnp.broadcast_arrays(*inputs))
+            stacked = jnp.stack(columns, axis=-1, dtype="float32")
             # A segment stands for stride² pairs of a start and an end. Few are instances.
             rate = output(nn.gelu(hidden(stacked)))[..., 0] + 2 * np.log(level.stride) - 7
             rates.append(jnp.broadcast_to(rate, (len(durations), starts.size)))

@@ -49,7 +49,7 @@ def make_grid(levels: tuple[Level, ...], size: int, length: Length, min_duration
         starts, durations = jnp.broadcast_arrays(level.starts(size), level.durations())
         ends = starts + durations
         valid = (ends - level.stride < length) & (durations >= jnp.minimum(min_duration, length))
-        segments = jnp.stack([starts, jnp.minimum(ends, length)], axis=-1)
+        segments = jnp.minimum(jnp.stack([starts, ends], axis=-1), length)
         parts.append((segments, jnp.full_like(starts, level.stride), valid))
     return Grid(*map(flatten, zip(*parts, strict=True)))
 

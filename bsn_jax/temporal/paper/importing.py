@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from bsn_jax.data.features.torch_files import load_tensors
-from bsn_jax.data.files import AnyPath, on_disk
+from bsn_jax.data.files import AnyPath, PathName, as_path, on_disk
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.recipes import get_config
@@ -14,9 +14,14 @@ from bsn_jax.temporal.recipes import get_config
 _LAYERS = {"tem": ("conv1", "conv2", "conv3"), "pem": ("fc1", "fc2")}
 
 
-def import_model(pem: AnyPath, tem: AnyPath | None) -> Model:
-    """With the `activitynet_release` recipe. Without TEM, the model takes curves."""
-    files = {"pem": pem} | ({"tem": tem} if tem else {})
+def import_model(pem: PathName, tem: PathName | None = None) -> Model:
+    """Reads PyTorch checkpoints into a model with the `activitynet_release` recipe.
+
+    Args:
+        pem: The checkpoint of the proposal evaluation module (PEM).
+        tem: That of the temporal evaluation module (TEM). Without it, the model takes curves.
+    """
+    files = {name: as_path(path) for name, path in (("pem", pem), ("tem", tem)) if path}
     params = {name: {"params": _read_layers(path, name)} for name, path in files.items()}
     first = {name: params[name]["params"][_LAYERS[name][0]]["kernel"] for name in files}
     widths = {f"{name}.hidden": kernel.shape[-1] for name, kernel in first.items()}

@@ -5,12 +5,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from bsn_jax.temporal.config import PemConfig
+from bsn_jax.temporal.paper.config import PemConfig
 from bsn_jax.training.tasks import batch_sum
 
 
 class PEM(nn.Module):
-    """One hidden layer from a BSP feature to the logit of the candidate's confidence."""
+    """The paper's proposal evaluation module (PEM), of one hidden layer.
+
+    It takes the output of `bsp_features`, and gives the logit of each candidate's confidence.
+
+    Attributes:
+        hidden: The width of the hidden layer.
+        layer_scale: A factor on each layer's output. The released code has 0.1.
+    """
 
     hidden: int = 512
     layer_scale: float = 1.0

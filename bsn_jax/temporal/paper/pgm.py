@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from bsn_jax.ops.interpolation import Length, sample_curve
 from bsn_jax.ops.proposals import Proposals, strongest
-from bsn_jax.temporal.config import PgmConfig
-from bsn_jax.temporal.paper.tem import Curves
+from bsn_jax.temporal.curves import Curves
+from bsn_jax.temporal.paper.config import PgmConfig
 
 # Where each region lies, in durations from the segment's start, and how many points it has.
 _REGIONS = {"start": (-0.2, 0.2, 8), "centre": (0.0, 1.0, 16), "end": (0.8, 1.2, 8)}
@@ -37,7 +37,13 @@ def candidates(
 ) -> Proposals:
     """Pairs of a start and an end boundary, from centre to centre, scored by p_start × p_end.
 
-    Of a start × duration grid it keeps the `count` strongest pairs, or all if there are fewer.
+    Args:
+        curves: One video's curves.
+        length: How many of their steps are not padding.
+        max_duration: The longest pair, in steps.
+        count: How many of the strongest pairs to keep.
+        min_duration: The shortest pair.
+        config: The rule for what is a boundary.
     """
     size = len(curves.start)
     longest = max(min(max_duration, size - 1), min_duration)
@@ -59,7 +65,16 @@ def bsp_features(
     length: Length,
     config: PgmConfig = _PAPER,
 ) -> Float[Array, "n points"]:
-    """Actionness at 8 points around each segment's start, 16 inside it, and 8 around its end."""
+    """The boundary-sensitive proposal (BSP) feature of each segment.
+
+    It is the action curve at 8 points around the start, 16 inside, and 8 around the end.
+
+    Args:
+        actionness: One video's action curve.
+        segments: Their starts and ends, in steps.
+        length: How many steps of the curve are not padding.
+        config: The order of the regions, and how each point is sampled.
+    """
     offsets, starts, ends = _sample_offsets(config)[:, None], segments[:, :1], segments[:, 1:]
     from_end = offsets[0] > 0.5
     anchors = jnp.where(from_end, ends, starts)

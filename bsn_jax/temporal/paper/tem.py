@@ -1,29 +1,22 @@
-"""The temporal evaluation module: its network, labels and loss (the paper's 3.3 and 3.4)."""
-
-from typing import NamedTuple
+"""The paper's temporal evaluation module (section 3.3)."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from bsn_jax.ops.interpolation import Length
-from bsn_jax.ops.overlap import intersection
-from bsn_jax.temporal.config import TemConfig
 from bsn_jax.temporal.layers import MaskedConv
-from bsn_jax.training.tasks import batch_sum
-
-
-class Curves(NamedTuple):
-    """Each snippet's probability of lying inside an action, at its start, and at its end."""
-
-    action: Float[Array, "*batch time"]
-    start: Float[Array, "*batch time"]
-    end: Float[Array, "*batch time"]
 
 
 class TEM(nn.Module):
-    """Conv(hidden, 3, ReLU) → Conv(hidden, 3, ReLU) → Conv(3, 1): logits of action, start, end."""
+    """The paper's temporal evaluation module (TEM): Conv(3, ReLU) → Conv(3, ReLU) → Conv(1).
+
+    It takes one video's features and its length, and gives the logits of action, start and end.
+
+    Attributes:
+        hidden: The width of the first two layers.
+        logit_scale: A factor on the output. The released code has 0.01.
+    """
 
     hidden: int = 512
     logit_scale: float = 1.0
@@ -51,42 +44,3 @@ class TEM(nn.Module):
         x = nn.relu(MaskedConv(self.hidden, name="conv1")(features, valid))
         x = nn.relu(MaskedConv(self.hidden, name="conv2")(x, valid))
         return self.logit_scale * nn.Dense(3, name="conv3")(x)
-
-
-def tem_labels(
-    instances: Float[Array, "n 2"], valid: Bool[Array, "n"], size: int, config: TemConfig
-) -> Bool[Array, "{size} 3"]:
-    """Whether over half of each snippet lies in one instance's action, start or end region."""
-    starts, ends = instances.T
-    reach = jnp.maximum(config.boundary_width * (ends - starts), config.min_boundary_width) / 2
-    snippets = jnp.arange(size, dtype=instances.dtype)[:, None] + jnp.array([[0, 1]])
-
-    def covered(low: Array, high: Array) -> Array:
-        share = intersection(snippets, jnp.stack([low, high], axis=1))
-        return ((share > 0.5) & valid[None]).any(axis=1)
-
-    regions = [(starts, ends), (starts - reach, starts + reach), (ends - reach, ends + reach)]
-    return jnp.stack([covered(*region) for region in regions], axis=1)
-
-
-def tem_loss(
-    logits: Float[Array, "batch time 3"],
-    labels: Bool[Array, "batch time 3"],
-    valid: Bool[Array, "batch time"],
-    config: TemConfig,
-    axis_name: str | None = None,
-) -> Float[Array, ""]:
-    """Class-balanced logistic loss (equations 1 and 2), with the classes counted over the batch.
-
-    Weighting by N/N⁺ and dividing by N leaves the mean over the positives, plus the same for
-    the negatives. A class without members adds nothing.
-    """
-
-    def mean_over(members: Array, losses: Array) -> Array:
-        count = batch_sum(members.sum((0, 1), dtype=logits.dtype), axis_name)
-        return jnp.where(members, losses, 0).sum((0, 1)) / jnp.maximum(count, 1)
-
-    positives = mean_over(labels & valid[..., None], jax.nn.softplus(-logits))
-    negatives = mean_over(~labels & valid[..., None], jax.nn.softplus(logits))
-    weights = config.class_weight * jnp.array([config.action_weight, 1, 1])
-    return (weights * (positives + negatives)).sum()

@@ -10,18 +10,20 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from bsn_jax.ops.mapping import one_by_one_on_cpu
+from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.ops.overlap import iou
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
-from bsn_jax.temporal.config import PemConfig, Schedule, resolved
+from bsn_jax.temporal.classifier_training import train_classifier
+from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.corpus import Corpus, Example, Truth
+from bsn_jax.temporal.curves import tem_labels, tem_loss
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.paper.config import PemConfig, Schedule
 from bsn_jax.temporal.paper.pem import pem_loss
 from bsn_jax.temporal.paper.pgm import bsp_width
-from bsn_jax.temporal.paper.tem import tem_labels, tem_loss
-from bsn_jax.temporal.scorer import PeakScorer
+from bsn_jax.temporal.preparation import prepared
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
@@ -33,23 +35,22 @@ _VIDEOS_PER_ROUND = 256
 """PEM's negatives are drawn among so many videos at a time, which bounds the memory."""
 
 
-def train_in_stages(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
+def train_in_stages(model: Model, examples: list[Example], trainer: Trainer) -> Model:
+    model, corpus = prepared(model, examples, trainer)
+    config = model.scorer.config
     if model.input_kind == "features":
-        model = _fit_stage(
-            model, "tem", tem_task(model, corpus), model.config.tem.schedule, trainer
-        )
-    if not model.config.pem.enabled:
-        return model
-    task = pem_task(model, corpus.examples, trainer)
-    if not task.examples:
-        log.warning("PEM stays untrained: the curves gave no candidates to learn from.")
-        return model
-    return _fit_stage(model, "pem", task, model.config.pem.schedule, trainer)
+        model = _fit_stage(model, "tem", tem_task(model, corpus), config.tem.schedule, trainer)
+    if config.pem.enabled:
+        if (task := pem_task(model, corpus.examples, trainer)).examples:
+            model = _fit_stage(model, "pem", task, config.pem.schedule, trainer)
+        else:
+            log.warning("PEM stays untrained: the curves gave no candidates to learn from.")
+    return train_classifier(model, corpus, trainer)
 
 
 def tem_task(model: Model, corpus: Corpus) -> Task:
     """Its examples are the videos, cut into windows that don't overlap."""
-    config = model.config.tem
+    config = model.scorer.config.tem
     size = resolved(model.config.rescale_to) or resolved(config.window)
     counts = -(-corpus.lengths // size)
     videos = np.repeat(np.arange(len(counts)), counts)
@@ -63,7 +64,7 @@ def tem_task(model: Model, corpus: Corpus) -> Task:
     def loss(params: Params, truth: Truth, batch: Batch) -> Float[Array, ""]:
         video, start, lengths = batch.details
         valid = jnp.arange(size)[None] < lengths[:, None]
-        logits = forward(model.scorer.tem, params, batch.rows, valid, method="on_windows")
+        logits = model.scorer.window_logits(params, batch.rows, lengths, batch.keys)
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
             truth.instances[video] - start[:, None, None], truth.valid[video]
         )
@@ -75,15 +76,15 @@ def tem_task(model: Model, corpus: Corpus) -> Task:
 
 def pem_task(model: Model, examples: list[Example], trainer: Trainer) -> Task:
     """A row is a BSP feature and its best IoU. An example is one row, or all those of a video."""
-    config = model.config.pem
+    config = model.scorer.config.pem
     table, counts = _candidate_table(model, examples, trainer)
     balanced, counts = config.sampling == "balanced", counts[counts > 0]
     firsts, offsets = np.cumsum(counts) - counts, np.arange(counts.max(initial=1))
 
-    def select(chosen: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def select(picked: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if balanced:
-            return chosen[:, None], np.ones(len(chosen), int)
-        return firsts[chosen, None] + np.minimum(offsets, counts[chosen, None] - 1), counts[chosen]
+            return picked[:, None], np.ones(len(picked), int)
+        return firsts[picked, None] + np.minimum(offsets, counts[picked, None] - 1), counts[picked]
 
     def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
         logits = forward(model.scorer.pem, params, batch.rows[..., :-1])
@@ -106,7 +107,7 @@ def _candidate_table(
     model: Model, examples: list[Example], trainer: Trainer
 ) -> tuple[RowTable, Int[np.ndarray, "videos"]]:
     """PEM's rows, in memory or on disk, and how many candidates each video had."""
-    spilled, counts = SpilledRows(bsp_width(model.config.pgm) + 1), []
+    spilled, counts = SpilledRows(bsp_width(model.scorer.config.pgm) + 1), []
     rng, held = np.random.default_rng(trainer.seed), []
     for first in range(0, len(examples), _VIDEOS_PER_ROUND):
         videos = examples[first : first + _VIDEOS_PER_ROUND]
@@ -114,8 +115,8 @@ def _candidate_table(
         counts += [len(described[video.id]) for video in videos]
         # Batches differ between devices; the order of the rows must not.
         rows = np.concatenate([described.pop(video.id) for video in videos])
-        if model.config.pem.sampling == "balanced":
-            rows = rows[_balanced_sample(rows[:, -1], model.config.pem, rng)]
+        if model.scorer.config.pem.sampling == "balanced":
+            rows = rows[_balanced_sample(rows[:, -1], model.scorer.config.pem, rng)]
         held.append(rows)
         if table_bytes(spilled) or sum(map(table_bytes, held)) > trainer.memory:
             spilled.append(np.concatenate(held))
@@ -137,9 +138,9 @@ def _describe_videos(model: Model, videos: Sequence[Example]) -> Iterator[tuple[
 def _describe(
     model: Model, values: Float[Array, "size channels"], steps: Int[Array, ""]
 ) -> tuple[Proposals, Float[Array, "n points"]]:
-    scorer = PeakScorer(model.config, model.input_kind)
-    describe = functools.partial(scorer.describe, count=model.config.pem.training_candidates)
-    return one_by_one_on_cpu(describe)(scorer.encode(model.params, values, steps), steps)
+    scorer = model.scorer
+    describe = functools.partial(scorer.describe, count=model.scorer.config.pem.training_candidates)
+    return one_by_one_on_cpu(describe)(scorer.encode(model.params, values, steps)[1], steps)
 
 
 def _balanced_sample(
@@ -156,4 +157,4 @@ def _fit_stage(model: Model, name: str, task: Task, schedule: Schedule, trainer:
     optimizer = scheduled_adam(schedule, task.steps_per_epoch)
     steps = schedule.epochs * task.steps_per_epoch
     params, _ = fit(task, model.params[name], optimizer, steps, trainer)
-    return model.replace(params=model.params | {name: params})
+    return model.with_params(**{name: params})

@@ -1,0 +1,84 @@
+"""The commands that check and prepare data, and that score and show results."""
+
+import bsn_jax
+from bsn_jax.cli import flags
+from bsn_jax.cli.command import command
+from bsn_jax.cli.flags import Flag, Values, keywords, number, required
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.video.config import encoder_config
+
+_RESULTS = Flag("results", "The output of `propose` or `detect`, or a THUMOS14 CSV of proposals.")
+_RULES = (
+    Flag("protocol", "Whose rules to score by: `activitynet` or `thumos14`.", "activitynet"),
+    Flag(
+        "budget", "`official` shares proposals among videos; `fixed` takes N of each.", "official"
+    ),
+)
+_FIGURES = (
+    Flag("output", "A JSON file for the figures."),
+    Flag("plot", "A PNG file for the curves of recall."),
+    flags.OVERWRITE,
+)
+_PAGE = (
+    required("output", "The HTML file to write."),
+    _RESULTS,
+    flags.VIDEOS,
+    Flag("curves", "The --curves_output of `propose`, or other curves of TEM."),
+    Flag("boxes", "The CSV of `bsn objects detect`, whose tracks go on the timelines."),
+    number("fps", "Frames a second, for boxes and curves that count frames."),
+    flags.OVERWRITE,
+)
+
+
+@command(*flags.DATA, flags.SUBSET)
+def check(values: Values) -> None:
+    """Says what it understands of the annotations and features, and lists all their problems."""
+    errors, notes = (data := flags.open_data(values)).subset(values.subset).check()
+    print("\n".join(notes))
+    if errors:
+        raise InputError(some_of(errors, 100, "\n"))
+    print("Nothing stands in the way of training." if data.source else "No features were checked.")
+
+
+@command(*flags.DATA, required("output", "A new folder for the data set."), flags.OVERWRITE)
+def prepare(values: Values) -> None:
+    """Turns annotations and features into a TFDS data set, for --dataset."""
+    flags.open_data(values).save(values.output, overwrite=values.overwrite)
+
+
+@command(
+    flags.VIDEOS._replace(is_required=True),
+    required("output", "The folder for the features."),
+    Flag("model", "A run folder, whose encoder is used in place of the settings."),
+    number("fps", "Frames a second, for folders of frames."),
+    flags.OVERWRITE._replace(help="Replaces the folder's features, if another encoder made them."),
+    *(flags.STRIDE, flags.SKIP_BAD, flags.SET, *flags.CLUSTER),
+)
+def extract(values: Values) -> None:
+    """Turns videos into features. Run again, it skips those that are finished."""
+    if values.model and (values.set or values.snippet_seconds):
+        raise InputError("--model brings its own encoder. Drop --set and --snippet_seconds.")
+    data, config = flags.open_data(values), encoder_config(flags.setting_changes(values))
+    encoder = bsn_jax.load_encoder(values.model) if values.model else config
+    bsn_jax.extract(data, values.output, encoder=encoder, overwrite=values.overwrite)
+
+
+@command(
+    *(flag._replace(is_required=True) for flag in (flags.ANNOTATIONS, _RESULTS)),
+    *(flags.SUBSET, *flags.CLASSES, *_RULES, *_FIGURES),
+)
+def evaluate(values: Values) -> None:
+    """Scores proposals or detections against annotations."""
+    print(bsn_jax.evaluate(_truth(values), values.results, **keywords(values, *_RULES, *_FIGURES)))
+
+
+@command(flags.ANNOTATIONS, flags.SUBSET, *flags.CLASSES, *_RULES, *_PAGE)
+def report(values: Values) -> None:
+    """Writes one HTML file with the scores, and a timeline and a player for each video."""
+    data = _truth(values) if values.annotations else None
+    bsn_jax.write_report(data=data, **keywords(values, *_RULES, *_PAGE))
+
+
+def _truth(values: Values) -> bsn_jax.Dataset:
+    data = bsn_jax.Dataset.open(values.annotations).subset(values.subset)
+    return data.of_classes(values.classes, values.other_classes_than)

@@ -1,0 +1,141 @@
+"""The flags that several commands share, and how they become the library's arguments."""
+
+import ast
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from absl import flags
+
+from bsn_jax.data.dataset import Dataset
+from bsn_jax.data.files import as_path
+from bsn_jax.errors import InputError
+
+Values = flags.FlagValues
+
+
+class Flag(NamedTuple):
+    name: str
+    help: str
+    default: Any = None
+    define: Callable[..., Any] = flags.DEFINE_string
+    is_required: bool = False
+
+
+def required(name: str, help: str) -> Flag:
+    return Flag(name, help, is_required=True)
+
+
+def switch(name: str, help: str, default: bool = False) -> Flag:
+    return Flag(name, help, default, flags.DEFINE_bool)
+
+
+def number(
+    name: str,
+    help: str,
+    default: float | None = None,
+    low: float | None = None,
+    high: float | None = None,
+) -> Flag:
+    return Flag(
+        name,
+        help,
+        default,
+        functools.partial(flags.DEFINE_float, lower_bound=low, upper_bound=high),
+    )
+
+
+def integer(name: str, help: str, default: int | None, low: int, high: int | None = None) -> Flag:
+    return Flag(
+        name,
+        help,
+        default,
+        functools.partial(flags.DEFINE_integer, lower_bound=low, upper_bound=high),
+    )
+
+
+OVERWRITE = switch("overwrite", "Lets an output replace an input, or a file of another form.")
+SKIP_BAD = switch("skip_bad", "Leaves out videos whose input is missing or bad.")
+SET = Flag("set", "KEY=VALUE: changes one setting. Repeatable.", [], flags.DEFINE_multi_string)
+MODEL = required("model", "A run folder, from `train` or `import`.")
+ANNOTATIONS = Flag("annotations", "JSON, a table of video, start and end, or THUMOS14's folder.")
+SUBSET = Flag("subset", "Only these videos of the annotations.")
+VIDEOS = Flag("videos", "A video file, a folder of frames, or a folder of either.")
+MIN_SCORE = number("min_score", "Leaves out rows with a lower score.", 0, 0, 1)
+FPS = number("fps", "Frames a second, in place of what the annotations say.")
+STRIDE = number("snippet_seconds", "Seconds from one snippet to the next.")
+OFFSET = (
+    number("offset_seconds", "(window − stride) / 2, if a snippet came from a longer window."),
+    number("offset_frames", "The same, in frames."),
+)
+DATA = (
+    ANNOTATIONS,
+    Flag(
+        "features",
+        "A folder with a file for each video, or one file. Repeat it to join by channel.",
+        [],
+        flags.DEFINE_multi_string,
+    ),
+    Flag("curves", "A folder of ID.csv files with TEM's outputs, in place of features."),
+    Flag("dataset", "The output of `bsn prepare`, in place of annotations and features."),
+    SKIP_BAD,
+    STRIDE,
+    number("snippet_frames", "Frames from one snippet to the next."),
+    *OFFSET,
+    FPS,
+    number("duration", "The video's length in seconds, for a single file."),
+)
+CLASSES = (
+    Flag("classes", "Only these classes' instances, and their videos.", [], flags.DEFINE_list),
+    Flag("other_classes_than", "Only the classes that are not listed.", [], flags.DEFINE_list),
+)
+RUN = (
+    required("workdir", "The run folder."),
+    Flag("eval_subset", "The subset to score on at the end; `none` for no score.", "auto"),
+    integer("seed", "It decides all random choices.", 0, 0, 2**31 - 1),
+    number("checkpoint_seconds", "The time from one checkpoint to the next.", 60, 0),
+    switch("overwrite", "Replaces another run in the folder. The same run always continues."),
+)
+CLUSTER = (
+    switch("distributed", "Joins the TPU pod, Slurm step or Open MPI job."),
+    Flag("coordinator_address", "HOST:PORT of process 0."),
+    integer("num_processes", "How many processes there are.", None, 1),
+    integer("process_id", "This one's number, from 0.", None, 0),
+)
+
+
+def keywords(values: Values, *parts: Flag | str) -> dict[str, Any]:
+    """The values of these flags, under their names, which the library's keywords share."""
+    names = (part if isinstance(part, str) else part.name for part in parts)
+    return {name: values[name].value for name in names}
+
+
+def open_data(values: Values) -> Dataset:
+    given = keywords(values, *(flag for flag in (*DATA, VIDEOS) if flag.name in values))
+    # One flag may list several paths, with commas between.
+    lists = (
+        [text] if as_path(text).exists() else text.split(",") for text in given.pop("features", ())
+    )
+    return Dataset.open(features=[path for paths in lists for path in paths if path], **given)
+
+
+def setting_changes(values: Values) -> dict[str, Any]:
+    """The values of `--set`, by key."""
+    changes = {}
+    for assignment in values.set:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        changes[key.strip()] = _parse_value(text)
+    return changes
+
+
+def _parse_value(text: str) -> Any:
+    """A number, true or false, a word, or a list of those in brackets."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        return [_parse_value(item) for item in text[1:-1].split(",") if item.strip()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return {"true": True, "false": False}.get(text.lower(), text)

@@ -1,0 +1,87 @@
+"""Finds objects in video: shots, boxes, tracks and classes."""
+
+from bsn_jax import objects
+from bsn_jax.cli import flags
+from bsn_jax.cli.command import command
+from bsn_jax.cli.flags import Flag, Values, integer, keywords, number, required
+from bsn_jax.errors import InputError
+
+_VOC = Flag("voc", "A folder in the layout of VOC or of YouTube-Objects.")
+_SUBSET = Flag("subset", "Which of its images.")
+_CONFIG = Flag("config", "`default`, `paper`, or a .py file.", "default")
+_CLASSES = flags.CLASSES[0]._replace(help="Only these classes. All else is background.")
+_BOXES = (
+    required("output", "The file to write: .csv, or .json for COCO's form."),
+    Flag("drawn", "A folder for copies of the videos with their boxes drawn."),
+    number("drawn_score", "Only boxes from this score on are drawn.", 0.5, 0, 1),
+    number("fps", "Frames a second, for drawing a folder of frames."),
+    *(flags.MIN_SCORE, flags.SKIP_BAD, flags.OVERWRITE),
+)
+_INFERENCE = (
+    required("model", "A run folder, from `bsn objects train`."),
+    integer("max_proposals", "The most rows for a frame.", 20, 1, 1000),
+    *(flags.VIDEOS, _VOC, _SUBSET, *_BOXES, flags.SET, *flags.CLUSTER),
+)
+_SHOTS = required("output", "The JSON file to write."), flags.SKIP_BAD, flags.OVERWRITE
+_SCORING = (
+    required("results", "The CSV of `bsn objects propose` or `detect`."),
+    Flag("output", "A JSON file for the figures."),
+    number("iou", "The overlap that counts as found.", 0.5, 0.01, 1),
+    *(_CLASSES, flags.OVERWRITE),
+)
+
+
+@command(flags.VIDEOS._replace(is_required=True), _CONFIG, flags.SET, *_SHOTS)
+def shots(values: Values) -> None:
+    """Finds each video's cuts and key frames. It needs no model."""
+    changes = flags.setting_changes(values)
+    config = objects.get_config(values.config).with_overrides(changes, ("shots.",))
+    objects.find_all_shots(values.videos, config, **keywords(values, *_SHOTS))
+
+
+@command(
+    _VOC._replace(is_required=True),
+    Flag("subset", "The subset to train on.", "train"),
+    *(*flags.RUN, _CONFIG, _CLASSES, flags.SET, *flags.CLUSTER),
+)
+def train(values: Values) -> None:
+    """Trains the ranker and the classifier, and scores them on another subset."""
+    config = objects.get_config(values.config).with_overrides(flags.setting_changes(values))
+    options = keywords(values, *flags.RUN, _CLASSES)
+    images = objects.ImageSet.open_split(values.voc, values.subset, options.pop("eval_subset"))
+    if scores := objects.train_and_evaluate(*images, config, **options)[1]:
+        print(scores)
+
+
+@command(*_INFERENCE)
+def propose(values: Values) -> None:
+    """Finds and tracks the boxes that hold an object, without labels."""
+    _write_boxes(values, labelled=False)
+
+
+@command(*_INFERENCE)
+def detect(values: Values) -> None:
+    """Finds, tracks and labels objects."""
+    _write_boxes(values, labelled=True)
+
+
+@command(_VOC, _SUBSET, Flag("boxes", "The ground truth as a CSV, in place of --voc."), *_SCORING)
+def evaluate(values: Values) -> None:
+    """Scores boxes on the annotated frames: recall, and precision for those with labels."""
+    print(objects.evaluate(_voc_or(values, "boxes"), **keywords(values, *_SCORING)))
+
+
+def _write_boxes(values: Values, labelled: bool) -> None:
+    videos, options = _voc_or(values, "videos"), keywords(values, *_BOXES)
+    detector = objects.load_detector(values.model).with_settings(flags.setting_changes(values))
+    objects.write_objects(
+        detector, videos, max_boxes=values.max_proposals, labelled=labelled, **options
+    )
+
+
+def _voc_or(values: Values, other: str) -> objects.ImageSet | str:
+    if (path := values[other].value) and not (values.voc or values.subset):
+        return path
+    if values.voc and not path:
+        return objects.ImageSet.open(values.voc, values.subset, annotated=other == "boxes")
+    raise InputError(f"Give either --{other}, or --voc with --subset.")

@@ -1,0 +1,101 @@
+"""The commands that make a model of events, and use it."""
+
+from typing import Any
+
+import bsn_jax
+from bsn_jax.cli import flags
+from bsn_jax.cli.command import command
+from bsn_jax.cli.flags import Flag, Values, integer, keywords, number, required, switch
+from bsn_jax.data.features.arrays import MAX_SNIPPETS
+from bsn_jax.temporal.config import DETECTION_KEYS, PROPOSAL_KEYS
+from bsn_jax.temporal.recipes import RECIPES
+from bsn_jax.video.config import PREFIX, encoder_config
+
+_TRAINING = (
+    *flags.RUN,
+    Flag("subset", "The subset to train on. By default, `training` or `train`."),
+    *flags.CLASSES,
+    switch("unseen", "Scores only the classes that are not in --classes."),
+    number(
+        "memory_gb", "More data is streamed; with 0, all. By default, what fits is held.", None, 0
+    ),
+)
+_MAX_PROPOSALS = integer("max_proposals", "The most rows for a video.", 100, 1, 10**6)
+_RESULTS = (
+    required("output", "The file to write: .json, .csv, or .vtt with {video} in its name."),
+    _MAX_PROPOSALS,
+    flags.MIN_SCORE,
+    flags.OVERWRITE,
+)
+_INFERENCE = flags.MODEL, *flags.DATA, flags.VIDEOS, flags.SUBSET, flags.SET, *flags.CLUSTER
+_EXPORT = (
+    required("output", "The file to write."),
+    _MAX_PROPOSALS,
+    integer("max_snippets", "The longest input. Shorter ones are padded.", 4096, 1, MAX_SNIPPETS),
+    switch("labels", "Exports detection instead."),
+    *flags.OFFSET,
+    number("fps", "Frames a second, for an offset in frames."),
+    flags.OVERWRITE,
+)
+
+
+@command(
+    *_TRAINING,
+    Flag("config", f"One of {', '.join(RECIPES)}; or a .py file.", "default"),
+    *(flags.SET, *flags.DATA, flags.VIDEOS, *flags.CLUSTER),
+)
+def train(values: Values) -> None:
+    """Trains on annotated videos, and scores on another subset. Run again, it continues."""
+    changes = flags.setting_changes(values)
+    of_encoder = {key: changes.pop(key) for key in list(changes) if key.startswith(PREFIX)}
+    config = bsn_jax.get_config(values.config).with_overrides(changes)
+    encoder = encoder_config(of_encoder) if of_encoder else None
+    data, options = flags.open_data(values), keywords(values, *_TRAINING)
+    if scores := bsn_jax.train_and_evaluate(data, config, encoder=encoder, **options)[1]:
+        print(scores)
+
+
+@command(*_INFERENCE, *_RESULTS, Flag("curves_output", "A folder for TEM's curves of each video."))
+def propose(values: Values) -> None:
+    """Finds the segments in which something happens, with a trained model."""
+    data, options = flags.open_data(values), keywords(values, *_RESULTS, "curves_output")
+    _model(values, PROPOSAL_KEYS).write_proposals(data.subset(values.subset), **options)
+
+
+@command(
+    *_INFERENCE,
+    *_RESULTS,
+    Flag("class_scores", "A JSON file of whole videos' class scores, which then give the labels."),
+)
+def detect(values: Values) -> None:
+    """Finds segments and labels them, by the model or by the class scores of whole videos."""
+    data, options = flags.open_data(values), keywords(values, *_RESULTS, "class_scores")
+    _model(values, DETECTION_KEYS).write_detections(data.subset(values.subset), **options)
+
+
+@command(
+    required("pem", "PEM's checkpoint."),
+    Flag("tem", "TEM's checkpoint. Without it, the model takes --curves."),
+    required("workdir", "The run folder to create."),
+    switch("overwrite", "Replaces the run in that folder."),
+)
+def import_checkpoints(values: Values) -> None:
+    """Turns PyTorch checkpoints of BSN, the authors' or mmaction2's, into a run."""
+    model = bsn_jax.import_model(values.pem, values.tem)
+    model.save(values.workdir, overwrite=values.overwrite)
+    print(f"Saved a model that takes {model.input_kind} of {model.channels} channels.")
+
+
+@command(flags.MODEL, *_EXPORT)
+def export(values: Values) -> None:
+    """Writes a model's whole inference function with jax.export."""
+    bsn_jax.export_model(bsn_jax.load(values.model), **keywords(values, *_EXPORT))
+    print(f"Wrote {values.output}. It takes up to {values.max_snippets} snippets.")
+
+
+def _model(values: Values, allowed: tuple[str, ...]) -> Any:
+    # Unlike `bsn_jax.load`, this spares a quick command the imports of training.
+    from bsn_jax.temporal.runs import load
+
+    model = load(values.model)
+    return model.replace(config=model.config.with_overrides(flags.setting_changes(values), allowed))

@@ -1,0 +1,347 @@
+"""`Dataset`: videos with their annotations and inputs, from files or from arrays."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from bsn_jax.data.annotations.reading import check_subsets, read_annotations
+from bsn_jax.data.annotations.videos import Video, of_classes, video_of
+from bsn_jax.data.bad_videos import Mapper
+from bsn_jax.data.checks import Findings, describe, examine
+from bsn_jax.data.clips import Clip, as_clips
+from bsn_jax.data.features.reading import InputSummary, Reader
+from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import Source, array_source, open_source
+from bsn_jax.data.files import AnyPath, PathName, as_path
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.outputs import check_new_folder
+from bsn_jax.data.prepared import open_prepared, write_prepared
+from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.threads import map_ahead
+from bsn_jax.video.extra import require_video_extra
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Videos with their annotations, their inputs, or both. Inputs are read when they are needed.
+
+    Make one with `Dataset.open` or `Dataset.from_arrays`.
+
+    Attributes:
+        videos: Each video's `id`, `subset`, `segments` in seconds, and `labels`.
+    """
+
+    videos: list[Video]
+    annotations: AnyPath | str | None
+    """Where the annotations came from, if there are any."""
+    source: Source | None
+    clips: Mapping[str, Clip]
+    """Videos that are still to be encoded. They stand in place of a source."""
+    timing: Timing
+    """What the caller gave. It is already a part of each video's timing."""
+    skip_bad: bool = False
+    left_out: frozenset[str] = frozenset()
+    """The videos that a choice of classes has removed."""
+
+    @classmethod
+    def open(
+        cls,
+        annotations: PathName | None = None,
+        features: PathName | Sequence[PathName] | None = None,
+        *,
+        curves: PathName | None = None,
+        videos: PathName | None = None,
+        dataset: PathName | None = None,
+        skip_bad: bool = False,
+        **timing: float | None,
+    ) -> "Dataset":
+        """Opens files. Give at most one of `features`, `curves` and `videos`.
+
+        Args:
+            annotations: A table, a JSON file or a folder. Without it, every input is a video.
+                An input that is a single video is the only one taken from the annotations.
+            features: A folder with a file for each video, or one file. Several are joined by
+                channel.
+            curves: A folder of CSV files with the outputs of a temporal evaluation module (TEM).
+            videos: A video file, a folder of frames, or a folder of either.
+            dataset: A folder from `Dataset.save` or `bsn prepare`, in place of all the above.
+            skip_bad: Whether videos with a missing or bad input are left out with a warning.
+            **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
+                `fps`, and the `duration` of a single video. They win over the annotations.
+        """
+        given, source, clips = Timing(**timing), None, {}
+        if dataset:
+            if annotations or features or curves or videos or given.given():
+                raise InputError(
+                    "--dataset has its own annotations, features and timing. Give it alone."
+                )
+            truth, source, stride = open_prepared(path := as_path(dataset))
+            return cls(truth, path, source, {}, stride, skip_bad)
+        if sum(map(bool, (features, curves, videos))) > 1:
+            raise InputError("Give only one of --features, --curves and --videos.")
+        if features:
+            names: Any = features if isinstance(features, list | tuple) else [features]
+            source = open_source("features", *map(as_path, names))
+        elif curves:
+            source = open_source("curves", as_path(curves))
+        elif videos:
+            require_video_extra()
+            clips = as_clips(videos)
+        if not annotations:
+            return cls._of(None, None, source, clips, given, skip_bad)
+        path = as_path(annotations)
+        data = cls._of(read_annotations(path), path, source, clips, given, skip_bad)
+        if len(ids := data._input_ids()) != 1 or not _is_file_or_frames(
+            features or curves or videos, clips
+        ):
+            return data
+        if not (own := match_ids(ids, data.ids)):
+            raise InputError(f"{path} has no video {ids[0]!r}.")
+        return data.select(own.values())
+
+    @classmethod
+    def from_arrays(
+        cls,
+        features: Mapping[str, Any] | None,
+        annotations: Mapping[str, Iterable[Any]] | None = None,
+        *,
+        subsets: Mapping[str, str] | None = None,
+        durations: Mapping[str, float] | None = None,
+        kind: Literal["features", "curves", "videos"] = "features",
+        skip_bad: bool = False,
+        **timing: float | None,
+    ) -> "Dataset":
+        """Takes data from memory.
+
+        Args:
+            features: By id, an array of snippets × channels. With None, the data can only be
+                scored on.
+            annotations: By id, rows of (start, end, label) in seconds; the label is optional.
+                These ids are the videos, so give an empty list for one in which nothing happens.
+                Without annotations, every array is a video.
+            subsets: By id, a name such as "training" or "validation".
+            durations: By id, the seconds in the video. Without a stride, the snippets span them.
+            kind: What the arrays hold. Curves are snippets × 3, for action, start and end. Videos
+                are uint8 frames × height × width × 3, and need `fps`.
+            skip_bad: As in `open`.
+            **timing: As in `open`.
+        """
+        if kind not in ("features", "curves", "videos"):
+            raise InputError(f"kind must be 'features', 'curves' or 'videos', not {kind!r}.")
+        arrays = {str(name): array for name, array in (features or {}).items()}
+        source = array_source(kind, arrays) if arrays and kind != "videos" else None
+        rows = annotations if annotations is not None else dict.fromkeys(features or (), ())
+        videos = [
+            video_of(str(n), own, (subsets or {}).get(n), Timing((durations or {}).get(n)))
+            for n, own in rows.items()
+        ]
+        check_subsets(videos, "subsets")
+        origin = None if annotations is None else "The mapping of annotations"
+        clips = as_clips(arrays) if kind == "videos" else {}
+        return cls._of(videos, origin, source, clips, Timing(**timing), skip_bad)
+
+    @classmethod
+    def _of(
+        cls,
+        videos: list[Video] | None,
+        annotations: AnyPath | str | None,
+        source: Source | None,
+        clips: Mapping[str, Clip],
+        timing: Timing,
+        skip_bad: bool,
+    ) -> "Dataset":
+        ids = source.ids if source else list(clips)
+        if timing.duration and len(ids) > 1:
+            raise InputError(
+                f"--duration describes one video, but there are {len(ids)}. "
+                "Give --snippet_seconds or --annotations."
+            )
+        if videos is None:
+            videos = [video_of(name, (), None, timing) for name in ids]
+        elif timing.given():
+            videos = [
+                dataclasses.replace(v, timing=resolve_timing(timing, v.timing)) for v in videos
+            ]
+        return cls(videos, annotations, source, clips, timing, skip_bad)
+
+    def __len__(self) -> int:
+        return len(self.videos)
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {'; '.join(line.strip() for line in describe(self.videos, {}))}>"
+
+    @property
+    def ids(self) -> list[str]:
+        """The videos' ids."""
+        return [video.id for video in self.videos]
+
+    @property
+    def subsets(self) -> list[str]:
+        """The names of the subsets, in lower case."""
+        return sorted({video.subset for video in self.videos if video.subset is not None})
+
+    def subset(self, name: str | None) -> "Dataset":
+        """The videos of the subset with this `name`, in any letter case. None gives them all."""
+        if name and not (self.annotations or self.subsets):
+            raise InputError("--subset needs --annotations.")
+        if not (name and self.subsets):
+            return self
+        if name.casefold() not in self.subsets:
+            raise InputError(
+                f"{self.annotations} has no subset {name!r}. Choose from: {some_of(self.subsets)}."
+            )
+        return self._with([video for video in self.videos if video.subset == name.casefold()])
+
+    def select(self, ids: Iterable[str]) -> "Dataset":
+        """The videos with these `ids`."""
+        wanted = set(ids)
+        if unknown := sorted(wanted - set(self.ids)):
+            raise InputError(f"There is no video {unknown[0]!r} among {some_of(self.ids, 3)}.")
+        return self._with([video for video in self.videos if video.id in wanted])
+
+    def of_classes(self, classes: Iterable[str] = (), other_than: Iterable[str] = ()) -> "Dataset":
+        """Only the instances of some classes, in the videos that have any.
+
+        Args:
+            classes: The classes to keep.
+            other_than: Or the classes to leave out. With neither, nothing changes.
+        """
+        kept, dropped = list(classes), list(other_than)
+        if kept and dropped:
+            raise InputError("Give either --classes or --other_classes_than.")
+        if not (kept or dropped):
+            return self
+        videos = of_classes(self.videos, kept or dropped, keep=bool(kept))
+        left_out = self.left_out | set(self.ids) - {video.id for video in videos}
+        return dataclasses.replace(self, videos=videos, left_out=left_out)
+
+    def split(
+        self, subset: str | None = None, eval_subset: str = "auto"
+    ) -> tuple["Dataset", "Dataset | None"]:
+        """The videos to train on, and those to score on, if there are any.
+
+        Args:
+            subset: The one to train on. By default it is `training` or `train`, or the only one.
+            eval_subset: The one to score on, or "none". With "auto" it is another one that has
+                annotations and inputs, validation first.
+        """
+        self.require_annotations()
+        if not subset and len(self.subsets) > 1:
+            subset = "train" if "train" in self.subsets else "training"
+        training = self.subset(subset)
+        if eval_subset == "none":
+            return training, None
+        if eval_subset != "auto":
+            if not self.subsets:
+                raise InputError(f"{self.annotations} names no subsets, so none can be scored.")
+            return training, self.subset(eval_subset)
+        others = [name for name in self.subsets if name not in training.subsets]
+        # A test set is for the very end.
+        for name in sorted(others, key=lambda name: not name.startswith("val")):
+            scored = self._with([v for v in self.subset(name).videos if len(v.segments)])
+            if match_ids(scored.ids, self._input_ids()):
+                return training, scored
+        log.info("No other subset has annotations and inputs, so there will be no score.")
+        return training, None
+
+    def check(self) -> Findings:
+        """Reads every input, and describes the data and all that is wrong with it."""
+        self.require_annotations()
+        summaries: dict[str, InputSummary] = {}
+        problems = []
+        if self.source:
+            _, summaries = (reader := self.reader()).scan(memory=0)
+            problems = reader.bad.messages()
+        errors, notes = examine(self.videos, summaries)
+        if self.skip_bad and summaries:
+            return Findings(errors, describe(self.videos, summaries) + problems + notes)
+        return Findings(problems + errors, describe(self.videos, summaries) + notes)
+
+    def save(self, folder: PathName, *, overwrite: bool = False) -> None:
+        """Checks the data, and writes it as a TensorFlow Datasets (TFDS) data set.
+
+        Args:
+            folder: A new or empty folder, which `Dataset.open(dataset=folder)` reads.
+            overwrite: Whether the folder may hold other files, or a data set that this replaces.
+        """
+        self.require_annotations()
+        if (source := self.require_source()).kind == "curves":
+            raise InputError(
+                "A data set holds features. Curves are small enough to use as they are."
+            )
+        check_new_folder(path := as_path(folder), overwrite)
+        sequences, summaries = self.read_checked(memory=0)
+        videos = [video for video in self.videos if video.id in sequences]
+        write_prepared(
+            path, videos, sequences, self.timing, encoder := summaries[videos[0].id].encoder
+        )
+        if encoder:
+            from bsn_jax.video.encoder_files import EncoderLink
+
+            EncoderLink(encoder, source.encoder_home).copy_to(path, overwrite)
+        log.info("Wrote %d videos to %s.", len(videos), path)
+
+    # The library's other parts use the methods from here on.
+
+    def reader(self, remembered: Timing = UNKNOWN) -> Reader:
+        """`remembered` is a run's timing, which fills in what nobody else says."""
+        source = self.require_source()
+        remembered = UNKNOWN if source.is_timed else remembered
+        timings = {v.id: resolve_timing(v.timing, remembered=remembered) for v in self.videos}
+        if not (source.is_timed or self.annotations or any(t.given() for t in timings.values())):
+            raise InputError(
+                f"The times of {source.name} are unknown. Give --annotations, --duration, "
+                "--snippet_seconds, or --fps with --snippet_frames or a frame column."
+            )
+        return Reader(source, timings, self.skip_bad)
+
+    def read_checked(
+        self, memory: float, mapper: Mapper = map_ahead, others: Sequence[Video] = ()
+    ) -> tuple[dict[str, FeatureSequence], dict[str, InputSummary]]:
+        """The inputs of the good videos, and of `others`, after the checks of `check`."""
+        reader = self._with([*self.videos, *others]).reader()
+        sequences, summaries = reader.scan(memory, mapper)
+        (errors, notes), (more_errors, _) = (
+            examine([video for video in part if video.id in summaries], summaries)
+            for part in (self.videos, others)
+        )
+        errors = errors or more_errors
+        if errors:
+            raise InputError(some_of(errors + reader.bad.messages(), separator="\n"))
+        reader.bad.report()
+        for note in notes:
+            log.info("%s", note)
+        return sequences, summaries
+
+    def files(self) -> Iterator[AnyPath | str | None]:
+        """Everything that is read, so that no output replaces it."""
+        yield self.annotations
+        yield from self.source.files() if self.source else ()
+        yield from (file for clip in self.clips.values() for file in clip.files())
+
+    def require_annotations(self) -> None:
+        if not self.annotations:
+            raise InputError("--annotations is required, or --dataset.")
+
+    def require_source(self) -> Source:
+        if self.clips and not self.source:
+            raise InputError("This needs features. `extract` makes them from the videos.")
+        if not self.source:
+            raise InputError("Give either --features or --curves, or --videos, or --dataset.")
+        return self.source
+
+    def _input_ids(self) -> list[str]:
+        return self.source.ids if self.source else list(self.clips)
+
+    def _with(self, videos: list[Video]) -> "Dataset":
+        return dataclasses.replace(self, videos=videos)
+
+
+def _is_file_or_frames(names: Any, clips: Mapping[str, Clip]) -> bool:
+    """Whether the caller named one video, and not a folder that happens to hold only one."""
+    path = as_path(names[0] if isinstance(names, list | tuple) else names)
+    return not path.is_dir() or path in [clip.path for clip in clips.values()]

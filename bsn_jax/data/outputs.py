@@ -1,0 +1,85 @@
+"""The one rule for what a command may write, which is checked before its work starts.
+
+An existing file is replaced only if it has the form that the command writes, and is no input.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from bsn_jax.data.files import AnyPath, scratch_name
+from bsn_jax.errors import InputError
+
+Form = Callable[[AnyPath], bool]
+"""Tells whether a file has the form that a command writes."""
+OVERWRITE_HINT = "Choose another name, or give --overwrite."
+
+
+def begins_like(pattern: str | bytes) -> Form:
+    """The form of the files whose beginning matches this regular expression."""
+
+    def matches(path: AnyPath) -> bool:
+        with path.open("rb") as file:
+            start = file.read(2**16)
+        return bool(re.match(pattern.encode() if isinstance(pattern, str) else pattern, start))
+
+    return matches
+
+
+def check_outputs(
+    outputs: Iterable[tuple[AnyPath | None, Form]], inputs: Iterable[object], overwrite: bool
+) -> None:
+    """Refuses outputs that cannot be written or, unless `overwrite`, that would destroy a file.
+
+    Outputs that are None, and inputs that are no paths, are passed over.
+    """
+    paths = [(path, form) for path, form in outputs if path]
+    by_folder = {path.parent: path for path, _ in sorted(paths, key=lambda p: len(p[0].name))}
+    for path in by_folder.values():
+        check_writable(path)
+    if len({path.resolve() for path, _ in paths}) < len(paths):
+        raise InputError(f"Two outputs have the same name, such as {paths[-1][0]}. Change one.")
+    existing = [(path, form) for path, form in paths if path.exists()]
+    read = (
+        {_resolved(path) for path in inputs if isinstance(path, str | os.PathLike)}
+        if existing
+        else ()
+    )
+    for path, has_form in existing:
+        if not path.is_file():
+            raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
+        if isinstance(path, Path) and not os.access(path, os.R_OK | os.W_OK):
+            raise InputError(f"Cannot write {path}: it is protected.")
+        if overwrite:
+            continue
+        if _resolved(path) in read:
+            raise InputError(f"Writing {path} would overwrite an input. {OVERWRITE_HINT}")
+        # An empty file, such as one from `mktemp`, has nothing to lose.
+        if not (has_form(path) or begins_like(r"\Z")(path)):
+            raise InputError(
+                f"{path} exists, and is not of the form that this command writes. {OVERWRITE_HINT}"
+            )
+
+
+def check_writable(path: AnyPath) -> None:
+    """Writes and removes a scratch file where this one would go. No folder is made yet."""
+    folder = path.parent
+    try:
+        while isinstance(folder, Path) and not os.path.lexists(folder):
+            folder = folder.parent
+        (probe := folder / scratch_name(path)).write_bytes(b"")
+        probe.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
+
+
+def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
+    """For a folder whose files belong together, and so must not mix with others."""
+    check_writable(folder / "file")
+    if not overwrite and folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not an empty folder. {OVERWRITE_HINT}")
+
+
+def _resolved(path: str | os.PathLike[str]) -> str:
+    return os.path.realpath(Path(path).expanduser())

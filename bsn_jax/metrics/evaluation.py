@@ -1,0 +1,120 @@
+"""`evaluate`: from a data set and its results to scores."""
+
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.dataset import Dataset
+from bsn_jax.data.files import PathName, optional_path, write_json
+from bsn_jax.data.outputs import check_outputs
+from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.metrics.detection import evaluate_detections
+from bsn_jax.metrics.plots import PLOT_FORM, write_plots
+from bsn_jax.metrics.proposals import (
+    Budget,
+    Protocol,
+    check_scorable,
+    evaluate_proposals,
+    lack_fps,
+    missing_videos,
+)
+from bsn_jax.metrics.scores import SCORES_FORM, Scores
+
+
+def evaluate(
+    data: Dataset,
+    results: PathName | Mapping[str, Any],
+    *,
+    protocol: str = "activitynet",
+    budget: str = "official",
+    output: PathName | None = None,
+    plot: PathName | None = None,
+    overwrite: bool = False,
+) -> Scores:
+    """Scores proposals by their recall, and results with labels by their precision too.
+
+    Args:
+        data: The ground truth. Of several subsets, those that have any results are scored.
+            A video without results scores zero.
+        results: A mapping from ids to `Result` or (segments, scores[, labels]), or a file.
+        protocol: Whose rules to score by, "activitynet" or "thumos14".
+        budget: "official" shares the proposals among the videos, as the official evaluators do.
+            "fixed" takes the same number from each.
+        output: A JSON file for the figures.
+        plot: A PNG file for the curves of recall.
+        overwrite: Whether those two may replace an input, or a file of another form.
+
+    Returns:
+        The figures by name, such as "AR@100" (the average recall with 100 proposals a video),
+        "AUC" (the area under that curve) and "mAP" (the mean average precision).
+    """
+    figures_file, plot_file = optional_path(output), optional_path(plot)
+    outputs = (figures_file, SCORES_FORM), (plot_file, PLOT_FORM)
+    check_outputs(outputs, [results, *data.files()] if output or plot else (), overwrite)
+    videos, found = truth_and_results(data, results)
+    scores = score_results(videos, found, protocol, budget)
+    if plot_file:
+        check_scorable(videos, typing.cast(Protocol, protocol))
+        write_plots(plot_file, scores.recall)
+    if figures_file:
+        write_json(figures_file, scores.figures)
+    return scores
+
+
+def truth_and_results(
+    data: Dataset, results: PathName | Mapping[str, Any]
+) -> tuple[list[Video], dict[str, Result]]:
+    """The videos of the subsets that have any results, and the results under those videos' ids."""
+    data.require_annotations()
+    found = read_results(results, {video.id: video.timing.fps for video in data.videos})
+    subsets = {video.subset for video in data.videos if video.id in found}
+    videos = [video for video in data.videos if video.subset in subsets or not subsets]
+    return videos, {name: result for name, result in found.items() if name not in data.left_out}
+
+
+def score_results(
+    videos: Sequence[Video],
+    results: Mapping[str, Result],
+    protocol: Any,
+    budget: Any,
+    detections: Mapping[str, Result] | None = None,
+) -> Scores:
+    """The results serve for the mAP too, unless there are separate `detections`."""
+    for name, value, kind in (("protocol", protocol, Protocol), ("budget", budget, Budget)):
+        if value not in (known := typing.get_args(kind)):
+            raise InputError(f"There is no {name} {value!r}. Choose from: {some_of(known)}.")
+    check_scorable(videos, "activitynet")
+    missing, detections = missing_videos(videos, results), detections or results
+    subsets = " and ".join(sorted({video.subset or "All videos" for video in videos}))
+    counts = [len(video.segments) for video in videos if len(video.segments)]
+    notes = [
+        f"{subsets}: {protocol} protocol, {budget} budget",
+        f"{len(counts)} videos, {sum(counts)} instances, {len(missing)} videos missing from the "
+        "results" + (f" and scored as zero: {some_of(missing, 3)}" if missing else ""),
+    ]
+    labels = {label for result in detections.values() for label in result.labels or ()}
+    classes = set(classes_of(label for video in videos for label in video.labels))
+    # Some tools give all their proposals one label, such as "action".
+    is_labelled = bool(classes) and (len(labels) > 1 or bool(labels & classes))
+    figures: dict[str, float] = {}
+    recall, detection = None, None
+    if is_labelled and lack_fps(videos, protocol):
+        notes.append('No AR: this protocol counts it in frames, and the annotations have no "fps".')
+    else:
+        recall = evaluate_proposals(videos, results, protocol, budget)
+        figures |= recall.metrics()
+        if recall.longest_list < len(recall.recall):
+            notes.append(f"No video has over {recall.longest_list} proposals, so AR stops rising.")
+    if is_labelled:
+        detection = evaluate_detections(videos, detections, protocol)
+        figures |= detection.metrics() | detection.by_class()
+        low, high = detection.thresholds[[0, -1]]
+        notes.append(f"mAP is over {len(classes)} classes, at tIoU {low:g} to {high:g}.")
+        if unknown := some_of(map(repr, detection.unknown_labels)):
+            notes.append(f"These labels are no class of the subset, and were not scored: {unknown}")
+    elif any(labels):
+        unknown = some_of(sorted(labels), 3)
+        notes.append(f"No mAP: the results' labels ({unknown}) are no annotated class.")
+    return Scores(figures, notes, recall, detection)

@@ -1,0 +1,67 @@
+"""`objects.evaluate`: from true and found boxes to scores."""
+
+from collections.abc import Iterable, Mapping
+
+from bsn_jax.data.boxes import Boxes, read_boxes
+from bsn_jax.data.files import PathName, optional_path, write_json
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.outputs import check_outputs
+from bsn_jax.errors import InputError, some_of
+from bsn_jax.metrics.boxes import Frames, evaluate_boxes
+from bsn_jax.metrics.scores import SCORES_FORM, Scores
+from bsn_jax.objects.formats.image_sets import ImageSet
+from bsn_jax.objects.formats.stills import of_classes, selected_classes
+
+
+def evaluate(
+    truth: ImageSet | PathName | Mapping[str, Boxes],
+    results: PathName | Mapping[str, Boxes],
+    *,
+    classes: Iterable[str] = (),
+    iou: float = 0.5,
+    output: PathName | None = None,
+    overwrite: bool = False,
+) -> Scores:
+    """Scores boxes on the annotated frames: their recall, and the precision of those with labels.
+
+    Args:
+        truth: An `ImageSet`, a CSV file of boxes, or `Boxes` by video.
+        results: A CSV file of boxes, or `Boxes` by video.
+        classes: Only these classes' objects count. By default, all do.
+        iou: The intersection over union at which a box has found an object.
+        output: A JSON file for the figures.
+        overwrite: Whether that file may replace an input, or a file of another form.
+    """
+    check_outputs([(path := optional_path(output), SCORES_FORM)], [truth, results], overwrite)
+    if isinstance(truth, ImageSet):
+        frames = {(still.video, still.frame): still.truth for still in truth.stills}
+    else:
+        videos = read_boxes(truth).items()
+        frames = {
+            (name, n): own for name, rows in videos for n, own in rows.by(rows.frames).items()
+        }
+    if not isinstance(results, Mapping) and str(results).lower().endswith(".json"):
+        raise InputError(f"This reads the CSV of boxes, not {results}. Write --output=FILE.csv.")
+    found, names = read_boxes(results), list(dict.fromkeys(video for video, _ in frames))
+    if not (stored_ids := match_ids(names, found)):
+        raise InputError(f"The results have none of the videos {some_of(names, 3)}. Check the ids.")
+    found = {name: found[stored] for name, stored in stored_ids.items()}
+    scores = score_boxes(frames, found, selected_classes(frames.values(), classes), iou)
+    if path:
+        write_json(path, scores.figures)
+    return scores
+
+
+def score_boxes(
+    truth: Frames, results: Mapping[str, Boxes], classes: tuple[str, ...], iou: float = 0.5
+) -> Scores:
+    truth = {key: of_classes(boxes, classes) for key, boxes in truth.items()}
+    scores = evaluate_boxes(truth, results, iou)
+    objects = sum((~own.difficult).sum() for own in truth.values())
+    notes = [f"{len(truth)} annotated frames, {objects} objects, at IoU {iou:g}"]
+    if missing := sorted({video for video, _ in truth} - results.keys()):
+        notes.append(f"{len(missing)} videos have no results, and score 0: {some_of(missing, 3)}")
+    labels = {label for boxes in results.values() for label in boxes.labels}
+    if absent := [name for name in scores.curves if name not in labels]:
+        notes.append(f"Never detected, and 0 in the mean (see --classes): {some_of(absent)}")
+    return Scores(scores.metrics(), notes)

@@ -1,0 +1,135 @@
+"""The default recipe's way from time steps to scored candidates."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Key
+
+from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.proposals import Proposals, strongest
+from bsn_jax.temporal.config import resolved
+from bsn_jax.temporal.curves import Curves, CustomTEM
+from bsn_jax.temporal.grid.config import GridConfig
+from bsn_jax.temporal.grid.networks import DilatedTEM, GridPEM, Place, Prior
+from bsn_jax.temporal.grid.segments import Grid, Level, make_grid, pyramid
+from bsn_jax.temporal.layers import add_noise, forward
+from bsn_jax.temporal.scaling import CHANGE_CHANNELS, standardise, standardised_change, unit_scaling
+from bsn_jax.temporal.scorer import Params, Scorer
+
+EVIDENCE_WEIGHT = "trust"
+"""The name under which run folders store the `weight` and the `bias` of PEM's evidence."""
+_SHORTEST = 0.1
+"""So many steps remain of a segment whose ends are shifted towards each other."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GridScorer(Scorer):
+    """The default recipe's networks, as `model.scorer` gives them.
+
+    A segment's expected number of instances is exp(prior + weight × evidence + bias). The Flax
+    modules `tem`, `pem` and `prior` take the entries of `model.params` that have their names.
+    """
+
+    config: GridConfig
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return pyramid(resolved(self.config.max_duration), resolved(self.config.grid.durations))
+
+    @property
+    def tem(self) -> nn.Module:
+        if self.custom_tem:
+            return CustomTEM(self.custom_tem)
+        return DilatedTEM(
+            self.config.tem.hidden, self.config.tem.dilations, self.config.grid.dropout
+        )
+
+    @property
+    def pem(self) -> GridPEM:
+        return GridPEM(self.levels, self.config.pem.hidden, self.config.grid.dropout)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior(self.levels, resolved(self.config.grid.position))
+
+    def init(self, key: Key[Array, ""], channels: int) -> Params:
+        tem_key, pem_key, prior_key = jax.random.split(key, 3)
+        inputs = self._joined(jnp.zeros((1, channels)), jnp.zeros((1, CHANGE_CHANNELS)))
+        (_, hidden), tem = self.tem.init_with_output(tem_key, *inputs, 1)
+        return {
+            "tem": tem,
+            "pem": self.pem.init(pem_key, hidden, 1),
+            "prior": self.prior.init(prior_key, 1, Place(*jnp.ones(3))),
+            "scaling": unit_scaling(channels),
+            EVIDENCE_WEIGHT: {"weight": jnp.ones(()), "bias": jnp.zeros(())},
+        }
+
+    def train(self, model: Any, examples: list[Any], trainer: Any) -> Any:
+        from bsn_jax.temporal.grid.training import train_grid
+
+        return train_grid(model, examples, trainer)
+
+    def grid(self, size: int, steps: Length) -> Grid:
+        return make_grid(self.levels, size, steps, resolved(self.config.min_duration))
+
+    def tem_inputs(
+        self, params: Params, values: Float[Array, "size channels"], steps: Length
+    ) -> tuple[Float[Array, "size channels"], Float[Array, "size scales"]]:
+        """One video's standardised features, and how fast they change."""
+        values = jnp.where(jnp.arange(len(values))[:, None] < steps, values, 0)
+        content = standardise(values, params["scaling"], self.input_kind)
+        change = standardised_change(content, steps, params["scaling"]) * self.config.grid.change
+        return jnp.asarray(content), jnp.asarray(change)
+
+    def run_tem(
+        self,
+        params: Params,
+        values: Float[Array, "size channels"],
+        steps: Length,
+        key: Key[Array, ""] | None = None,
+    ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
+        """TEM's logits and hidden features. With a key, under noise and dropout."""
+        (content, change), rngs = self.tem_inputs(params, values, steps), {}
+        if key is not None:
+            content_key, change_key, rngs["dropout"] = jax.random.split(key, 3)
+            content = add_noise(content, self.config.grid.noise, content_key)
+            change = add_noise(change, self.config.grid.noise, change_key)
+        return forward(self.tem, params["tem"], *self._joined(content, change), steps, rngs=rngs)
+
+    def _joined(self, content: Array, change: Array) -> list[Array]:
+        """A user's TEM has one input."""
+        return (
+            [jnp.concatenate([content, change], axis=1)] if self.custom_tem else [content, change]
+        )
+
+    def encode(
+        self, params: Params, values: Float[Array, "size channels"], steps: Length
+    ) -> tuple[Curves, Float[Array, "size hidden"]]:
+        logits, hidden = self.run_tem(params, values, steps)
+        return Curves(*jax.nn.sigmoid(logits).T), hidden
+
+    def score(
+        self,
+        params: Params,
+        encoded: Float[Array, "size hidden"],
+        steps: Length,
+        snippets_per_step: Float[Array, ""],
+        count: int,
+    ) -> Proposals:
+        grid, scale = self.grid(len(encoded), steps), params[EVIDENCE_WEIGHT]
+        evidence = forward(self.pem, params["pem"], encoded, steps)
+        place = Place(jnp.float32(0), jnp.float32(steps), snippets_per_step)
+        prior = forward(self.prior, params["prior"], len(encoded), place)
+        log_rates = prior + scale["weight"] * evidence.log_ratio + scale["bias"]
+        segments = grid.segments
+        if self.config.grid.shifts:
+            shifts = scale["weight"] * evidence.shifts.clip(-0.5, 0.5)
+            starts, ends = (segments + shifts * grid.strides[:, None]).T
+            starts = starts.clip(0, steps - _SHORTEST)
+            segments = jnp.stack([starts, ends.clip(starts + _SHORTEST, steps)], axis=1)
+        found = strongest(Proposals(segments, log_rates, grid.valid), count)
+        # A segment holds at most one instance, however sure an unfamiliar input makes PEM.
+        return found._replace(scores=jnp.where(found.valid, jnp.exp(found.scores.clip(max=0)), 0))

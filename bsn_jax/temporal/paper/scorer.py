@@ -1,0 +1,94 @@
+"""The paper's way from time steps to scored candidates."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key
+
+from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.proposals import Proposals
+from bsn_jax.temporal.config import resolved
+from bsn_jax.temporal.curves import Curves, CustomTEM
+from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.paper.config import PaperConfig
+from bsn_jax.temporal.paper.pem import PEM
+from bsn_jax.temporal.paper.pgm import bsp_features, bsp_width, candidates
+from bsn_jax.temporal.paper.tem import TEM
+from bsn_jax.temporal.scorer import Params, Scorer
+
+
+@dataclasses.dataclass(frozen=True)
+class PeakScorer(Scorer):
+    """TEM's peaks are paired, and PEM rates each pair by its BSP feature."""
+
+    config: PaperConfig
+
+    @property
+    def tem(self) -> nn.Module:
+        if self.custom_tem:
+            return CustomTEM(self.custom_tem)
+        return TEM(self.config.tem.hidden, self.config.tem.logit_scale)
+
+    @property
+    def pem(self) -> PEM:
+        return PEM(self.config.pem.hidden, self.config.pem.layer_scale)
+
+    def init(self, key: Key[Array, ""], channels: int) -> Params:
+        tem_key, pem_key = jax.random.split(key)
+        params = {"pem": self.pem.init(pem_key, jnp.zeros(bsp_width(self.config.pgm)))}
+        if self.input_kind == "features":
+            params["tem"] = self.tem.init(tem_key, jnp.zeros((1, channels)), 1)
+        return params
+
+    def encode(
+        self, params: Params, values: Float[Array, "size channels"], steps: Length
+    ) -> tuple[Curves, Float[Array, "size 3"]]:
+        if self.input_kind == "features":
+            output = forward(self.tem, params["tem"], values, steps)
+            values = jax.nn.sigmoid(output[0] if self.custom_tem else output)
+        return Curves(*values.T), values
+
+    def window_logits(
+        self,
+        params: Params,
+        windows: Float[Array, "batch size channels"],
+        lengths: Int[Array, "batch"],
+        keys: Key[Array, "batch"],
+    ) -> Float[Array, "batch size 3"]:
+        """TEM's output in training."""
+        if not self.custom_tem:
+            valid = jnp.arange(windows.shape[1])[None] < lengths[:, None]
+            return forward(self.tem, params, windows, valid, method="on_windows")
+        run = jax.vmap(lambda x, n, key: forward(self.tem, params, x, n, rngs={"dropout": key}))
+        return run(windows, lengths.clip(max=windows.shape[1]), keys)[0]
+
+    def train(self, model: Any, examples: list[Any], trainer: Any) -> Any:
+        from bsn_jax.temporal.paper.training import train_in_stages
+
+        return train_in_stages(model, examples, trainer)
+
+    def describe(
+        self, encoded: Float[Array, "size 3"], steps: Length, count: int
+    ) -> tuple[Proposals, Float[Array, "n points"]]:
+        """PGM: the strongest candidates, and their BSP features."""
+        curves = Curves(*encoded.T)
+        low, high = resolved(self.config.min_duration), resolved(self.config.max_duration)
+        found = candidates(curves, steps, high, count, low, self.config.pgm)
+        return found, bsp_features(curves.action, found.segments, steps, self.config.pgm)
+
+    def score(
+        self,
+        params: Params,
+        encoded: Float[Array, "size 3"],
+        steps: Length,
+        snippets_per_step: Float[Array, ""],
+        count: int,
+    ) -> Proposals:
+        found, bsp = self.describe(encoded, steps, count)
+        if not self.config.pem.enabled:
+            return found
+        confidence = jax.nn.sigmoid(forward(self.pem, params["pem"], bsp))
+        return found._replace(scores=confidence * found.scores)  # equation 4

@@ -1,0 +1,100 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from bsn_jax import Config, Model
+from bsn_jax.data.timing import Timeline
+from bsn_jax.temporal.blind import blind_results
+from bsn_jax.temporal.classifier_training import classifier_task
+from bsn_jax.temporal.corpus import Corpus, Example
+from bsn_jax.temporal.grid.losses import GridTasks
+from bsn_jax.temporal.grid.training import best_weight
+from bsn_jax.temporal.preparation import prepared
+from bsn_jax.temporal.training import fit_model
+from bsn_jax.training.fitting import Trainer
+from tests import reference
+from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
+
+SMALL = Config().updated({"tem.hidden": 8, "tem.dilations": [1], "pem.hidden": 8})
+
+
+def videos_of(length, instances, count=6, channels=1):
+    noise = np.random.default_rng(0).normal(size=(count, length, channels)).astype("f")
+    parts = Timeline(1.0, float(length)), np.array(instances, float), ("",) * len(instances)
+    return [Example(str(index), values, *parts) for index, values in enumerate(noise)]
+
+
+def with_choices(examples, config=SMALL):
+    model = Model({}, config, "features", examples[0].values.shape[1])
+    return prepared(model, examples, Trainer())[0].config
+
+
+@pytest.mark.parametrize(
+    ("length", "instances", "expected"),
+    [
+        (30, [[2, 12]], {"rescale_to": 64, "max_duration": 64, "grid.position": True}),
+        (900, [[2, 12], [50, 90]], {"rescale_to": 0, "max_duration": 64, "grid.position": False}),
+        (9000, [[0, 160], [500, 900]], {"rescale_to": 0, "downsample": 10, "max_duration": 64}),
+    ],
+)
+def test_choices_follow_the_data(length, instances, expected):
+    values = with_choices(videos_of(length, instances)).flat()
+    assert expected.items() <= values.items() and "auto" not in values.values()
+
+
+def test_a_value_that_the_user_set_stays():
+    own = {"rescale_to": 0, "max_duration": 7, "tem.window": 20, "grid.position": True}
+    assert own.items() <= with_choices(videos_of(30, [[2, 12]]), SMALL.updated(own)).flat().items()
+
+
+@pytest.mark.parametrize("stage", ["prior", "evidence", "classifier"])
+@pytest.mark.four_devices
+def test_a_step_is_the_same_on_1_and_4_devices(stage):
+    corpus = Corpus.of(examples := random_examples([50, 20, 40, 30, 70]))
+    changes = {"rescale_to": 0, "max_duration": 16, "tem.window": 32, "grid.batch_size": 7}
+    model = Model.create(
+        with_choices(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b")
+    )
+    params, tasks = perturbed(model.params), GridTasks.create(model.scorer, corpus)
+    if stage == "evidence":
+        task, own = tasks.evidence_task("", params, 5), {k: params[k] for k in ("tem", "pem")}
+    else:
+        task = tasks.prior_task(params) if stage == "prior" else classifier_task(model, corpus)
+        own = params[stage]
+    assert_same_step_on_1_and_4_devices(task, own)
+
+
+@pytest.mark.parametrize("true_weight", [0.0, 0.5, 1.0])
+def test_the_best_weight_says_how_much_of_the_evidence_is_true(true_weight):
+    rng = np.random.default_rng(0)
+    evidence = rng.normal(0, 1.5, (200, 500))
+    counts = rng.poisson(0.02 * np.exp(true_weight * evidence)).astype(float)
+    expected = 0.01 * np.exp(evidence[..., None] * np.linspace(0, 1, 11)).sum(axis=1)
+    best = best_weight(1, counts.sum(axis=1), (counts * evidence).sum(axis=1), expected)
+    assert (best.weight, best.bias) == pytest.approx((true_weight, np.log(2)), abs=0.06)
+
+
+def test_useless_features_fall_back_on_where_instances_usually_are():
+    examples = videos_of(200, [[120, 132]], count=20, channels=32)
+    quick = {"grid.steps": 40, "grid.prior_steps": 300, "tem.window": 200, "grid.stretch": 0.0}
+    model = fit_model(SMALL.updated(quick), examples, "features")
+    assert model.config.rescale_to == 0 and model.config.grid.position
+    segments, _ = model.propose(np.random.default_rng(1).normal(size=(200, 32)), 200.0)
+    assert max(reference.iou(segment, (120, 132)) for segment in segments[:3]) > 0.7
+
+
+def test_one_short_video_is_enough_to_train_on():
+    quick = SMALL.updated({"grid.steps": 3, "grid.prior_steps": 3})
+    model = fit_model(quick, videos_of(1, [[0, 1]], count=1), "features")
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params))
+
+
+def test_the_blind_baseline_gives_every_video_the_commonest_shares():
+    training = videos_of(100, [[13, 27]], count=3) + videos_of(10, [[5, 9]], count=2)
+    video = dataclasses.replace(training[0], timeline=Timeline(2.0, 200.0))
+    result = blind_results(training, [video], 100)["0"]
+    assert reference.iou(result.segments[0], (26, 54)) > 0.97
+    assert reference.iou(result.segments[1], (100, 180)) > 0.97
+    np.testing.assert_allclose(result.scores[:2], [0.6, 0.4], atol=1e-6)
