@@ -8,7 +8,7 @@ from benchmarks.workload import STEPS, Workload
 from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timing
-from bsn_jax.metrics.proposals import evaluate_proposals
+from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.training import fit_model
 
 _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728

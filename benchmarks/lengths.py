@@ -10,10 +10,9 @@ from benchmarks.measuring import Row, python_process, warm
 from benchmarks.workload import Workload
 from bsn_jax import Dataset, Model, get_config, train
 from bsn_jax.data.annotations.videos import Video
-from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
-from bsn_jax.metrics.proposals import RECALL_THRESHOLDS
-from bsn_jax.metrics.recall import match
+from bsn_jax.metrics.recall import RECALL_THRESHOLDS, match
 
 _PER_REPEAT = 40
 

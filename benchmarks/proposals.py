@@ -12,7 +12,7 @@ from benchmarks import peer
 from benchmarks.measuring import Row, agree, python_process, seconds, warm
 from benchmarks.workload import STEPS, Workload
 from bsn_jax.data.results.reading import Result
-from bsn_jax.metrics.proposals import evaluate_proposals
+from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
 

@@ -21,7 +21,7 @@ def tracking(work: Workload) -> list[Row]:
         return []
     import cv2
 
-    from bsn_jax.objects.proposals.edge_boxes import edge_boxes
+    from bsn_jax.objects.proposals.pool import edge_boxes
 
     trackers: dict[str, Track] = {
         "SPOT": _spot,
@@ -57,7 +57,7 @@ def _clips(work: Workload) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
 
 
 def _spot(images: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
-    from bsn_jax.objects.tracking.tracker import Tracker
+    from bsn_jax.objects.tracking.tracks import Tracker
 
     tracker = Tracker(images[0], boxes)
     return np.array([tracker.update(image)[0] for image in images[1:]])

@@ -4,17 +4,15 @@ from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.curves import Curves, tem_labels, tem_loss
-from bsn_jax.temporal.export import export_model
 from bsn_jax.temporal.grid.crops import grid_targets
 from bsn_jax.temporal.grid.losses import poisson_loss
 from bsn_jax.temporal.grid.networks import DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.paper.importing import import_model
-from bsn_jax.temporal.paper.pem import PEM
+from bsn_jax.temporal.paper.networks import PEM, TEM
 from bsn_jax.temporal.paper.pgm import bsp_features, candidates
-from bsn_jax.temporal.paper.tem import TEM
-from bsn_jax.temporal.runs import load
+from bsn_jax.temporal.runs import export_model, load
 from bsn_jax.temporal.training import train, train_and_evaluate
 from bsn_jax.video.encoder import Encoder
 from bsn_jax.video.encoder_files import load_encoder

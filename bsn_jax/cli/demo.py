@@ -8,10 +8,10 @@ from bsn_jax.cli.command import Command, command
 from bsn_jax.cli.data import evaluate, report
 from bsn_jax.cli.flags import Flag, Values, switch
 from bsn_jax.cli.temporal import propose, train
+from bsn_jax.data.clips import INSTALL, has_video_extra
 from bsn_jax.data.files import as_path
 from bsn_jax.data.outputs import check_new_folder
 from bsn_jax.data.synthetic import write_synthetic
-from bsn_jax.video.extra import INSTALL, has_video_extra
 
 log = logging.getLogger(__name__)
 

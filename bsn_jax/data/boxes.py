@@ -9,11 +9,13 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
 from bsn_jax.data.annotations.videos import parse_label
+from bsn_jax.data.clips import Picture
 from bsn_jax.data.files import AnyPath, PathName, as_path, replacing
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.results.reading import unescaped
 from bsn_jax.data.results.writing import as_text
 from bsn_jax.data.tables import Table, read_table
+from bsn_jax.errors import InputError, some_of
 
 _CORNERS = ("x0", "y0", "x1", "y1")
 _HEADER = f"video,frame,track,label,score,{','.join(_CORNERS)}\r\n"
@@ -127,3 +129,29 @@ def _whole_numbers(table: Table, name: str) -> Int[np.ndarray, "rows"]:
     good = (values % 1 == 0) & (values >= -(name == "track")) & (values < 2**53)
     table.require(good, lambda row: f"{name} is {values[row]:g}, not a whole number from 0")
     return values.astype(int)
+
+
+class Still(NamedTuple):
+    video: str
+    frame: int
+    image: Picture
+    truth: Boxes
+    size: tuple[float, float] | None = None
+    """The width and height that the annotation was made for, if it says."""
+
+
+def selected_classes(truths: Iterable[Boxes], names: Iterable[str]) -> tuple[str, ...]:
+    """The named classes or, if none is named, all that have an object that is not difficult."""
+    known = sorted({label for truth in truths for label in truth.labels[~truth.difficult]})
+    wanted = sorted({parse_label(name) for name in names} - {""})
+    if not known:
+        raise InputError("The ground truth has no objects, other than difficult ones.")
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(
+            f"The ground truth has no class {unknown[0]!r}. Choose from: {some_of(known, 30)}."
+        )
+    return tuple(wanted or known)
+
+
+def of_classes(boxes: Boxes, classes: Iterable[str]) -> Boxes:
+    return boxes.at(np.isin(boxes.labels, np.array([*classes], object)))

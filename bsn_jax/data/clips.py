@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib.util
 import io
 import os
 import re
@@ -24,6 +25,8 @@ IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 Picture = AnyPath | np.ndarray
 """An image's file, or its RGB pixels."""
+_MODULES = ("av", "cv2", "huggingface_hub", "safetensors")
+INSTALL = "In the clone of bsn-jax, run: pip install '.[video]'"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,3 +135,12 @@ def _is_image(path: AnyPath) -> bool:
 
 def _natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def has_video_extra() -> bool:
+    return all(importlib.util.find_spec(name) for name in _MODULES)
+
+
+def require_video_extra() -> None:
+    if not has_video_extra():
+        raise InputError(f"Reading videos and images needs the `video` extra. {INSTALL}")

@@ -9,10 +9,9 @@ from bsn_jax.data.annotations.reading import check_subsets, read_annotations
 from bsn_jax.data.annotations.videos import Video, of_classes, video_of
 from bsn_jax.data.bad_videos import Mapper
 from bsn_jax.data.checks import Findings, describe, examine
-from bsn_jax.data.clips import Clip, as_clips
+from bsn_jax.data.clips import Clip, as_clips, require_video_extra
 from bsn_jax.data.features.reading import InputSummary, Reader
-from bsn_jax.data.features.sequences import FeatureSequence
-from bsn_jax.data.features.sources import Source, array_source, open_source
+from bsn_jax.data.features.sources import FeatureSequence, Source, array_source, open_source
 from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_new_folder
@@ -20,7 +19,6 @@ from bsn_jax.data.prepared import open_prepared, write_prepared
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.threads import map_ahead
-from bsn_jax.video.extra import require_video_extra
 
 log = logging.getLogger(__name__)
 

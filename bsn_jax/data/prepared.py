@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data.annotations.videos import Video
-from bsn_jax.data.features.sequences import FeatureSequence
-from bsn_jax.data.features.sources import Loaded, Source
+from bsn_jax.data.features.sources import FeatureSequence, Loaded, Source
 from bsn_jax.data.files import AnyPath, copy_tree, read_json, remove_tree, write_json
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError

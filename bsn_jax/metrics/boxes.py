@@ -7,7 +7,7 @@ import numpy as np
 
 from bsn_jax.data.annotations.videos import classes_of
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.metrics.precision import PrecisionCurve, precision_curve
+from bsn_jax.metrics.detection import PrecisionCurve, precision_curve
 from bsn_jax.ops.overlap import iou
 
 Frames = Mapping[tuple[str, int], Boxes]

@@ -12,7 +12,7 @@ from bsn_jax.data.results.reading import Result, read_results
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.detection import evaluate_detections
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots
-from bsn_jax.metrics.proposals import (
+from bsn_jax.metrics.recall import (
     Budget,
     Protocol,
     check_scorable,

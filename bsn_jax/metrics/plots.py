@@ -8,7 +8,7 @@ import numpy as np
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.metrics.detection import DetectionScores
-from bsn_jax.metrics.proposals import RECALL_THRESHOLDS, REPORTED_NUMBERS, RecallScores
+from bsn_jax.metrics.recall import RECALL_THRESHOLDS, REPORTED_NUMBERS, RecallScores
 
 PLOT_FORM = begins_like(rb"(?s)\x89PNG.{8}IHDR\0\0\x05\xdc\0\0\x02\x58.{,64}Matplotlib")
 """A PNG of 1500 × 600 pixels from Matplotlib, as `write_plots` makes it."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.metrics.detection import DetectionScores
-from bsn_jax.metrics.proposals import RecallScores
+from bsn_jax.metrics.recall import RecallScores
 
 SCORES_FORM = begins_like(r'\{\n "(AR|mAP|recall)@[\d.]+": ')
 """The form of the JSON file with the figures."""

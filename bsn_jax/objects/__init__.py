@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.clips import require_video_extra
 from bsn_jax.objects.config import ObjectsConfig, get_config
 from bsn_jax.objects.evaluation import evaluate
 from bsn_jax.objects.formats.image_sets import ImageSet
-from bsn_jax.video.extra import require_video_extra
 
 if TYPE_CHECKING:
     from bsn_jax.objects.api import *  # noqa: F403

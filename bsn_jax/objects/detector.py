@@ -14,9 +14,8 @@ from bsn_jax.data.files import PathName, as_path
 from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
 from bsn_jax.objects.crops import crop
 from bsn_jax.objects.proposals.appearance import project, raw_maps
-from bsn_jax.objects.proposals.edge_boxes import edge_boxes
+from bsn_jax.objects.proposals.pool import Pool, describe, edge_boxes
 from bsn_jax.objects.proposals.ranker import BoxPredictions, Ranker
-from bsn_jax.objects.proposals.trees import Pool, describe
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.training import run_files
 from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, normalise

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from bsn_jax.data.boxes import Boxes, read_boxes
+from bsn_jax.data.boxes import Boxes, of_classes, read_boxes, selected_classes
 from bsn_jax.data.files import PathName, optional_path, write_json
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_outputs
@@ -10,7 +10,6 @@ from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.boxes import Frames, evaluate_boxes
 from bsn_jax.metrics.scores import SCORES_FORM, Scores
 from bsn_jax.objects.formats.image_sets import ImageSet
-from bsn_jax.objects.formats.stills import of_classes, selected_classes
 
 
 def evaluate(

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.data.clips import Clip, as_clip
 from bsn_jax.objects.detector import Detector
-from bsn_jax.objects.shots.cuts import find_shots
+from bsn_jax.objects.shots import find_shots
 from bsn_jax.objects.tracking.tracks import (
     FrameDetector,
     TrackedSpan,

@@ -18,7 +18,7 @@ from bsn_jax.objects.finding import USUAL_FPS, find_objects
 from bsn_jax.objects.formats.coco import COCO_FORM, CocoVideo, write_coco
 from bsn_jax.objects.formats.drawing import drawn_file, write_drawn
 from bsn_jax.objects.formats.image_sets import ImageSet
-from bsn_jax.objects.shots.cuts import find_shots
+from bsn_jax.objects.shots import find_shots
 from bsn_jax.progress import Progress
 from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts

@@ -9,7 +9,7 @@ from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.proposals.appearance import STRIDE, empty_projection
-from bsn_jax.objects.proposals.trees import FEATURES, Pool
+from bsn_jax.objects.proposals.pool import FEATURES, Pool
 from bsn_jax.training import run_files
 from bsn_jax.training.checkpoints import load_weights
 from bsn_jax.video.backbones.pretrained import parameter_shapes
@@ -52,10 +52,8 @@ def _empty_params(detector: Detector) -> dict[str, Any]:
     params, appearance = {"backbone": backbone, "classifier": {"body": body, "head": head}}, None
     if config.ranker.appearance:
         params["projection"] = empty_projection(shape)
-        cells, channels = (
-            config.ranker.size // STRIDE,
-            sum(len(p["bias"]) for p in params["projection"]),
-        )
+        cells = config.ranker.size // STRIDE
+        channels = sum(len(p["bias"]) for p in params["projection"])
         appearance = jnp.zeros((cells, cells, channels))
     pool = Pool(jnp.ones((1, 4)), jnp.ones((1, FEATURES)), jnp.ones(1, bool))
     return params | {"ranker": detector.ranker.init(jax.random.key(0), appearance, pool)}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from bsn_jax.data.boxes import Still, of_classes, selected_classes
 from bsn_jax.data.files import PathName, optional_path
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.scores import Scores
@@ -18,7 +19,6 @@ from bsn_jax.objects.crops import crop, training_boxes
 from bsn_jax.objects.detector import Detector, RankerInput
 from bsn_jax.objects.evaluation import score_boxes
 from bsn_jax.objects.formats.image_sets import ImageSet
-from bsn_jax.objects.formats.stills import Still, of_classes, selected_classes
 from bsn_jax.objects.inference import find_all_objects
 from bsn_jax.objects.proposals.appearance import fit_projection
 from bsn_jax.objects.proposals.training import MOST_OBJECTS, Sample, train_ranker
@@ -92,10 +92,8 @@ def train_and_evaluate(
     if scored and all(boxes.difficult.all() for boxes in truth.values()):
         log.info("The other subset has no objects of these classes, so there will be no score.")
         scored = None
-    settings, trainer = (
-        {"takes": "images", "classes": names} | recipe.flat(),
-        Trainer(seed, checkpoint_seconds),
-    )
+    settings = {"takes": "images", "classes": names} | recipe.flat()
+    trainer = Trainer(seed, checkpoint_seconds)
     with Run(optional_path(workdir), settings, trainer, overwrite) as run:
         digest = hashlib.sha256("".join(hosts.spread(_checked_digest, stills)).encode()).hexdigest()
         detector = run.trained(

@@ -9,7 +9,7 @@ from typing import Any
 
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.boxes import Boxes, read_boxes
-from bsn_jax.data.clips import Clip, as_clips
+from bsn_jax.data.clips import Clip, as_clips, has_video_extra
 from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.sources import array_source, open_source
 from bsn_jax.data.files import AnyPath, PathName, as_path
@@ -19,9 +19,7 @@ from bsn_jax.data.results.reading import Result, read_results
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.evaluation import score_results, truth_and_results
-from bsn_jax.report.html import REPORT_FORM, write_page
-from bsn_jax.report.timelines import VideoView, track_spans
-from bsn_jax.video.extra import has_video_extra
+from bsn_jax.report.page import REPORT_FORM, VideoView, track_spans, write_page
 
 log = logging.getLogger(__name__)
 

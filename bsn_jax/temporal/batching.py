@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.temporal.config import power_of_two
 from bsn_jax.threads import usable_cores
 

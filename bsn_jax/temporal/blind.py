@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Proposals

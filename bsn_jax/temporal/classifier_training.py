@@ -9,9 +9,9 @@ from jaxtyping import Array, Float
 from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.corpus import Corpus
+from bsn_jax.temporal.inputs import Scaling, standardise
 from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.scaling import Scaling, standardise
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 

@@ -1,4 +1,4 @@
-"""The training videos with their instances."""
+"""The training videos with their instances, and the settings that follow from them."""
 
 import dataclasses
 import functools
@@ -13,11 +13,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.checks import clean
-from bsn_jax.data.features.sequences import FeatureSequence, Stored
+from bsn_jax.data.features.sources import FeatureSequence, Stored
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.steps import snippets_per_step, step_count, to_steps
+from bsn_jax.temporal.inputs import measure_scaling, snippets_per_step, step_count, to_steps
+from bsn_jax.temporal.model import Model
+from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
@@ -144,3 +146,29 @@ def _steps_of(config: Config, values: np.ndarray | Stored, steps: slice) -> np.n
     factor = resolved(config.downsample)
     snippets = values[factor * steps.start : factor * steps.stop]
     return np.asarray(to_steps(config, snippets, len(snippets))[0])
+
+
+def prepared(model: Model, examples: list[Example], trainer: Trainer) -> tuple[Model, Corpus]:
+    """The model without any `auto` and with its first weights, and the examples in its steps."""
+    lengths = np.repeat([len(e.values) for e in examples], [len(e.instances) for e in examples])
+    config = model.config.with_step_size(_durations(examples), lengths)
+    corpus = Corpus.of(in_steps(examples, config), trainer.memory)
+    config = config.with_choices(_durations(corpus.examples), int(corpus.lengths.max()))
+    given = model.config.flat()
+    if choices := [
+        f"{key}={value}"
+        for key, value in config.used().items()
+        if given[key] == "auto" and (model.classes or not key.startswith("classifier."))
+    ]:
+        log.info("Chosen from the data: %s", "  ".join(choices))
+    if not isinstance(corpus.table, np.ndarray):
+        log.info("Streaming the training data.")
+    model = model.replace(config=config).initialised(trainer.seed)
+    if "scaling" in model.params:
+        values = [example.values for example in corpus.examples]
+        model = model.with_params(scaling=measure_scaling(values, model.input_kind))
+    return model, corpus
+
+
+def _durations(examples: list[Example]) -> np.ndarray:
+    return np.concatenate([np.diff(example.instances).ravel() for example in examples])

@@ -12,8 +12,7 @@ import numpy as np
 from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.curves import CURVES_FORM, write_curves
-from bsn_jax.data.features.sequences import FeatureSequence
-from bsn_jax.data.features.sources import array_source
+from bsn_jax.data.features.sources import FeatureSequence, array_source
 from bsn_jax.data.files import AnyPath, PathName, as_path, optional_path
 from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.results.class_scores import ClassScores, read_class_scores, with_classes
@@ -24,7 +23,7 @@ from bsn_jax.errors import InputError
 from bsn_jax.progress import Progress
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.steps import snippets_per_step, step_count
+from bsn_jax.temporal.inputs import snippets_per_step, step_count
 from bsn_jax.training import hosts
 from bsn_jax.video.extraction import with_encoder
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Key
 
 from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.curves import CURVE_NAMES
-from bsn_jax.data.features.sequences import FeatureSequence, InputKind
+from bsn_jax.data.features.sources import FeatureSequence, InputKind
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.results.class_scores import ClassScores
 from bsn_jax.data.results.reading import Result
@@ -28,9 +28,8 @@ from bsn_jax.temporal import inference
 from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, resolved
 from bsn_jax.temporal.curves import Curves
+from bsn_jax.temporal.inputs import snippets_per_step, standardise, to_steps, unit_scaling
 from bsn_jax.temporal.layers import forward, matrix_precision
-from bsn_jax.temporal.scaling import standardise, unit_scaling
-from bsn_jax.temporal.steps import snippets_per_step, to_steps
 from bsn_jax.video.encoder_files import EncoderLink
 
 _CANDIDATES_PER_PROPOSAL = 8

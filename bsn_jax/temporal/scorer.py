@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 from jaxtyping import Array, Float, Key
 
-from bsn_jax.data.features.sequences import InputKind
+from bsn_jax.data.features.sources import InputKind
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.curves import Curves

@@ -9,13 +9,13 @@ import flax.linen as nn
 
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.dataset import Dataset
-from bsn_jax.data.features.sequences import FeatureSequence, InputKind
+from bsn_jax.data.features.sources import FeatureSequence, InputKind
 from bsn_jax.data.files import AnyPath, PathName, optional_path
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.evaluation import score_results
-from bsn_jax.metrics.proposals import REPORTED_NUMBERS, check_scorable, evaluate_proposals
+from bsn_jax.metrics.recall import REPORTED_NUMBERS, check_scorable, evaluate_proposals
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal import runs
 from bsn_jax.temporal.blind import blind_results

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int, Num
 
-from bsn_jax.data.features.sequences import Stored
+from bsn_jax.data.features.sources import Stored
 from bsn_jax.errors import InputError
 
 

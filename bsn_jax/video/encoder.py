@@ -13,12 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.compiling import jit_for_inference
-from bsn_jax.data.clips import as_clip
+from bsn_jax.data.clips import as_clip, require_video_extra
 from bsn_jax.threads import map_ahead
 from bsn_jax.video.backbones.pretrained import load_resnet
 from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, normalise, pooled
 from bsn_jax.video.config import EncoderConfig, Stream
-from bsn_jax.video.extra import require_video_extra
 
 _LEVELS_PER_UNIT = 16
 """This brings everyday motion to the contrast of a photo."""

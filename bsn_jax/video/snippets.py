@@ -1,4 +1,4 @@
-"""Cuts a stream of frames into snippets, evenly spaced in seconds whatever the frame rate."""
+"""Cuts a stream of frames into snippets with their optical flow, evenly spaced in seconds."""
 
 import collections
 import dataclasses
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 
 from bsn_jax.data.clips import Clip
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
@@ -15,12 +15,20 @@ from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.decoding import Frame, Image, read_frames
-from bsn_jax.video.flow import optical_flow
 
 _FASTEST = 1.0
 """Frame sides a second. Faster motion is clipped."""
 _SHORTEST_STEP = 0.75
 """Of `flow_seconds`: how far apart two frames must be for flow between them."""
+
+
+def optical_flow(before: Image, after: Image) -> Float[np.ndarray, "height width 2"]:
+    """How many pixels to the right and down each pixel of `before` moves. Sides are at least 32."""
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    # The preset stops at a quarter of the size, which suits whole frames, not small copies.
+    dis.setFinestScale(int(min(before.shape[:2]) >= 128))
+    first, second = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (before, after))
+    return np.asarray(dis.calc(first, second, None))
 
 
 @dataclasses.dataclass

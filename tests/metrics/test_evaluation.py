@@ -8,7 +8,7 @@ from bsn_jax import InputError
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
-from bsn_jax.metrics.proposals import evaluate_proposals
+from bsn_jax.metrics.recall import evaluate_proposals
 from tests import reference
 from tests.helpers import random_segments
 

@@ -7,12 +7,12 @@ from bsn_jax import Detections, greedy_nms, iou
 from bsn_jax.data.boxes import Boxes
 from bsn_jax.objects.config import ClassifierConfig
 from bsn_jax.objects.geometry import moved, moves_to
-from bsn_jax.objects.proposals.trees import forest
+from bsn_jax.objects.proposals.pool import forest
 from tests.media import scene
 
 pytest.importorskip("av")
 from bsn_jax.objects.crops import crop, training_boxes
-from bsn_jax.objects.proposals.edge_boxes import edge_boxes
+from bsn_jax.objects.proposals.pool import edge_boxes
 
 
 def test_edge_boxes_find_a_rectangle_and_survive_blank_and_tiny_images():

@@ -6,11 +6,11 @@ import pytest
 
 from bsn_jax.data.clips import Clip
 from bsn_jax.objects.config import ShotConfig
-from bsn_jax.objects.shots.key_frames import key_frames
+from bsn_jax.objects.shots import key_frames
 from tests.media import texture
 
 pytest.importorskip("av")
-from bsn_jax.objects.shots.cuts import find_shots
+from bsn_jax.objects.shots import find_shots
 from bsn_jax.video.decoding import Frame, read_frames, read_image, resized
 
 

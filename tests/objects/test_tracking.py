@@ -14,8 +14,7 @@ from tests.media import texture
 pytest.importorskip("av")
 from bsn_jax.objects.tracking import spot
 from bsn_jax.objects.tracking.hog import pyramid
-from bsn_jax.objects.tracking.tracker import Tracker
-from bsn_jax.objects.tracking.tracks import TrackedSpan, follow, pooled_scores, surviving
+from bsn_jax.objects.tracking.tracks import TrackedSpan, Tracker, follow, pooled_scores, surviving
 from bsn_jax.video.decoding import resized
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 import pytest
 
-from bsn_jax.data.features.sequences import Stored
+from bsn_jax.data.features.sources import Stored
 from bsn_jax.errors import InputError, TerminatedError
 from bsn_jax.training import checkpoints
 from bsn_jax.training.fitting import EarlyStopping, Trainer, fit

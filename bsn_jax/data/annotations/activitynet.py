@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bsn_jax.data.annotations.splits import split_files, split_of
-from bsn_jax.data.annotations.videos import Video, parse_label, parse_subset
+from bsn_jax.data.annotations.videos import Video, parse_label, parse_subset, split_files, split_of
 from bsn_jax.data.files import AnyPath, read_json, read_text
 from bsn_jax.data.tables import parse_number, read_table
 from bsn_jax.data.timing import Timing

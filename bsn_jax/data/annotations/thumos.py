@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 
-from bsn_jax.data.annotations.splits import split_files, split_of
-from bsn_jax.data.annotations.videos import Video, parse_label
+from bsn_jax.data.annotations.videos import Video, parse_label, split_files, split_of
 from bsn_jax.data.files import AnyPath, read_text
 from bsn_jax.data.tables import parse_number
 from bsn_jax.data.timing import Timing

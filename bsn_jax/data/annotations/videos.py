@@ -1,6 +1,7 @@
-"""Ground truth in memory, whichever file it came from."""
+"""Ground truth in memory, and what all readers of annotations share."""
 
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -8,12 +9,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.files import AnyPath, visible_children
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
 AMBIGUOUS = "Ambiguous"
 """The label of an instance whose class the annotators could not tell."""
 _NOT_CLASSES = ("", AMBIGUOUS.casefold())
+_SPLIT_STEM = re.compile(r".*_(train|val|validation|test)", re.IGNORECASE)
+_SUBSET_OF_SPLIT = {"train": "training", "val": "validation"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -70,3 +74,18 @@ def of_classes(videos: list[Video], names: Iterable[str], keep: bool = True) -> 
             labels = tuple(video.labels[row] for row in rows)
             chosen.append(dataclasses.replace(video, segments=video.segments[rows], labels=labels))
     return chosen
+
+
+def split_files(path: AnyPath, ending: str) -> list[AnyPath]:
+    """Such files in a folder and its sub-folders, or the path itself if it is one."""
+    children = visible_children(path) if path.is_dir() else [path]
+    files = (
+        f for child in children for f in (visible_children(child) if child.is_dir() else [child])
+    )
+    return [f for f in files if f.suffix.lower() == ending and _SPLIT_STEM.fullmatch(f.stem)]
+
+
+def split_of(file: AnyPath) -> tuple[str, str]:
+    """What comes before the subset in the file's name, and the subset."""
+    name, _, split = file.stem.rpartition("_")
+    return name, _SUBSET_OF_SPLIT.get(split.lower(), split.lower())

@@ -10,8 +10,7 @@ import numpy as np
 
 from bsn_jax.data.bad_videos import BadVideos, Mapper
 from bsn_jax.data.features.provenance import ENDING, checksum
-from bsn_jax.data.features.sequences import FeatureSequence, Stored
-from bsn_jax.data.features.sources import Source
+from bsn_jax.data.features.sources import FeatureSequence, Source, Stored
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, some_of

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -18,14 +18,39 @@ from bsn_jax.data.features.arrays import (
 )
 from bsn_jax.data.features.curves import read_curves
 from bsn_jax.data.features.provenance import Provenance, read_provenance
-from bsn_jax.data.features.sequences import InputKind
 from bsn_jax.data.files import AnyPath, visible_children
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on, some_of
 
+InputKind = Literal["features", "curves"]
 _ROWS_APART = 2
 """Optical flow, for one, has a row less than the frames that it comes from."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Stored:
+    """Rows that stay in their file. As with an array, `[first:last]` gives some and `[:]` all."""
+
+    shape: tuple[int, int]
+    read: Callable[[Any, slice], Float[np.ndarray, "rows channels"]]
+    key: Any
+    """For `read`, which many videos share: a closure for each would double their memory."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Float[np.ndarray, "rows channels"]:
+        return self.read(self.key, slice(*rows.indices(len(self))[:2]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class FeatureSequence:
+    """One video's features or curves, and their times."""
+
+    id: str
+    values: Float[np.ndarray, "snippets channels"] | Stored
+    timeline: Timeline
 
 
 class Loaded(NamedTuple):

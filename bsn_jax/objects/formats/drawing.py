@@ -44,10 +44,8 @@ def drawn(image: Image, boxes: Boxes) -> Image:
     for row in np.argsort(boxes.scores):
         x0, y0, x1, y1 = boxes.corners[row].round().astype(int).tolist()
         colour = _COLOURS[boxes.tracks[row] % len(_COLOURS)]
-        text, font = (
-            f"{boxes.labels[row]} {boxes.scores[row]:.2f}".strip(),
-            (cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line),
-        )
+        text = f"{boxes.labels[row]} {boxes.scores[row]:.2f}".strip()
+        font = (cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line)
         (width, height), below = cv2.getTextSize(text, *font, 1)
         cv2.rectangle(image, (x0, y0), (x1 - 1, y1 - 1), colour, line)
         cv2.rectangle(image, (x0, y0), (x0 + width + 2 * line, y0 + height + below), colour, -1)

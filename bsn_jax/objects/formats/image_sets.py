@@ -5,12 +5,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.boxes import Boxes, Still
 from bsn_jax.data.clips import Clip, as_clips
 from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.objects.formats import voc, youtube_objects
-from bsn_jax.objects.formats.stills import Still
 
 log = logging.getLogger(__name__)
 

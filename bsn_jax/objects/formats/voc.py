@@ -4,11 +4,10 @@ import math
 from xml.etree import ElementTree
 
 from bsn_jax.data.annotations.videos import parse_label
-from bsn_jax.data.boxes import Boxes
+from bsn_jax.data.boxes import Boxes, Still
 from bsn_jax.data.clips import IMAGE_ENDINGS, Clip
 from bsn_jax.data.files import AnyPath, read_text, visible_children
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.objects.formats.stills import Still
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 

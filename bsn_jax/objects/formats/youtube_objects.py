@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip
+from bsn_jax.data.boxes import Boxes, Still
+from bsn_jax.data.clips import Clip, require_video_extra
 from bsn_jax.data.files import AnyPath, visible_children
 from bsn_jax.errors import InputError
-from bsn_jax.objects.formats.stills import Still
-from bsn_jax.video.extra import require_video_extra
 
 SUBSETS = {"train": "Training", "test": "Test"}
 _MOST_FRAMES = 1_000_000

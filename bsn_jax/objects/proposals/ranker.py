@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from bsn_jax.objects.config import RankerConfig
 from bsn_jax.objects.geometry import moved, sizes
-from bsn_jax.objects.proposals.trees import Pool
+from bsn_jax.objects.proposals.pool import Pool
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.ops.suppression import greedy_nms
 

@@ -10,8 +10,8 @@ import optax
 from jaxtyping import Array, Float
 
 from bsn_jax.objects.geometry import moved, moves_to
+from bsn_jax.objects.proposals.pool import Pool
 from bsn_jax.objects.proposals.ranker import Ranker, Scene
-from bsn_jax.objects.proposals.trees import Pool
 from bsn_jax.ops.overlap import iou
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import SpilledRows

@@ -15,8 +15,8 @@ from bsn_jax.temporal.curves import Curves, CustomTEM
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.grid.networks import DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.segments import Grid, Level, make_grid, pyramid
+from bsn_jax.temporal.inputs import CHANGE_CHANNELS, standardise, standardised_change, unit_scaling
 from bsn_jax.temporal.layers import add_noise, forward
-from bsn_jax.temporal.scaling import CHANGE_CHANNELS, standardise, standardised_change, unit_scaling
 from bsn_jax.temporal.scorer import Params, Scorer
 
 EVIDENCE_WEIGHT = "trust"

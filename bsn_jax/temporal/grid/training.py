@@ -14,17 +14,16 @@ from jaxtyping import Array, Float, Int
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
-from bsn_jax.metrics.proposals import evaluate_proposals
+from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus, Example
+from bsn_jax.temporal.corpus import Corpus, Example, prepared
 from bsn_jax.temporal.grid.config import GridSettings
 from bsn_jax.temporal.grid.crops import Cut
 from bsn_jax.temporal.grid.losses import Fixed, GridTasks
 from bsn_jax.temporal.grid.scorer import EVIDENCE_WEIGHT
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.preparation import prepared
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import EarlyStopping, Trainer, fit
 from bsn_jax.training.tasks import Params
@@ -200,9 +199,7 @@ def _loses_to_blind(model: Model, examples: list[Example], held_out: int) -> boo
     def auc(results: dict[str, Result]) -> float:
         return evaluate_proposals(truth, results, budget="fixed").metrics()["AUC"]
 
-    ours, blind = (
-        auc(dict(hosts.in_rounds(model.rank_sequences, videos))),
-        auc(blind_results(training, videos, 100)),
-    )
+    ours = auc(dict(hosts.in_rounds(model.rank_sequences, videos)))
+    blind = auc(blind_results(training, videos, 100))
     log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", held_out, ours, blind)
     return ours < blind

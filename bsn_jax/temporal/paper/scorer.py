@@ -14,9 +14,8 @@ from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.curves import Curves, CustomTEM
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.paper.config import PaperConfig
-from bsn_jax.temporal.paper.pem import PEM
+from bsn_jax.temporal.paper.networks import PEM, TEM
 from bsn_jax.temporal.paper.pgm import bsp_features, bsp_width, candidates
-from bsn_jax.temporal.paper.tem import TEM
 from bsn_jax.temporal.scorer import Params, Scorer
 
 

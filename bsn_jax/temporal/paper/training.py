@@ -16,14 +16,13 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus, Example, Truth
+from bsn_jax.temporal.corpus import Corpus, Example, Truth, prepared
 from bsn_jax.temporal.curves import tem_labels, tem_loss
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.paper.config import PemConfig, Schedule
-from bsn_jax.temporal.paper.pem import pem_loss
+from bsn_jax.temporal.paper.networks import pem_loss
 from bsn_jax.temporal.paper.pgm import bsp_width
-from bsn_jax.temporal.preparation import prepared
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
@@ -126,10 +125,8 @@ def _candidate_table(
 
 
 def _describe_videos(model: Model, videos: Sequence[Example]) -> Iterator[tuple[str, np.ndarray]]:
-    instances, usual = (
-        {video.id: video.instances for video in videos},
-        resolved(model.config.rescale_to),
-    )
+    instances = {video.id: video.instances for video in videos}
+    usual = resolved(model.config.rescale_to)
     for video, (found, features) in map_videos(_describe, model, videos, usual_length=usual):
         best_iou = iou(instances[video.id], found.segments[found.valid]).max(axis=0, initial=0)
         yield video.id, np.column_stack([features[found.valid], best_iou.astype(np.float32)])

@@ -7,7 +7,7 @@ import pytest
 
 from bsn_jax import Config, InputError, Model
 from bsn_jax.temporal.classifier import label, pooled_rows
-from bsn_jax.temporal.scaling import standardise
+from bsn_jax.temporal.inputs import standardise
 from tests import reference
 from tests.helpers import as_proposals, padded, perturbed, rows_of
 

@@ -9,8 +9,8 @@ from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.grid.crops import Cropper, crop_targets
 from bsn_jax.temporal.grid.networks import GridPEM
 from bsn_jax.temporal.grid.segments import make_grid, pyramid
+from bsn_jax.temporal.inputs import measure_scaling, standardise
 from bsn_jax.temporal.layers import add_noise
-from bsn_jax.temporal.scaling import measure_scaling, standardise
 from tests import reference
 from tests.helpers import padded, perturbed, random_examples
 

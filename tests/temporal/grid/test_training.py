@@ -8,10 +8,9 @@ from bsn_jax import Config, Model
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import classifier_task
-from bsn_jax.temporal.corpus import Corpus, Example
+from bsn_jax.temporal.corpus import Corpus, Example, prepared
 from bsn_jax.temporal.grid.losses import GridTasks
 from bsn_jax.temporal.grid.training import best_weight
-from bsn_jax.temporal.preparation import prepared
 from bsn_jax.temporal.training import fit_model
 from bsn_jax.training.fitting import Trainer
 from tests import reference

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bsn_jax.temporal.paper.config import PemConfig
-from bsn_jax.temporal.paper.pem import pem_loss
+from bsn_jax.temporal.paper.networks import pem_loss
 from tests import reference
 
 

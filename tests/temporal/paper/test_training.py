@@ -4,7 +4,7 @@ import pytest
 
 from bsn_jax import InputError, Model, get_config
 from bsn_jax.data.annotations.videos import Video
-from bsn_jax.data.features.sequences import FeatureSequence
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.corpus import Corpus, in_steps, make_examples
 from bsn_jax.temporal.paper.training import pem_task, tem_task

@@ -1,15 +1,16 @@
-"""Cuts a video into shots, by the difference of neighbouring frames."""
+"""Cuts a video into shots by the difference of neighbouring frames, and chooses key frames."""
 
 import collections
+import itertools
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Num
 
 from bsn_jax.objects.config import ShotConfig
-from bsn_jax.objects.shots.key_frames import key_frames
 from bsn_jax.video.decoding import Frame, Image, resized
 
 _THUMBNAIL, _BLOCKS, _REACH = (64, 48), (8, 6), 4
@@ -17,6 +18,8 @@ _DESCRIPTOR = (16, 12)
 _LEAST_CUT, _CONTRAST, _NEIGHBOURS = 5.0, 2.5, 6
 _LONGEST_FLASH = 3
 _JUMP = 25.0
+_MOST_FRAMES, _MOST_KEYS = 2500, 50
+"""Of a block. The exact choice takes keys × frames² steps, so longer shots go block by block."""
 
 
 class Shots(NamedTuple):
@@ -81,3 +84,37 @@ def _stand_out(changes: Float[np.ndarray, "frames"]) -> np.ndarray:
     )
     usual = np.sort(np.delete(windows, _NEIGHBOURS, axis=1), axis=1)[:, -2]
     return changes > np.maximum(_CONTRAST * usual, _LEAST_CUT)
+
+
+def key_frames(descriptors: Num[np.ndarray, "frames features"], count: int) -> list[int]:
+    """`count` frames, from frame 0 on, with the least sum of distances to those that follow."""
+    frames = len(descriptors)
+    blocks = min(max(math.ceil(frames / _MOST_FRAMES), math.ceil(count / _MOST_KEYS)), count)
+    keys = []
+    for done, due in itertools.pairwise(count * block // blocks for block in range(blocks + 1)):
+        first, end = frames * done // count, frames * due // count
+        # With very few key frames, a block is too long to compare all of its frames.
+        step = math.ceil((end - first) / _MOST_FRAMES)
+        chosen = _best(_span_costs(descriptors[first:end:step]), due - done)
+        keys += [first + step * key for key in chosen]
+    return keys
+
+
+def _span_costs(descriptors: Num[np.ndarray, "n features"]) -> Float[np.ndarray, "n n"]:
+    """[last, key]: the cost of that key frame standing for all frames up to the last."""
+    points = descriptors.astype(np.float64)
+    norms = (points**2).sum(axis=1)
+    distances = np.sqrt(np.maximum(norms[:, None] + norms[None] - 2 * points @ points.T, 0))
+    return np.where(np.tri(len(points), dtype=bool), np.tril(distances, -1).cumsum(axis=0), np.inf)
+
+
+def _best(costs: Float[np.ndarray, "n n"], count: int) -> list[int]:
+    best, choices = costs[:, 0], []
+    for _ in range(count - 1):
+        totals = costs + np.append(np.inf, best[:-1])[None]
+        choices.append(totals.argmin(axis=1))
+        best = totals[np.arange(len(costs)), choices[-1]]
+    keys = [len(costs)]
+    for choice in reversed(choices):
+        keys.append(int(choice[keys[-1] - 1]))
+    return [0, *reversed(keys[1:])]

@@ -1,14 +1,19 @@
-"""What the networks read: inputs standardised by training statistics, and how fast they change."""
+"""What the networks read: time steps, standardised by training statistics, and their change.
+
+A time step is a snippet, the mean of several, or an equal share of the video.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bsn_jax.data.features.sequences import InputKind, Stored
-from bsn_jax.ops.interpolation import Length
+from bsn_jax.data.features.sources import InputKind, Stored
+from bsn_jax.ops.interpolation import Length, downsample, rescale
+from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.training import hosts
 
 Rows = Float[Array | np.ndarray, "time _"]
@@ -22,6 +27,27 @@ _LIMIT = 10
 """In deviations. A channel that was nearly constant in training must not swamp the others later."""
 _MOST_VIDEOS, _MOST_ROWS = 512, 2**15
 """The statistics are taken from so many videos, and so many rows of each."""
+
+
+def step_count(config: Config, length: int) -> int:
+    return resolved(config.rescale_to) or -(-length // resolved(config.downsample))
+
+
+def snippets_per_step(config: Config, length: Any) -> Any:
+    size = resolved(config.rescale_to)
+    return length / size if size else float(resolved(config.downsample))
+
+
+def to_steps(
+    config: Config, values: Float[Any, "time channels"], length: Length
+) -> tuple[Float[Any, "steps channels"], Length]:
+    """The video in steps, and how many of them are not padding."""
+    xp = values.__array_namespace__()
+    length = xp.minimum(length, len(values))
+    if size := resolved(config.rescale_to):
+        return rescale(values, length, size), xp.where(length > 0, size, 0)
+    factor = resolved(config.downsample)
+    return downsample(values, length, factor) if factor > 1 else (values, length)
 
 
 def unit_scaling(channels: int) -> Scaling:

@@ -1,1 +1,0 @@
-"""Cuts a video into shots, and chooses their key frames."""
