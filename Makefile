@@ -1,17 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow lint bench peers
 
 demo: $(VENV)/.installed
 	$(BIN)/bsn demo
 
+# Most of these tests' time goes into compiling. The slow ones use the compiler as users do.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow'
+	BSN_QUICK_COMPILER=1 $(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(PYTEST) -m slow
 
 bench: peers
 	$(BIN)/python -m benchmarks.speed $(FLAGS)

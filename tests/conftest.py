@@ -12,6 +12,11 @@ from bsn_jax.data.synthetic import write_synthetic
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The commands keep compiled programs; not in the home folder of whoever runs the tests.
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache")
+if os.environ.get("BSN_QUICK_COMPILER"):
+    # This halves the time to compile. Later releases of JAX don't know the second flag.
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
+        " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+    )
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # The reference loops are in float64; a GPU's default products are too coarse to compare with them.
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -49,7 +49,9 @@ def test_padding_and_batching_change_nothing(kind):
         assert (np.diff(scores) <= 0).all() and 0 < scores[-1] <= scores[0] <= 1
 
 
+@pytest.mark.slow
 def test_detections_equal_the_plain_greedy_choice_among_labelled_candidates():
+    """XLA's fusion emitters once got this wrong, so it runs where they are switched on."""
     model, video = random_model("tiled"), noise(256)
 
     @jax.jit
