@@ -4,6 +4,7 @@ import bsn_jax
 from bsn_jax.cli import flags
 from bsn_jax.cli.command import command
 from bsn_jax.cli.flags import Flag, Values, keywords, number, required
+from bsn_jax.data.tables import parse_number
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.video.config import encoder_config
 
@@ -65,11 +66,16 @@ def extract(values: Values) -> None:
 
 @command(
     *(flag._replace(is_required=True) for flag in (flags.ANNOTATIONS, _RESULTS)),
+    flags.listing("iou", "Thresholds of tIoU for precision, recall, F1 and mAP, such as 0.3,0.5."),
     *(flags.SUBSET, *flags.CLASSES, *_RULES, *_FIGURES),
 )
 def evaluate(values: Values) -> None:
-    """Scores proposals or detections against annotations."""
-    print(bsn_jax.evaluate(_truth(values), values.results, **keywords(values, *_RULES, *_FIGURES)))
+    """Scores events, detections or proposals against annotations."""
+    ious, options = (
+        [parse_number(text) for text in values.iou],
+        keywords(values, *_RULES, *_FIGURES),
+    )
+    print(bsn_jax.evaluate(_truth(values), values.results, iou=ious, **options))
 
 
 @command(flags.ANNOTATIONS, flags.SUBSET, *flags.CLASSES, *_RULES, *_PAGE)

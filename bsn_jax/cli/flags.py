@@ -30,6 +30,10 @@ def switch(name: str, help: str, default: bool = False) -> Flag:
     return Flag(name, help, default, flags.DEFINE_bool)
 
 
+def listing(name: str, help: str) -> Flag:
+    return Flag(name, help, [], flags.DEFINE_list)
+
+
 def number(
     name: str,
     help: str,
@@ -86,8 +90,8 @@ DATA = (
     number("duration", "The video's length in seconds, for a single file."),
 )
 CLASSES = (
-    Flag("classes", "Only these classes' instances, and their videos.", [], flags.DEFINE_list),
-    Flag("other_classes_than", "Only the classes that are not listed.", [], flags.DEFINE_list),
+    listing("classes", "Only these classes' instances, and their videos."),
+    listing("other_classes_than", "Only the classes that are not listed."),
 )
 RUN = (
     required("workdir", "The run folder."),

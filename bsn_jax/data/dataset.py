@@ -2,7 +2,9 @@
 
 import dataclasses
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, Literal
 
 from bsn_jax.data.annotations.reading import check_subsets, read_annotations
@@ -183,15 +185,22 @@ class Dataset:
         return sorted({video.subset for video in self.videos if video.subset is not None})
 
     def subset(self, name: str | None) -> "Dataset":
-        """The videos of the subset with this `name`, in any letter case. None gives them all."""
+        """The videos of the subset with this `name`, in any letter case. None gives them all.
+
+        Annotations without subsets are all for training, unless their file's name has the subset
+        in it, as `anet_anno_val.json` does.
+        """
         if name and not (self.annotations or self.subsets):
             raise InputError("--subset needs --annotations.")
-        if not (name and self.subsets):
+        if not name or (not self.subsets and self._is_all(name.casefold())):
             return self
         if name.casefold() not in self.subsets:
-            raise InputError(
-                f"{self.annotations} has no subset {name!r}. Choose from: {some_of(self.subsets)}."
+            cure = (
+                f"Choose from: {some_of(self.subsets)}"
+                if self.subsets
+                else "It names none, so leave that out"
             )
+            raise InputError(f"{self.annotations} has no subset {name!r}. {cure}.")
         return self._with([video for video in self.videos if video.subset == name.casefold()])
 
     def select(self, ids: Iterable[str]) -> "Dataset":
@@ -240,10 +249,12 @@ class Dataset:
         others = [name for name in self.subsets if name not in training.subsets]
         # A test set is for the very end.
         for name in sorted(others, key=lambda name: not name.startswith("val")):
-            scored = self._with([v for v in self.subset(name).videos if len(v.segments)])
-            if match_ids(scored.ids, self._input_ids()):
-                return training, scored
-        log.info("No other subset has annotations and inputs, so there will be no score.")
+            videos = self.subset(name).videos
+            present = match_ids([video.id for video in videos], self._input_ids())
+            if any(len(video.segments) and video.id in present for video in videos):
+                return training, self._with(
+                    [v for v in videos if len(v.segments) or v.id in present]
+                )
         return training, None
 
     def check(self) -> Findings:
@@ -331,6 +342,15 @@ class Dataset:
         if not self.source:
             raise InputError("Give either --features or --curves, or --videos, or --dataset.")
         return self.source
+
+    def _is_all(self, subset: str) -> bool:
+        words = re.findall("[a-z]+", PurePath(str(self.annotations)).stem.casefold())
+        words += (
+            ["train", "training"]
+            + ["validation"] * ("val" in words)
+            + ["testing"] * ("test" in words)
+        )
+        return subset in words
 
     def _input_ids(self) -> list[str]:
         return self.source.ids if self.source else list(self.clips)

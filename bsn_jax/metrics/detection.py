@@ -64,14 +64,14 @@ def precision_curve(
                 :, None
             ] >= thresholds
             overlap = overlap * nearest * ~difficult[video]
-        hits[rows] = _true_positives(overlap, thresholds)
+        hits[rows] = true_positives(overlap, thresholds)
     precision = hits.cumsum(axis=0) / np.maximum((~ignored).cumsum(axis=0), 1)
     envelope = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
     excused = sum(int(flags.sum()) for flags in (difficult or {}).values())
     return PrecisionCurve(hits, envelope, sum(map(len, truths.values())) - excused)
 
 
-def _true_positives(
+def true_positives(
     overlap: Float[np.ndarray, "n instances"], thresholds: Float[np.ndarray, "thresholds"]
 ) -> Bool[np.ndarray, "n thresholds"]:
     """In turn, each prediction takes the free instance of highest IoU, if that is high enough."""
@@ -104,12 +104,15 @@ class DetectionScores:
 
 
 def evaluate_detections(
-    videos: Sequence[Video], results: Mapping[str, Result], protocol: Protocol = "activitynet"
+    videos: Sequence[Video],
+    results: Mapping[str, Result],
+    protocol: Protocol = "activitynet",
+    ious: Sequence[float] = (),
 ) -> DetectionScores:
     """Scores every class of the videos. A row for any other video is a false positive."""
     classes = classes_of(label for video in videos for label in video.labels)
     labels = [label for result in results.values() for label in _labels(result)]
-    if not set(labels) & set(classes):
+    if labels and not set(labels) & set(classes):
         raise InputError(
             f"The results' labels ({some_of(dict.fromkeys(labels), 3)}) are none of the annotated "
             f"classes ({some_of(classes, 3) or 'there are none'}). Use the same names in both."
@@ -128,7 +131,7 @@ def evaluate_detections(
         np.concatenate([result.segments for result in results.values()]),
         np.concatenate([result.scores for result in results.values()]),
     )
-    thresholds = THRESHOLDS[protocol]
+    thresholds = np.array(sorted(set(ious))) if ious else THRESHOLDS[protocol]
     precision = []
     for name in classes:
         numbers, segments, scores = (column[rows_of[name]] for column in columns)

@@ -11,6 +11,7 @@ from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.results.reading import Result, read_results
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.detection import evaluate_detections
+from bsn_jax.metrics.events import evaluate_events
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots
 from bsn_jax.metrics.recall import (
     Budget,
@@ -29,32 +30,35 @@ def evaluate(
     *,
     protocol: str = "activitynet",
     budget: str = "official",
+    iou: Sequence[float] = (),
     output: PathName | None = None,
     plot: PathName | None = None,
     overwrite: bool = False,
 ) -> Scores:
-    """Scores proposals by their recall, and results with labels by their precision too.
+    """Scores results as a list of events, and as a ranking.
 
     Args:
         data: The ground truth. Of several subsets, those that have any results are scored.
-            A video without results scores zero.
+            A video without results scores zero. Results for other videos are left out.
         results: A mapping from ids to `Result` or (segments, scores[, labels]), or a file.
         protocol: Whose rules to score by, "activitynet" or "thumos14".
         budget: "official" shares the proposals among the videos, as the official evaluators do.
             "fixed" takes the same number from each.
+        iou: Thresholds of temporal intersection over union (tIoU). They replace the protocol's for
+            the mAP, and precision, recall and F1 are given at each of them as well as at 0.5.
         output: A JSON file for the figures.
         plot: A PNG file for the curves of recall.
         overwrite: Whether those two may replace an input, or a file of another form.
 
     Returns:
-        The figures by name, such as "AR@100" (the average recall with 100 proposals a video),
-        "AUC" (the area under that curve) and "mAP" (the mean average precision).
+        The figures by name, such as "F1@0.5", "mAP" (the mean average precision), "AR@100" (the
+        average recall with 100 proposals a video) and "AUC" (the area under that curve).
     """
     figures_file, plot_file = optional_path(output), optional_path(plot)
     outputs = (figures_file, SCORES_FORM), (plot_file, PLOT_FORM)
     check_outputs(outputs, [results, *data.files()] if output or plot else (), overwrite)
     videos, found = truth_and_results(data, results)
-    scores = score_results(videos, found, protocol, budget)
+    scores = score_results(videos, found, protocol, budget, iou)
     if plot_file:
         check_scorable(videos, typing.cast(Protocol, protocol))
         write_plots(plot_file, scores.recall)
@@ -79,14 +83,21 @@ def score_results(
     results: Mapping[str, Result],
     protocol: Any,
     budget: Any,
+    ious: Sequence[float] = (),
     detections: Mapping[str, Result] | None = None,
+    events: Mapping[str, Result] | None = None,
 ) -> Scores:
-    """The results serve for the mAP too, unless there are separate `detections`."""
+    """The results serve for every figure, unless there are separate `detections` and `events`."""
+    if not all(0 < threshold <= 1 for threshold in ious):
+        raise InputError(f"iou takes numbers above 0 and up to 1, not {some_of(ious)}.")
     for name, value, kind in (("protocol", protocol, Protocol), ("budget", budget, Budget)):
         if value not in (known := typing.get_args(kind)):
             raise InputError(f"There is no {name} {value!r}. Choose from: {some_of(known)}.")
     check_scorable(videos, "activitynet")
-    missing, detections = missing_videos(videos, results), detections or results
+    missing, ids = missing_videos(videos, results), {video.id for video in videos}
+    others = [name for name in results if name not in ids]
+    results = {name: result for name, result in results.items() if name in ids}
+    detections = detections or results
     subsets = " and ".join(sorted({video.subset or "All videos" for video in videos}))
     counts = [len(video.segments) for video in videos if len(video.segments)]
     notes = [
@@ -94,11 +105,18 @@ def score_results(
         f"{len(counts)} videos, {sum(counts)} instances, {len(missing)} videos missing from the "
         "results" + (f" and scored as zero: {some_of(missing, 3)}" if missing else ""),
     ]
+    if others:
+        notes.append(f"Left out the results of {len(others)} other videos: {some_of(others, 3)}")
     labels = {label for result in detections.values() for label in result.labels or ()}
     classes = set(classes_of(label for video in videos for label in video.labels))
+    is_empty = not any(len(result.scores) for result in detections.values())
     # Some tools give all their proposals one label, such as "action".
-    is_labelled = bool(classes) and (len(labels) > 1 or bool(labels & classes))
-    figures: dict[str, float] = {}
+    is_labelled = bool(classes) and (len(labels) > 1 or bool(labels & classes) or is_empty)
+    of_events = evaluate_events(videos, events or results, is_labelled, ious)
+    figures = dict(of_events.figures)
+    if confusions := of_events.confusions.most_common(5):
+        pairs = (f"{true} as {given} ({count})" for (true, given), count in confusions)
+        notes.append(f"The commonest confusions: {', '.join(pairs)}")
     recall, detection = None, None
     if is_labelled and lack_fps(videos, protocol):
         notes.append('No AR: this protocol counts it in frames, and the annotations have no "fps".')
@@ -108,7 +126,7 @@ def score_results(
         if recall.longest_list < len(recall.recall):
             notes.append(f"No video has over {recall.longest_list} proposals, so AR stops rising.")
     if is_labelled:
-        detection = evaluate_detections(videos, detections, protocol)
+        detection = evaluate_detections(videos, detections, protocol, ious)
         figures |= detection.metrics() | detection.by_class()
         low, high = detection.thresholds[[0, -1]]
         notes.append(f"mAP is over {len(classes)} classes, at tIoU {low:g} to {high:g}.")

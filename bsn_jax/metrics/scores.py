@@ -7,13 +7,16 @@ from bsn_jax.data.outputs import begins_like
 from bsn_jax.metrics.detection import DetectionScores
 from bsn_jax.metrics.recall import RecallScores
 
-SCORES_FORM = begins_like(r'\{\n "(AR|mAP|recall)@[\d.]+": ')
+SCORES_FORM = begins_like(r'\{\n "(F1|AR|mAP|precision|recall)@[\d.]+": ')
 """The form of the JSON file with the figures."""
+
+_COLUMNS = "blind", "folds", "spread"
+"""Figures under these prefixes are printed beside the main ones. Others are by class."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores(Mapping[str, float]):
-    """A mapping from names such as "AUC" and "mAP" to figures in percent. `print` gives a table.
+    """A mapping from names such as "F1@0.5" and "mAP" to figures in percent. `print` gives a table.
 
     Attributes:
         figures: The same as a plain `dict`. A class's figure has a name like "AP/jump".
@@ -41,13 +44,11 @@ class Scores(Mapping[str, float]):
         for key, value in self.items():
             group, name = key.split("/", 1) if "/" in key else ("", key)
             groups.setdefault(group, {})[name] = value
-        lines, overall, blind = [*self.notes], groups.pop(""), groups.pop("blind", {})
-        if blind:
-            lines.append(f"{'model':>22}{'blind':>8}  (the same shares of every video)")
-        for name, value in overall.items():
-            lines.append(
-                f"  {name:14}{value:6.2f}" + (f"{blind[name]:8.2f}" if name in blind else "")
-            )
+        columns = {"model": groups.pop("")} | {k: groups.pop(k) for k in _COLUMNS if k in groups}
+        lines = self.notes + [" " * 16 + "".join(f"{k:>8}" for k in columns)] * (len(columns) > 1)
+        for name in columns["model"]:
+            cells = (f"{own[name]:8.2f}" if name in own else " " * 8 for own in columns.values())
+            lines.append(f"  {name:14}{''.join(cells)}".rstrip())
         if groups:
             widths = {group: max(len(group) + 2, 8) for group in groups}
             lines.append(

@@ -211,7 +211,7 @@ def _score(
     most = REPORTED_NUMBERS[protocol][-1]
     if set(model.classes) & {label for video in truth for label in video.labels}:
         detections = results(_DETECTIONS_PER_VIDEO[protocol], True)
-    scores = score_results(truth, results(most, False), protocol, "fixed", detections)
+    scores = score_results(truth, results(most, False), protocol, "fixed", (), detections)
     blind = evaluate_proposals(truth, blind_results(examples, videos, most), protocol, "fixed")
     figures = scores.figures | {f"blind/{name}": value for name, value in blind.metrics().items()}
     return dataclasses.replace(scores, figures=figures)

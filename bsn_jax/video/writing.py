@@ -1,5 +1,6 @@
-"""Writes frames as an H.264 video, which browsers play."""
+"""Writes frames as H.264 video, which browsers play, and cuts events out of a video."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -7,8 +8,11 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath, replacing
-from bsn_jax.video.decoding import Image, resized
+from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.writing import file_name
+from bsn_jax.video.decoding import Image, read_frames, resized
 
 _TICK = Fraction(1, 90_000)
 
@@ -35,3 +39,26 @@ def video_writer(path: AnyPath) -> Iterator[Callable[[Image, float, float], None
 
         yield write
         out.mux(stream.encode())
+
+
+def write_event_clips(folder: AnyPath, name: str, clip: Clip, events: Result) -> None:
+    """Writes NAME_NUMBER_LABEL.mp4 for each event, without sound. The video is decoded once."""
+    waiting = collections.deque(
+        enumerate(zip(events.segments.tolist(), events.labels or (), strict=True), start=1)
+    )
+    writing: list[tuple[contextlib.ExitStack, Callable[..., None], float, float]] = []
+    with contextlib.ExitStack() as all_files:
+        for frame in read_frames(clip):
+            while waiting and waiting[0][1][0][0] < frame.end:
+                number, ((_, end), label) = waiting.popleft()
+                path = folder / file_name(f"{name}_{number:03}_{label[:60] or 'event'}.mp4")
+                file = all_files.enter_context(contextlib.ExitStack())
+                writing.append((file, file.enter_context(video_writer(path)), frame.start, end))
+            image = frame.rgb(None) if writing else None
+            for file, write, first, end in writing:
+                write(image, frame.start - first, frame.end - first)
+                if end <= frame.end:
+                    file.close()
+            writing = [entry for entry in writing if entry[-1] > frame.end]
+            if not (waiting or writing):
+                return

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from bsn_jax.data.annotations.spreadsheet import VIDEO_COLUMNS
 from bsn_jax.data.annotations.videos import parse_label
@@ -18,7 +18,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 
 class Result(NamedTuple):
-    """What was found in one video, best first.
+    """What was found in one video. Events are in order of time, and ranked lists best first.
 
     Attributes:
         segments: Each row's start and end, in seconds.
@@ -30,15 +30,22 @@ class Result(NamedTuple):
     scores: Float[np.ndarray, "n"]
     labels: tuple[str, ...] | None = None
 
-    def at_least(self, score: float) -> "Result":
-        """The rows with this score or a higher one."""
-        return self.best(int((self.scores >= score).sum()))
+    def at(self, rows: Shaped[np.ndarray, "_"]) -> "Result":
+        """These `rows`, which are indices or a mask."""
+        labels = self.labels and tuple(self.labels[i] for i in np.arange(len(self.scores))[rows])
+        return Result(self.segments[rows], self.scores[rows], labels)
 
-    def best(self, count: int) -> "Result":
-        """The first `count` rows."""
-        return Result(
-            self.segments[:count], self.scores[:count], self.labels and self.labels[:count]
-        )
+    def at_least(self, score: float) -> "Result":
+        """The rows with this `score` or a higher one."""
+        return self.at(self.scores >= score)
+
+    def best(self, count: int | None = None) -> "Result":
+        """The `count` rows with the highest scores, or all, best first."""
+        return self.at(np.argsort(-self.scores, kind="stable")[:count])
+
+    def in_order_of_time(self) -> "Result":
+        """The same rows, by their starts."""
+        return self.at(np.argsort(self.segments[:, 0], kind="stable"))
 
 
 def read_results(
@@ -104,7 +111,7 @@ def _checked(segments: Any, scores: Any, labels: Any = None) -> Result:
     lengths = {len(part) for part in (segments, scores, labels) if part is not None}
     if not finite or (segments[:, 1] < segments[:, 0]).any() or len(lengths) > 1:
         raise ValueError
-    return _best_first(segments, scores, labels)
+    return Result(segments, scores, labels).best()
 
 
 def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Result]:
@@ -113,30 +120,25 @@ def _read_csv(path: AnyPath, fps: Mapping[str, float | None]) -> dict[str, Resul
     columns = ("f_init", "f_end") if (in_frames := "f_init" in table) else ("start", "end")
     if not all(name in table for name in columns):
         raise InputError(f"{path} needs the columns start and end, or f-init and f-end.")
-    times = np.stack([table.numbers(name) for name in columns], axis=1)
-    table.require(times[:, 0] <= times[:, 1], lambda _: "the end is before the start")
-    scores = table.numbers("score")
+    numbers = np.stack([table.numbers(name, optional=True) for name in (*columns, "score")], axis=1)
+    times, scores, is_given = numbers[:, :2], numbers[:, 2], np.isfinite(numbers)
+    # A row with nothing but its id stands for a video in which nothing was found.
+    is_whole = is_given.all(axis=1) == is_given.any(axis=1)
+    table.require(is_whole, lambda _: "a row needs a start, an end and a score")
+    table.require(~(times[:, 0] > times[:, 1]), lambda _: "the end is before the start")
     labels = [parse_label(unescaped(cell)) for cell in table.columns.get("label", ())]
     groups = {unescaped(name): rows for name, rows in table.rows_by("video").items()}
     rates = {match: fps[name] for name, match in match_ids(fps, groups).items()}
     results = {}
     for name, rows in groups.items():
+        rows = [row for row in rows if is_given[row, 0]]
         # A video that isn't annotated only adds to the count of proposals, so any rate will do.
         if (rate := rates.get(name, 1.0) if in_frames else 1.0) is None:
             raise InputError(f'{path} counts frames, so the annotations of {name!r} need an "fps".')
         own_labels = tuple(labels[row] for row in rows) if any(labels) else None
-        results[name] = _best_first(times[rows] / rate, scores[rows], own_labels)
+        results[name] = Result(times[rows] / rate, scores[rows], own_labels).best()
     return results
 
 
 def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell
-
-
-def _best_first(
-    segments: Float[np.ndarray, "n 2"],
-    scores: Float[np.ndarray, "n"],
-    labels: tuple[str, ...] | None,
-) -> Result:
-    order = np.argsort(-scores, kind="stable")
-    return Result(segments[order], scores[order], labels and tuple(labels[i] for i in order))

@@ -4,8 +4,10 @@ import csv
 import html
 import json
 import re
-from collections.abc import Collection, Iterable
-from typing import TextIO
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TextIO
+
+import numpy as np
 
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.outputs import Form, begins_like
@@ -16,6 +18,8 @@ Results = Iterable[tuple[str, Result]]
 _JSON_START = '{"version": "VERSION 1.3", "external_data": {}, "results": {'
 # The byte order mark tells a spreadsheet that the file is UTF-8.
 _CSV_HEADER = "\ufeffvideo,start,end,score,label\r\n"
+_SUMMARY_HEADER = "\ufeffvideo,label,count,seconds\r\n"
+SUMMARY_FORM = begins_like(f'{_SUMMARY_HEADER}"')
 _VTT_FORM = begins_like(r"WEBVTT\n(\Z|\n\S+ --> \S+\n.+ \(\d+\.\d\d\)\n)")
 """Subtitles are WebVTT too, but their cues don't end in a score."""
 
@@ -85,6 +89,26 @@ def _write_csv(file: TextIO, results: Results) -> None:
     for name, result in results:
         for start, end, score, label in _rows(result):
             writer.writerow([as_text(name), start, end, float(f"{score:.7g}"), as_text(label)])
+        if not len(result.scores):
+            writer.writerow([as_text(name), "", "", "", ""])
+
+
+def summary_rows(name: str, events: Result, classes: Sequence[str]) -> list[list[Any]]:
+    """For each class, how many events a video has, and the seconds that they cover."""
+    rows = []
+    for label in classes:
+        own = events.at(np.array([k == label for k in events.labels or ()], bool))
+        starts, ends = own.in_order_of_time().segments.T
+        # Time that an earlier event has covered counts once.
+        covered = np.diff(np.maximum.accumulate(np.append(0, ends))).clip(max=ends - starts)
+        rows.append([as_text(name), as_text(label), len(starts), round(float(covered.sum()), 3)])
+    return rows
+
+
+def write_summary(path: AnyPath, rows: Iterable[list[Any]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.write(_SUMMARY_HEADER)
+        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
 
 
 def as_text(cell: str) -> str:

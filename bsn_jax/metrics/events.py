@@ -1,0 +1,146 @@
+"""Scores for a short list of events: precision, recall, F1, edit score and accuracy."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.results.reading import Result
+from bsn_jax.metrics.detection import true_positives
+from bsn_jax.ops.overlap import iou
+
+USUAL_IOU = 0.5
+_F1_IOUS = 0.1, 0.25
+"""Work on action segmentation reports F1 at these thresholds too."""
+_NOTHING = Result(np.empty((0, 2)), np.empty(0), ())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EventScores:
+    figures: dict[str, float]
+    confusions: collections.Counter[tuple[str, str]]
+    """How often an instance of the first class was missed, and found as the second instead."""
+
+
+def evaluate_events(
+    videos: Sequence[Video],
+    results: Mapping[str, Result],
+    labelled: bool,
+    ious: Sequence[float] = (),
+) -> EventScores:
+    """Every row counts as an event. Unless `labelled`, a row may match an instance of any class."""
+    full = sorted({USUAL_IOU, *ious})
+    thresholds = np.array(sorted({*_F1_IOUS, *full}))
+    usual = thresholds.tolist().index(USUAL_IOU)
+    hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(thresholds), int))
+    rows: collections.Counter[str] = collections.Counter()
+    instances: collections.Counter[str] = collections.Counter()
+    confusions: collections.Counter[tuple[str, str]] = collections.Counter()
+    edits, seconds = [], np.zeros(2)
+    for video in videos:
+        truth, found = comparable(video, results.get(video.id, _NOTHING), labelled)
+        assert truth.labels is not None and found.labels is not None
+        is_hit = matched(truth, found, thresholds)
+        for row in np.flatnonzero(is_hit.any(axis=1)):
+            hits[found.labels[row]] += is_hit[row]
+        rows.update(found.labels)
+        instances.update(truth.labels)
+        confusions.update(_confusions(truth, found, is_hit[:, usual]))
+        edits.append(_edit_score(truth, found))
+        seconds += _seconds_right_and_all(truth, found, video.timing.duration)
+    total = sum(hits.values(), np.zeros(len(thresholds), int))
+    figures: dict[str, float] = {}
+    for threshold, count in zip(thresholds.tolist(), total.tolist(), strict=True):
+        shares = _shares(count, rows.total(), instances.total())
+        figures |= {
+            f"{k}@{threshold:g}": v for k, v in shares.items() if k == "F1" or threshold in full
+        }
+    figures |= {
+        "edit": float(np.mean(edits)),
+        "accuracy": float(100 * seconds[0] / (seconds[1] or 1)),
+    }
+    for name in sorted(instances) if labelled else ():
+        shares = _shares(int(hits[name][usual]), rows[name], instances[name])
+        figures |= {f"{key}/{name}": value for key, value in shares.items()}
+    return EventScores(figures, confusions)
+
+
+def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Result]:
+    """The instances that have a class, and the rows best first; or both with their labels blank."""
+    truth, found = Result(video.segments, np.ones(len(video.labels)), video.labels), found.best()
+    if not labelled:
+        return truth._replace(labels=("",) * len(truth.scores)), found._replace(
+            labels=("",) * len(found.scores)
+        )
+    classes = set(classes_of(video.labels))
+    truth = truth.at(np.array([label in classes for label in video.labels], bool))
+    return truth, found._replace(labels=found.labels or ("",) * len(found.scores))
+
+
+def matched(
+    truth: Result, found: Result, thresholds: Float[np.ndarray, "t"]
+) -> Bool[np.ndarray, "rows t"]:
+    """In turn, each row takes the free instance of its label that it overlaps most."""
+    if not (len(truth.scores) and len(found.scores)):
+        return np.zeros((len(found.scores), len(thresholds)), bool)
+    ours, theirs = _label_numbers(found, truth)
+    return true_positives(
+        iou(found.segments, truth.segments) * (ours[:, None] == theirs[None]), thresholds
+    )
+
+
+def _shares(hits: int, rows: int, instances: int) -> dict[str, float]:
+    counts = {"precision": rows, "recall": instances, "F1": (rows + instances) / 2}
+    return {name: 100 * hits / (count or 1) for name, count in counts.items()}
+
+
+def _confusions(
+    truth: Result, found: Result, is_hit: Bool[np.ndarray, "rows"]
+) -> list[tuple[str, str]]:
+    """For each instance that no right row lies on, the label of the best wrong one that does."""
+    lies_on = iou(truth.segments, found.segments) >= USUAL_IOU
+    true, given = truth.labels or (), found.labels or ()
+    missed = np.flatnonzero(lies_on.any(axis=1) & ~(lies_on & is_hit[None]).any(axis=1))
+    pairs = [(true[index], given[lies_on[index].argmax()]) for index in missed]
+    return [pair for pair in pairs if pair[0] != pair[1]]
+
+
+def _edit_score(truth: Result, found: Result) -> float:
+    """100 × (1 − the Levenshtein distance of the labels in order of time / the longer length)."""
+    numbers = zip(_label_numbers(truth, found), (truth, found), strict=True)
+    short, long = sorted(
+        (n[np.argsort(r.segments[:, 0], kind="stable")] for n, r in numbers), key=len
+    )
+    distances = places = np.arange(len(long) + 1)
+    for count, label in enumerate(short, start=1):
+        direct = np.append(count, np.minimum(distances[1:] + 1, distances[:-1] + (long != label)))
+        distances = np.minimum.accumulate(direct - places) + places  # Insertions run along the row.
+    return 100 * (1 - int(distances[-1]) / max(len(long), 1))
+
+
+def _seconds_right_and_all(
+    truth: Result, found: Result, duration: float | None
+) -> tuple[float, float]:
+    """A moment is right if the same classes hold in both, or none in either."""
+    end = duration or max(truth.segments.max(initial=0), found.segments.max(initial=0))
+    edges = np.unique(
+        np.concatenate([[0, end], truth.segments.ravel(), found.segments.ravel()]).clip(0, end)
+    )
+    numbers = _label_numbers(truth, found)
+    changes = np.zeros((2, len(edges), max(own.max(initial=0) for own in numbers) + 1), np.int32)
+    for side, result, labels in zip(changes, (truth, found), numbers, strict=True):
+        starts, ends = edges.searchsorted(result.segments.clip(0, end)).T
+        np.add.at(side, (starts, labels), 1)
+        np.add.at(side, (ends, labels), -1)
+    true, given = changes.cumsum(axis=1)[:, :-1] > 0
+    return float(np.diff(edges) @ (true == given).all(axis=1)), float(end)
+
+
+def _label_numbers(*results: Result) -> list[Int[np.ndarray, "_"]]:
+    known: dict[str, int] = {}
+    return [
+        np.array([known.setdefault(k, len(known)) for k in r.labels or ()], int) for r in results
+    ]
