@@ -9,6 +9,7 @@ from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timing
 from bsn_jax.metrics.recall import evaluate_proposals
+from bsn_jax.temporal.running import Query, results_of
 from bsn_jax.temporal.training import fit_model
 
 _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
@@ -28,7 +29,7 @@ def throughput(work: Workload) -> list[Row]:
 
     def recall(model: Model) -> float:
         return evaluate_proposals(
-            truth, dict(model.rank_sequences(examples)), budget="fixed"
+            truth, dict(results_of(model, examples, Query("proposals", 100))), budget="fixed"
         ).metrics()["AR@100"]
 
     rows = []

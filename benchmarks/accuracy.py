@@ -15,6 +15,8 @@ from pathlib import Path
 import numpy as np
 from absl import app, flags, logging
 
+from benchmarks.events import event_figures
+from bsn_jax import Dataset, load
 from bsn_jax.cli.main import main as bsn
 
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
@@ -25,17 +27,23 @@ _HELD_OUT = flags.DEFINE_bool(
 )
 _VIDEOS = flags.DEFINE_integer("videos", None, "Trains on only so many videos.", 1)
 _CHANNELS = flags.DEFINE_integer("channels", None, "Widens the features by a random layer.", 1)
+_PARENTS = flags.DEFINE_bool("parents", False, "Adds two wider labels to each of HAPT's instances.")
+_FIRST_SEED = flags.DEFINE_integer("first_seed", 0, "That of the first training.", 0)
+_KEEP = flags.DEFINE_string(
+    "keep", None, "A folder that keeps the runs, in place of temporary ones."
+)
 
 
 def main(argv: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     if not _DATA.value:
         raise app.UsageError("Give --data, or set BSN_DATA.", exitcode=2)
-    runs = [_run(Path(_DATA.value, _DATASET.value), seed, argv[1:]) for seed in range(_SEEDS.value)]
+    seeds = range(_FIRST_SEED.value, _FIRST_SEED.value + _SEEDS.value)
+    runs = [_run(Path(_DATA.value, _DATASET.value), seed, argv[1:]) for seed in seeds]
     print(_DATASET.value, *argv[1:], f"({'held out' if _HELD_OUT.value else 'scored subset'})")
-    for name in (name for name in runs[0] if not name.startswith("AP/")):
+    for name in (name for name in runs[0] if "/" not in name or name.startswith("blind/")):
         values = [run[name] for run in runs]
-        print(f"  {name:14}{np.mean(values):7.2f}   ({', '.join(f'{v:.2f}' for v in values)})")
+        print(f"  {name:18}{np.mean(values):7.2f}   ({', '.join(f'{v:.2f}' for v in values)})")
 
 
 def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
@@ -53,7 +61,14 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
         names = [name for name, video in database.items() if video["subset"] == trained]
         for name in np.random.default_rng(seed).permutation(names)[_VIDEOS.value :]:
             del database[name]
+    for video in database.values() if _PARENTS.value else ():
+        own = video["annotations"]
+        video["annotations"] = own + [
+            row | {"label": k} for row in own for k in _parents(row["label"])
+        ]
     with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
+        run = f"{_KEEP.value}/{seed}" if _KEEP.value else run
+        Path(run).mkdir(parents=True, exist_ok=True)
         inputs = _widened(folder / kind, database, Path(run)) if _CHANNELS.value else folder / kind
         Path(run, "annotations.json").write_text(json.dumps({"database": database}))
         data = [f"--annotations={run}/annotations.json", f"--{kind}={inputs}"]
@@ -61,6 +76,8 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
         bsn(["train", *data, f"--subset={trained}", f"--workdir={run}", f"--seed={seed}", *more])
         figures = {"seconds": time.monotonic() - began}
         figures |= json.loads(Path(run, "metrics.json").read_text())
+        truth_set = Dataset.open(f"{run}/annotations.json", **{kind: inputs})  # type: ignore[arg-type]
+        figures |= event_figures(load(run), truth_set.subset(scored))
         if (scores := folder / "class_scores.json").exists() and not _HELD_OUT.value:
             found = [
                 f"--class_scores={scores}",
@@ -71,8 +88,13 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
             truth = [f"--annotations={folder}/original/thumos_gt.json", "--protocol=thumos14"]
             truth.append(f"--subset={scored}")
             bsn(["evaluate", *truth, f"--results={run}/found.json", f"--output={run}/map.json"])
-            figures |= json.loads(Path(run, "map.json").read_text())
+            figures["mAP"] = json.loads(Path(run, "map.json").read_text())["mAP"]
     return figures
+
+
+def _parents(label: str) -> tuple[str, str]:
+    kind = "transition" if "_to_" in label else "gait" if "walking" in label else "posture"
+    return kind, "still" if kind == "posture" else "moving"
 
 
 def _widened(features: Path, names: Iterable[str], run: Path) -> Path:

@@ -13,6 +13,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import RECALL_THRESHOLDS, match
+from bsn_jax.temporal.running import Query, results_of
 
 _PER_REPEAT = 40
 
@@ -55,7 +56,9 @@ def _time_and_recall(
     model: Model, video: FeatureSequence, instances: np.ndarray, count: int
 ) -> tuple[float, float, float]:
     results: dict[str, Result] = {}
-    ours, compiling = warm(lambda: results.update(model.rank_sequences([video], count)))
+    ours, compiling = warm(
+        lambda: results.update(results_of(model, [video], Query("proposals", count)))
+    )
     matches = match([instances], [results["long"].segments], RECALL_THRESHOLDS["activitynet"])
     return ours, compiling, 100 * float(np.isfinite(matches.needed).mean())
 
@@ -74,7 +77,7 @@ def many_lengths(work: Workload) -> list[Row]:
             compiled.append(duration_secs)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    ours, compiling = warm(lambda: dict(model.rank_sequences(videos)), 1)
+    ours, compiling = warm(lambda: dict(results_of(model, videos, Query("proposals", 100))), 1)
     jax.monitoring.unregister_event_duration_listener(listen)
     what = f"Compilations for THUMOS14's {len(videos)} lengths"
     return [Row(what, str(len(compiled)), ours, compiling=compiling)]

@@ -13,6 +13,7 @@ from benchmarks.measuring import Row, agree, seconds, warm
 from benchmarks.workload import CHANNELS, STEPS, Workload
 from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.paper.training import scheduled_adam, tem_task
+from bsn_jax.temporal.running import Query, results_of
 from bsn_jax.training.loop import initial_state, train_steps
 
 _MOST_VIDEOS = 1024
@@ -21,7 +22,7 @@ _MOST_VIDEOS = 1024
 def features_to_proposals(work: Workload) -> list[Row]:
     videos, times = work.examples(min(work.count, _MOST_VIDEOS)), {}
     for recipe in ("activitynet_release", "activitynet_paper", "default"):
-        run = functools.partial(work.model(recipe).rank_sequences, videos)
+        run = functools.partial(results_of, work.model(recipe), videos, Query("proposals", 100))
         total, compiling = warm(lambda run=run: dict(run()))  # type: ignore[misc]
         times[recipe] = total / len(videos), compiling
     products, release = _tem_products(), times["activitynet_release"][0]

@@ -15,6 +15,7 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
+from bsn_jax.temporal.running import Query, results_of
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -32,7 +33,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
         halves = pool.map(functools.partial(peer.propose_many, **files), [names[::2], names[1::2]])
         paired = sum(halves) / 2 / len(names)
     videos = work.examples(work.count, curves=True)
-    total, compiling = warm(lambda: dict(model.rank_sequences(videos)))
+    total, compiling = warm(lambda: dict(results_of(model, videos, Query("proposals", 100))))
     ours = total / work.count
     what = f"Curves → proposals ({np.mean([len(s.bsp) for s in theirs]):.0f} candidates), a video"
     rows += [
@@ -90,7 +91,9 @@ def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stage
 
 def scoring(work: Workload) -> list[Row]:
     model = work.model("activitynet_release").without_tem()
-    results: dict[str, Result] = dict(model.rank_sequences(work.examples(work.count, curves=True)))
+    results: dict[str, Result] = dict(
+        results_of(model, work.examples(work.count, curves=True), Query("proposals", 100))
+    )
     truths = {video.id: video.segments for video in work.videos if len(video.segments)}
     tables = {name: np.column_stack(result[:2]) for name, result in results.items()}
     areas = []

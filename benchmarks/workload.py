@@ -17,7 +17,12 @@ STEPS, CHANNELS = 100, 400
 _BRIEF_TRAINING: dict[str, dict[str, float]] = {
     "activitynet_release": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 5},
     "activitynet_paper": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 2},
-    "default": {"grid.steps": 150, "grid.prior_steps": 300, "grid.held_out": 0.0},
+    "default": {
+        "grid.steps": 150,
+        "grid.prior_steps": 300,
+        "grid.held_out": 0.0,
+        "rescale_to": 128,
+    },
 }
 
 

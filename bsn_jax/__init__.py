@@ -39,6 +39,7 @@ __all__ = [
     "PEM",
     "TEM",
     "BadVideosError",
+    "ClassHead",
     "Config",
     "Curves",
     "Dataset",

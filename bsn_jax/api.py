@@ -6,7 +6,7 @@ from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.temporal.curves import Curves, tem_labels, tem_loss
 from bsn_jax.temporal.grid.crops import grid_targets
 from bsn_jax.temporal.grid.losses import poisson_loss
-from bsn_jax.temporal.grid.networks import DilatedTEM, GridPEM, Place, Prior
+from bsn_jax.temporal.grid.networks import ClassHead, DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.paper.importing import import_model

@@ -46,7 +46,10 @@ def test_arrays_give_the_commands_model_and_scores(data, model, synthetic, bsn, 
     jax.tree.map(np.testing.assert_array_equal, bsn_jax.load(tmp_path).params, model.params)
     scores = bsn_jax.evaluate(data, model.propose_all(data.subset("validation")), budget="fixed")
     stored = json.loads((tmp_path / "metrics.json").read_text())
-    assert scores["AUC"] > 50 and scores == pytest.approx({name: stored[name] for name in scores})
+    assert scores["AUC"] > 50 and (scores["AUC"], scores["AR@10"]) == (
+        stored["AUC"],
+        stored["AR@10"],
+    )
     assert "validation: activitynet protocol" in str(scores)
 
 
@@ -134,10 +137,12 @@ class WholeVideoScorer(Scorer):
     def encode(self, params, values, steps):
         return bsn_jax.Curves(*jnp.zeros((3, len(values)))), values
 
-    def score(self, params, encoded, steps, snippets_per_step, count):
-        return bsn_jax.Proposals(jnp.array([[0.0, 1]]) * steps, params["score"], jnp.ones(1, bool))
+    def score(self, params, video, count):
+        return bsn_jax.Proposals(
+            jnp.array([[0.0, 1]]) * video.steps, params["score"], jnp.ones(1, bool)
+        )
 
-    def train(self, model, examples, trainer):
+    def train(self, model, examples, trainer, start):
         return model.replace(classes=()).initialised(trainer.seed)
 
 

@@ -45,9 +45,13 @@ def test_the_default_holds_its_hapt_figures_in_the_examples_of_the_docs(
         exec(example, names)
     truth = "--annotations=hapt/annotations.json", "--subset=validation"
     figures = {}
-    for command, key in (("propose", "AUC"), ("detect", "mAP")):
-        bsn(command, "--model=runs/hapt", *truth, "--features=hapt/features", "--output=r.json")
+    for key, command in {
+        "AUC": ["propose", "--max_proposals=100"],
+        "mAP": ["detect", "--ranked"],
+        "F1@0.5": ["detect"],
+    }.items():
+        bsn(*command, "--model=runs/hapt", *truth, "--features=hapt/features", "--output=r.json")
         bsn("evaluate", *truth, "--results=r.json", "--output=m.json")
         figures[key] = json.loads(Path("m.json").read_text())[key]
     assert figures["AUC"] == pytest.approx(names["scores"]["AUC"], abs=0.01)
-    assert figures["AUC"] > 83.5 and figures["mAP"] > 80
+    assert figures["AUC"] > 83.5 and figures["mAP"] > 81 and figures["F1@0.5"] > 91

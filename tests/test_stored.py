@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bsn_jax import load_encoder
+from bsn_jax import load, load_encoder
 from bsn_jax.data.boxes import read_boxes
 from bsn_jax.data.results.reading import read_results
 
@@ -55,3 +55,12 @@ def test_a_stored_object_detector_finds_the_same_box(bsn, tmp_path):
     assert (*found.labels, *found.scores) == pytest.approx(
         (*expected.labels, *expected.scores), abs=0.05
     )
+
+
+@pytest.mark.parametrize("run", ["run_1_default", "run_1_release"])
+def test_runs_of_format_1_give_events_by_the_fixed_cut(run):
+    model = load(STORED / run)
+    features = np.random.default_rng(0).normal(size=(60, 3))
+    events, uncut = (model.detect(features, 30, min_score=score) for score in (None, 0))
+    assert model.calibration.cut == 0.4 and (np.diff(uncut.segments[:, 0]) >= 0).all()
+    np.testing.assert_array_equal(events.segments, uncut.segments[uncut.scores >= 0.4])

@@ -15,24 +15,39 @@ _TRAINING = (
     *flags.RUN,
     Flag("subset", "The subset to train on. By default, `training` or `train`."),
     *flags.CLASSES,
+    integer("folds", "Also cross-validates on the training videos, in so many folds.", None, 2),
+    Flag("init", "A run folder to start from. The labels may be corrected, or have new classes."),
     switch("unseen", "Scores only the classes that are not in --classes."),
     number(
         "memory_gb", "More data is streamed; with 0, all. By default, what fits is held.", None, 0
     ),
 )
-_MAX_PROPOSALS = integer("max_proposals", "The most rows for a video.", 100, 1, 10**6)
+_DETECTION = (
+    switch("ranked", "Gives the long list of candidates, best first, in place of the events."),
+    Flag("class_scores", "A JSON file of whole videos' class scores, to label that list."),
+    Flag("summary", "A CSV file for the count and total time of each video and class."),
+    Flag("clips", "A new folder for a short video of each event."),
+)
 _RESULTS = (
     required("output", "The file to write: .json, .csv, or .vtt with {video} in its name."),
-    _MAX_PROPOSALS,
-    flags.MIN_SCORE,
+    integer(
+        "max_proposals",
+        "The length of a video's ranked list. By default, 100 or more.",
+        None,
+        1,
+        10**6,
+    ),
+    number(
+        "min_score", "Leaves out rows with a lower score, in place of the run's cut.", None, 0, 1
+    ),
     flags.OVERWRITE,
 )
 _INFERENCE = flags.MODEL, *flags.DATA, flags.VIDEOS, flags.SUBSET, flags.SET, *flags.CLUSTER
 _EXPORT = (
     required("output", "The file to write."),
-    _MAX_PROPOSALS,
+    integer("max_proposals", "The rows for a video.", 100, 1, 10**6),
     integer("max_snippets", "The longest input. Shorter ones are padded.", 4096, 1, MAX_SNIPPETS),
-    switch("labels", "Exports detection instead."),
+    switch("labels", "Exports the ranked list with labels instead."),
     *flags.OFFSET,
     number("fps", "Frames a second, for an offset in frames."),
     flags.OVERWRITE,
@@ -62,14 +77,10 @@ def propose(values: Values) -> None:
     _model(values, PROPOSAL_KEYS).write_proposals(data.subset(values.subset), **options)
 
 
-@command(
-    *_INFERENCE,
-    *_RESULTS,
-    Flag("class_scores", "A JSON file of whole videos' class scores, which then give the labels."),
-)
+@command(*_INFERENCE, *_RESULTS, *_DETECTION)
 def detect(values: Values) -> None:
-    """Finds segments and labels them, by the model or by the class scores of whole videos."""
-    data, options = flags.open_data(values), keywords(values, *_RESULTS, "class_scores")
+    """Finds the events in each video, with their labels, in order of time."""
+    data, options = flags.open_data(values), keywords(values, *_RESULTS, *_DETECTION)
     _model(values, DETECTION_KEYS).write_detections(data.subset(values.subset), **options)
 
 

@@ -13,6 +13,7 @@ from bsn_jax.ops.suppression import Picks, first_maximum
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
+_BLOCK, _NEIGHBOURS = 128, 512
 
 
 class _State(NamedTuple):
@@ -32,6 +33,7 @@ def cover(
     lowest_iou: float = 0.475,
     highest_iou: float = 0.975,
     tile: int = 1024,
+    least: float = 0.0,
 ) -> Found:
     """Greedily picks candidates, and scores each pick by the recall that it is expected to add.
 
@@ -50,15 +52,17 @@ def cover(
         highest_iou: The highest one.
         tile: With over twice so many candidates, each is compared only with its neighbours in
             time, at least `tile` / 2 on either side. A pick then costs the same in any video.
+        least: A pick has to gain more than this.
 
     Returns:
         `count` rows, best first, with their gains as scores. Those not `valid` are padding.
     """
     tile = _round_up(tile if len(found.scores) > 2 * tile else len(found.scores), _REFRESHED)
-    tiling = _Tiling(tile, _round_up(len(found.scores), tile) // tile, lowest_iou, highest_iou)
-    if tiling.tiles > 1:
+    tiles = _round_up(len(found.scores), tile) // tile
+    tiling = _Tiling(tile, tiles, tile // 2 if tiles > 1 else 0, lowest_iou, highest_iou)
+    if tiles > 1:
         found = _in_order_of_time(found)
-    picks, gains = _pick(tiling, jax.lax.stop_gradient(found), count)
+    picks, gains = _pick(tiling, jax.lax.stop_gradient(found), count, least)
     gains = with_gradient_of(functools.partial(_gains_of, tiling), gains, found, picks)
     return picked(found, picks, gains)
 
@@ -68,12 +72,9 @@ class _Tiling(NamedTuple):
 
     tile: int
     tiles: int
+    margin: int
     lowest_iou: float
     highest_iou: float
-
-    @property
-    def margin(self) -> int:
-        return self.tile // 2 if self.tiles > 1 else 0
 
     def padded(self, found: Found) -> tuple[Columns, Float[Array, "padded"]]:
         widths = self.margin, self.tiles * self.tile - len(found.scores) + self.margin
@@ -100,7 +101,7 @@ class _Tiling(NamedTuple):
         return jax.lax.dynamic_update_slice_in_dim(covered, total, which * self.tile, 0)
 
 
-def _pick(tiling: _Tiling, found: Found, count: int) -> Picks:
+def _pick(tiling: _Tiling, found: Found, count: int, least: float) -> Picks:
     tile, tiles = tiling.tile, tiling.tiles
     columns, weights = tiling.padded(found)
     lanes = jnp.arange(_REFRESHED)
@@ -119,7 +120,7 @@ def _pick(tiling: _Tiling, found: Found, count: int) -> Picks:
         gain, lane = first_maximum(fresh)
         # A pick's own gain stays as its tile's bound until the next round lowers that.
         tile_bounds = state.tile_bounds.at[which].set(bounds.max())
-        take = (gain >= tile_bounds.max()) & (gain > 0)
+        take = (gain >= tile_bounds.max()) & (gain > least)
         bounds = jnp.where(take & (rows == row[lane]) & (lanes[None] == lane), 0, bounds)
         return _State(
             state.bounds.at[which].set(bounds.ravel()),
@@ -131,7 +132,7 @@ def _pick(tiling: _Tiling, found: Found, count: int) -> Picks:
         )
 
     def goes_on(state: _State) -> Array:
-        return (state.done < count) & (state.tile_bounds.max() > 0)
+        return (state.done < count) & (state.tile_bounds.max() > least)
 
     unknown = jnp.where(found.valid, jnp.inf, 0).astype(weights.dtype)
     unknown = jnp.pad(unknown, (0, tiles * tile - len(unknown))).reshape(tiles, tile)
@@ -158,6 +159,24 @@ def _gains_of(tiling: _Tiling, found: Found, picks: Int[Array, "count"]) -> Floa
         return covered, (added * tiling.near(which, weights)).sum()
 
     return jax.lax.scan(take, sharded_like(picks, jnp.zeros_like(weights)), picks)[1]
+
+
+def expected_recalls(found: Found, lowest_iou: float, highest_iou: float) -> Found:
+    """The candidates in a new order, each scored by its gain as the first pick of `cover`.
+
+    Each is compared only with its neighbours in time, so the cost is linear in their number.
+    """
+    found, size = _in_order_of_time(found), len(found.scores)
+    tiling = _Tiling(_BLOCK, -(-size // _BLOCK), _NEIGHBOURS, lowest_iou, highest_iou)
+    columns, weights = tiling.padded(found)
+
+    def gains_of(which: Int[Array, ""]) -> Float[Array, "block"]:
+        rows = which * _BLOCK + jnp.arange(_BLOCK)
+        recall = tiling.added_recall(columns, jnp.zeros_like(weights), which, rows)
+        return _weighted_sums(recall, tiling.near(which, weights))
+
+    gains = jax.lax.map(gains_of, jnp.arange(tiling.tiles)).ravel()[:size]
+    return found._replace(scores=jnp.where(found.valid, gains, 0))
 
 
 def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:

@@ -48,6 +48,29 @@ def sample_rows(
     return before + (at - left).astype(rows.dtype)[:, None] * (after - before)
 
 
+def mean_inside(
+    rows: Float[Array, "time channels"], segments: Float[Array, "n 2"], length: Length
+) -> Float[Array, "n channels"]:
+    """Each segment's mean, at eight points. A running sum would round late in a long video."""
+    starts, ends = segments.T
+    points = starts[None] + (jnp.arange(8)[:, None] + 0.5) / 8 * (ends - starts)[None]
+    return sample_rows(rows, points.ravel(), length).reshape(8, len(segments), -1).mean(axis=0)
+
+
+def resample(
+    rows: Float[Any, "time channels"], length: Length, size: int
+) -> Float[Any, "{size} channels"]:
+    """As `rescale`, but a row that stands for several is their mean, so none is passed over."""
+    xp, scale = rows.__array_namespace__(), length / size
+    # Sums of the differences from the first row round far less than sums of the values.
+    inside = xp.where(xp.arange(len(rows))[:, None] < length, rows - rows[:1], 0)
+    sums = xp.pad(inside.cumsum(axis=0), ((1, 0), (0, 0)))
+    centres, reach = (xp.arange(size) + 0.5) * scale, xp.maximum(scale, 1) / 2
+    low, high = xp.maximum(centres - reach, 0), xp.minimum(centres + reach, length)
+    total = sample_rows(sums, high + 0.5, length + 1) - sample_rows(sums, low + 0.5, length + 1)
+    return rows[:1] + total / xp.maximum(high - low, 0.5).astype(rows.dtype)[:, None]
+
+
 def rescale(
     rows: Float[Any, "time channels"], length: Length, size: int
 ) -> Float[Any, "{size} channels"]:

@@ -35,3 +35,11 @@ def iou(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n
 def _extent(a: Float[Any, "n corners"]) -> Float[Any, "n"]:
     axes = a.shape[1] // 2
     return functools.reduce(operator.mul, [a[:, axes + axis] - a[:, axis] for axis in range(axes)])
+
+
+def cores(segments: Float[Any, "n 2"]) -> Float[Any, "n 2"]:
+    """Segments less half a step at each end, or a quarter if short. Neighbours may share that."""
+    xp = segments.__array_namespace__()
+    starts, ends = segments.T
+    margins = xp.minimum((ends - starts) / 4, 0.5)
+    return xp.stack([starts + margins, ends - margins], axis=1)

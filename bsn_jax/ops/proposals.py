@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import sharded_like
 from bsn_jax.ops.overlap import iou
 
@@ -95,3 +96,8 @@ def strongest(found: Found, count: int) -> Found:
     scores = jnp.where(found.valid, found.scores, -jnp.inf)
     best, indices = jax.lax.top_k(scores, min(count, len(scores)))
     return picked(found, indices, best)
+
+
+def first_rows(found: Found, count: Length) -> Found:
+    """The same arrays, with the rows from `count` on as padding."""
+    return found._replace(valid=found.valid & (jnp.arange(len(found.valid)) < count))

@@ -21,7 +21,7 @@ _NOISE = 0.3
 
 
 def train_classifier(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
-    if not model.classes:
+    if "classifier" not in model.params:
         return model
     task, steps = classifier_task(model, corpus), resolved(model.config.classifier.steps)
     schedule = optax.cosine_decay_schedule(model.config.classifier.learning_rate, steps)
@@ -31,8 +31,7 @@ def train_classifier(model: Model, corpus: Corpus, trainer: Trainer) -> Model:
 
 
 def classifier_task(model: Model, corpus: Corpus) -> Task:
-    index_of = {name: index for index, name in enumerate(model.classes)}
-    labels = np.array([index_of.get(name, -1) for e in corpus.examples for name in e.labels])
+    labels = np.asarray(corpus.truth.labels[corpus.truth.valid])
     known = labels >= 0
     videos = np.nonzero(corpus.truth.valid)[0][known]
     segments, labels = np.asarray(corpus.truth.instances[corpus.truth.valid])[known], labels[known]
@@ -51,7 +50,9 @@ def classifier_task(model: Model, corpus: Corpus) -> Task:
                 jnp.asarray(standardise(rows, scaling, model.input_kind)), _NOISE, noise_key
             )
             inputs = noisy, jnp.arange(len(rows)).reshape(regions), duration
-            return forward(model.classifier, params, *inputs, rngs={"dropout": dropout_key})[0]
+            return forward(model.scorer.classifier, params, *inputs, rngs={"dropout": dropout_key})[
+                0
+            ]
 
         durations, labels = batch.details
         logits = jax.vmap(logits_of)(batch.rows, durations, batch.keys)

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -29,6 +29,19 @@ DETECTION_KEYS = "detection.", "max_candidates", "precision"
 _T = TypeVar("_T")
 
 
+class Statistics(NamedTuple):
+    """What the settings are chosen from. Times are in the rows of the training videos."""
+
+    durations: Float[np.ndarray, "instances"]
+    lengths: Float[np.ndarray, "instances"]
+    """The length of each instance's video."""
+    longest_video: int
+    channels: int
+    has_overlaps: bool
+    longest_stretch: float
+    """The longest time that one class lasts, or 0 if its instances often follow without a gap."""
+
+
 @dataclass(frozen=True)
 class TemConfig(Settings):
     """The temporal evaluation module (TEM), which rates each step as action, start and end."""
@@ -46,7 +59,10 @@ class TemConfig(Settings):
 
 @dataclass(frozen=True)
 class ClassifierConfig(Settings):
+    """The network that labels segments where TEM doesn't, as in the paper's recipes."""
+
     enabled: bool = True
+    """Without it, no recipe learns the classes."""
     hidden: Width = 128
     steps: Count | Auto = "auto"
     batch_size: Count = 64
@@ -75,7 +91,7 @@ class SuppressionConfig(Settings):
 @dataclass(frozen=True)
 class DetectionConfig(Settings):
     top_classes: Count = 2
-    """How many of its likeliest classes a segment may appear under."""
+    """A segment appears under so many classes, of the classifier or of a whole video."""
     rule: Literal["multiply", "keep"] = "multiply"
     """Whether a video-level class score multiplies the proposal's score."""
     suppression: SuppressionConfig = SuppressionConfig(lowest_iou=0.25, threshold=0.0, epsilon=0.5)
@@ -100,6 +116,8 @@ class Config(Settings):
     """`grid` scores every start and duration. `peaks` pairs TEM's peaks, as the paper does."""
     rescale_to: CountOrZero | Auto = "auto"
     """Every video is rescaled to so many steps. With 0, each keeps its own length."""
+    rescale_by_mean: bool = False
+    """Whether a step is the mean of its snippets then, and not read at its centre alone."""
     downsample: Count | Auto = "auto"
     """So many snippets are averaged into one step, where videos keep their own length."""
     min_duration: Count | Auto = "auto"
@@ -155,33 +173,34 @@ class Config(Settings):
         """The values that have an effect, by dotted key."""
         return {key: value for key, value in self.flat().items() if not self.disabled_by(key)}
 
-    def with_step_size(
-        self, durations: Float[np.ndarray, "instances"], lengths: Float[np.ndarray, "instances"]
-    ) -> Self:
-        """Decides what a step is, from the snippets in each instance and in its video."""
+    def with_step_size(self, snippets: Statistics) -> Self:
+        """Decides what a step is, from the training data in snippets."""
         # Where an action is a good part of its video, the video is a clip cut around it.
-        are_clips = np.median(durations / lengths) > 0.1
-        size = np.clip(power_of_two(1.5 * np.median(lengths)), 32, 128)
+        are_clips = np.median(snippets.durations / snippets.lengths) > 0.1
+        size = np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128)
         config = self.filled({"rescale_to": int(size) if are_clips else 0})
-        # Snippets so dense that even short actions span dozens only cost time.
-        factor = 1 if config.rescale_to else max(int(np.quantile(durations, 0.1) / 16), 1)
+        factor = 1 if config.rescale_to else max(int(self.pooling(snippets.durations)), 1)
         return config.filled({"downsample": factor})
 
-    def with_choices(self, durations: Float[np.ndarray, "instances"], longest_video: int) -> Self:
-        """Replaces every other `auto`, from the steps in each instance and in the longest video."""
-        low, high = self.duration_range(durations)
+    def pooling(self, durations: Float[np.ndarray, "instances"]) -> float:
+        """Snippets so dense that even short actions span dozens only cost time."""
+        return float(np.quantile(durations, 0.1) / 16)
+
+    def with_choices(self, steps: Statistics) -> Self:
+        """Replaces every other `auto`, from the training data in steps."""
+        low, high = self.duration_range(steps.durations)
         if self.min_duration != "auto":
             high = max(high, self.min_duration)
         if self.max_duration != "auto":
             low, high = min(low, self.max_duration), self.max_duration
-        window = self.rescale_to or min(max(2 * high, 256), math.ceil(1.4 * longest_video))
+        window = self.rescale_to or min(max(2 * high, 256), math.ceil(1.4 * steps.longest_video))
         return self.filled(
             {
                 "min_duration": low,
                 "max_duration": high,
                 "max_candidates": 1536 if self.rescale_to else 4096,
                 "tem.window": window,
-                "classifier.steps": max(100 * round(0.3 * math.sqrt(len(durations))), 300),
+                "classifier.steps": max(100 * round(0.3 * math.sqrt(len(steps.durations))), 300),
             }
         )
 

@@ -1,8 +1,9 @@
-"""The training videos with their instances, and the settings that follow from them."""
+"""The training videos with their instances."""
 
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import logging
 from collections.abc import Iterable, Mapping
@@ -11,18 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.checks import clean
 from bsn_jax.data.features.sources import FeatureSequence, Stored
-from bsn_jax.data.timing import Timeline
+from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.inputs import measure_scaling, snippets_per_step, step_count, to_steps
-from bsn_jax.temporal.model import Model
-from bsn_jax.training.fitting import Trainer
+from bsn_jax.temporal.inputs import snippets_per_step, step_count, to_steps
 from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
+
+PIECE_MARK = " from row "
+"""It follows the recording's id in that of a piece."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -41,6 +43,11 @@ class Example(FeatureSequence):
         timeline = Timeline(old.snippet_seconds * scale, old.duration, old.offset)
         return Example(self.id, values, timeline, self.instances / scale, self.labels, scale)
 
+    def as_video(self) -> Video:
+        """Its annotations in seconds, to score on."""
+        segments = self.timeline.to_seconds(self.instances)
+        return Video(self.id, None, Timing(self.timeline.duration), segments, self.labels)
+
 
 class Truth(NamedTuple):
     """Each video's instances, for the device."""
@@ -48,6 +55,8 @@ class Truth(NamedTuple):
     instances: Float[np.ndarray | Array, "videos most 2"]
     valid: Bool[np.ndarray | Array, "videos most"]
     snippets_per_step: Float[np.ndarray | Array, "videos"]
+    labels: Int[np.ndarray | Array, "videos most"]
+    """Indices into the examples' classes, or −1 for an instance without one."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,7 +88,11 @@ class Corpus:
         instances = np.zeros((*valid.shape, 2), np.float32)
         instances[valid] = np.concatenate([example.instances for example in examples])
         scales = np.array([example.snippets_per_step for example in examples], np.float32)
-        return cls(examples, table, firsts, lengths, Truth(instances, valid, scales))
+        names = [name for example in examples for name in example.labels]
+        index_of = {name: index for index, name in enumerate(classes_of(names))}
+        labels = np.full(valid.shape, -1, np.int32)
+        labels[valid] = [index_of.get(name, -1) for name in names]
+        return cls(examples, table, firsts, lengths, Truth(instances, valid, scales, labels))
 
     def rows(
         self, videos: Int[np.ndarray, "n"], offsets: Int[np.ndarray, "n window"]
@@ -148,27 +161,28 @@ def _steps_of(config: Config, values: np.ndarray | Stored, steps: slice) -> np.n
     return np.asarray(to_steps(config, snippets, len(snippets))[0])
 
 
-def prepared(model: Model, examples: list[Example], trainer: Trainer) -> tuple[Model, Corpus]:
-    """The model without any `auto` and with its first weights, and the examples in its steps."""
-    lengths = np.repeat([len(e.values) for e in examples], [len(e.instances) for e in examples])
-    config = model.config.with_step_size(_durations(examples), lengths)
-    corpus = Corpus.of(in_steps(examples, config), trainer.memory)
-    config = config.with_choices(_durations(corpus.examples), int(corpus.lengths.max()))
-    given = model.config.flat()
-    if choices := [
-        f"{key}={value}"
-        for key, value in config.used().items()
-        if given[key] == "auto" and (model.classes or not key.startswith("classifier."))
-    ]:
-        log.info("Chosen from the data: %s", "  ".join(choices))
-    if not isinstance(corpus.table, np.ndarray):
-        log.info("Streaming the training data.")
-    model = model.replace(config=config).initialised(trainer.seed)
-    if "scaling" in model.params:
-        values = [example.values for example in corpus.examples]
-        model = model.with_params(scaling=measure_scaling(values, model.input_kind))
-    return model, corpus
+def cut_by_time(example: Example, count: int) -> list[Example]:
+    """Up to `count` pieces of one recording, with about as many instances each. None is cut."""
+    starts, ends = example.instances.T
+    reached = np.maximum.accumulate(ends)
+    [gaps] = np.nonzero(reached[:-1] <= starts[1:] + 0.5)
+    if len(gaps):
+        wanted = np.arange(1, count) * len(starts) / count - 1
+        gaps = gaps[np.abs(gaps[None] - wanted[:, None]).argmin(axis=1)]
+    cuts = ((reached[gaps] + starts[gaps + 1]) / 2).round().astype(int)
+    edges, pieces = np.unique([0, *cuts, len(example.values)]).tolist(), []
+    for first, end in itertools.pairwise(edges):
+        [own] = np.nonzero((first <= (starts + ends) / 2) & ((starts + ends) / 2 < end))
+        values = Stored((end - first, example.values.shape[1]), _rows_from, (example.values, first))
+        timeline = Timeline(seconds := example.timeline.snippet_seconds, seconds * (end - first))
+        instances = (example.instances[own] - first).clip(0, end - first)
+        labels = tuple(example.labels[index] for index in own)
+        pieces.append(
+            Example(f"{example.id}{PIECE_MARK}{first}", values, timeline, instances, labels)
+        )
+    return pieces
 
 
-def _durations(examples: list[Example]) -> np.ndarray:
-    return np.concatenate([np.diff(example.instances).ravel() for example in examples])
+def _rows_from(key: tuple[np.ndarray | Stored, int], rows: slice) -> np.ndarray:
+    values, first = key
+    return values[first + rows.start : first + rows.stop]

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from bsn_jax.data.features.sources import InputKind, Stored
-from bsn_jax.ops.interpolation import Length, downsample, rescale
+from bsn_jax.ops.interpolation import Length, downsample, resample, rescale
 from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.training import hosts
 
@@ -27,6 +27,8 @@ _LIMIT = 10
 """In deviations. A channel that was nearly constant in training must not swamp the others later."""
 _MOST_VIDEOS, _MOST_ROWS = 512, 2**15
 """The statistics are taken from so many videos, and so many rows of each."""
+_SAMPLED_ROWS, _WILD = 4096, 20
+"""A value is an outlier if it lies so many times the usual range from the median."""
 
 
 def step_count(config: Config, length: int) -> int:
@@ -45,7 +47,8 @@ def to_steps(
     xp = values.__array_namespace__()
     length = xp.minimum(length, len(values))
     if size := resolved(config.rescale_to):
-        return rescale(values, length, size), xp.where(length > 0, size, 0)
+        method = resample if config.rescale_by_mean else rescale
+        return method(values, length, size), xp.where(length > 0, size, 0)
     factor = resolved(config.downsample)
     return downsample(values, length, factor) if factor > 1 else (values, length)
 
@@ -59,7 +62,8 @@ def measure_scaling(
     videos: Sequence[Float[np.ndarray, "_ channels"] | Stored], input_kind: InputKind
 ) -> Scaling:
     some = videos[:: math.ceil(len(videos) / _MOST_VIDEOS)]
-    scaling = {"values": _moments(some, lambda rows: _unbounded(rows, input_kind))}
+    mend = _outlier_remover(some, input_kind)
+    scaling = {"values": _moments(some, lambda rows: mend(_unbounded(rows, input_kind)))}
     change = _moments(some, lambda rows: _change(standardise(rows, scaling, input_kind), len(rows)))
     return scaling | {"change": change}
 
@@ -89,10 +93,37 @@ def _change(rows: Rows, length: Length) -> Rows:
     return xp.log(xp.sqrt(xp.stack(squares, axis=1) + 1e-16) + 0.05)
 
 
+def _outlier_remover(
+    videos: Sequence[np.ndarray | Stored], input_kind: InputKind
+) -> Callable[[Rows], Rows]:
+    """A marker such as −9999 would swell its channel's deviation until nothing else shows."""
+
+    def sample(video: np.ndarray | Stored) -> np.ndarray:
+        rows = _unbounded(_middle(video), input_kind)
+        return np.array(rows[:: math.ceil(len(rows) * len(videos) / _SAMPLED_ROWS)])
+
+    low, median, high = np.quantile(
+        np.concatenate([*hosts.spread(sample, videos)]), [0.02, 0.5, 0.98], axis=0
+    )
+    varies = high > low
+
+    def mend(rows: Rows) -> Rows:
+        is_wild = varies & (np.abs(rows - median) > _WILD * (high - low))
+        # A channel that is nearly always 0 has no range to judge by, but its row has.
+        is_wild |= 4 * is_wild.sum(axis=1, keepdims=True) > varies.sum()
+        return np.where(is_wild, median, rows)
+
+    return mend
+
+
+def _middle(video: np.ndarray | Stored) -> np.ndarray:
+    first = max(len(video) - _MOST_ROWS, 0) // 2
+    return video[first : first + _MOST_ROWS]
+
+
 def _moments(videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]) -> Moments:
     def summarise(video: np.ndarray | Stored) -> tuple[int, np.ndarray, np.ndarray]:
-        first = max(len(video) - _MOST_ROWS, 0) // 2
-        rows = np.asarray(convert(video[first : first + _MOST_ROWS]), np.float64)
+        rows = np.asarray(convert(_middle(video)), np.float64)
         return len(rows), rows.mean(axis=0), rows.var(axis=0)
 
     counts, means, variances = map(np.array, zip(*hosts.spread(summarise, videos), strict=True))

@@ -90,3 +90,12 @@ def matrix_precision(name: str) -> contextlib.AbstractContextManager[Any]:
     if name == "bfloat16":
         return jax.default_matmul_precision("BF16_BF16_F32")
     return contextlib.nullcontext()
+
+
+def disturb_channels(
+    values: Float[Array, "time channels"], offset: float, dropout: float, key: Key[Array, ""]
+) -> Float[Array, "time channels"]:
+    """Shifts each channel and drops some, for the whole time: a new scene differs like that."""
+    (offset_key, dropout_key), shape = jax.random.split(key), (1, values.shape[1])
+    kept = jax.random.bernoulli(dropout_key, 1 - dropout, shape)
+    return (values + add_noise(jnp.zeros(shape), offset, offset_key)) * (kept / (1 - dropout))

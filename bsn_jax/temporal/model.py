@@ -1,7 +1,8 @@
 """`Model`: one pure function from features to final proposals, and the calls that wrap it."""
 
+import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,9 +14,8 @@ from jaxtyping import Array, ArrayLike, Float, Key
 
 from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.curves import CURVE_NAMES
-from bsn_jax.data.features.sources import FeatureSequence, InputKind
+from bsn_jax.data.features.sources import InputKind
 from bsn_jax.data.files import PathName, as_path
-from bsn_jax.data.results.class_scores import ClassScores
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
@@ -24,16 +24,32 @@ from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.ops.proposals import Detections, Found, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
-from bsn_jax.temporal import inference
-from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
+from bsn_jax.temporal.calibration import DEFAULT_CALIBRATION, Calibration
+from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, resolved
 from bsn_jax.temporal.curves import Curves
-from bsn_jax.temporal.inputs import snippets_per_step, standardise, to_steps, unit_scaling
-from bsn_jax.temporal.layers import forward, matrix_precision
+from bsn_jax.temporal.inference import Inference, run_on_array
+from bsn_jax.temporal.inputs import snippets_per_step, to_steps, unit_scaling
+from bsn_jax.temporal.layers import matrix_precision
+from bsn_jax.temporal.running import Query
+from bsn_jax.temporal.scorer import Encoded
 from bsn_jax.video.encoder_files import EncoderLink
 
-_CANDIDATES_PER_PROPOSAL = 8
+_CANDIDATES_PER_PROPOSAL, _CANDIDATES_PER_STEP = 8, 4
 _static = functools.partial(flax.struct.field, pytree_node=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingFacts:
+    """What a model remembers of its training data."""
+
+    snippet_seconds: tuple[float, float] | None = None
+    """The shortest and the longest stride. Features of another are resampled to the nearer."""
+    longest_video: float | None = None
+    """In seconds. A model that relies on position takes longer videos in windows."""
+    held_out: dict[str, float] = dataclasses.field(default_factory=dict, compare=False)
+    """The scores of the events in the videos that the validation run left out."""
+    videos: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
 
 class Model(flax.struct.PyTreeNode):
@@ -50,6 +66,9 @@ class Model(flax.struct.PyTreeNode):
         stride: The timing that training was given. It holds wherever no other is given.
         encoder: Which of our encoders its features come from, if any.
         custom_tem: The user's own temporal evaluation module (TEM), if there is one.
+        facts: What it remembers of its training data, such as its `held_out` scores.
+        calibration: Turns an event's raw score into a probability, and holds the `cut`.
+        ranked_calibration: The same for the ranked list, if training could measure that.
     """
 
     params: dict[str, Any]
@@ -60,6 +79,9 @@ class Model(flax.struct.PyTreeNode):
     stride: Timing = _static(default=Timing())
     encoder: EncoderLink = _static(default=EncoderLink())
     custom_tem: nn.Module | None = _static(default=None)
+    facts: TrainingFacts = _static(default=TrainingFacts())
+    calibration: Calibration = DEFAULT_CALIBRATION
+    ranked_calibration: Calibration | None = None
 
     @classmethod
     def create(
@@ -82,9 +104,9 @@ class Model(flax.struct.PyTreeNode):
         params = self.scorer.init(key, self.channels)
         if state := sorted(params.get("tem", {}).keys() - {"params"}):
             raise InputError(f"A TEM may have only `params`, but this one has {state[0]!r} too.")
-        if self.classes:
+        if classifier := self.scorer.classifier:
             inputs = jnp.zeros((1, self.channels)), pooled_rows(jnp.zeros((1, 2)), 1), jnp.ones(1)
-            params["classifier"] = self.classifier.init(jax.random.fold_in(key, 1), *inputs)
+            params["classifier"] = classifier.init(jax.random.fold_in(key, 1), *inputs)
             params["scaling"] = unit_scaling(self.channels)
         return params
 
@@ -95,12 +117,8 @@ class Model(flax.struct.PyTreeNode):
     @property
     def scorer(self) -> Any:
         """The recipe's `Scorer`. Its attributes `tem` and `pem` are the Flax modules."""
-        return self.config.scorer_type()(self.config, self.input_kind, self.custom_tem)
-
-    @property
-    def classifier(self) -> Classifier:
-        """The Flax module that labels segments."""
-        return Classifier(len(self.classes), self.config.classifier.hidden)
+        classes = len(self.classes) if len(self.classes) > 1 else 0
+        return self.config.scorer_type()(self.config, self.input_kind, classes, self.custom_tem)
 
     def without_tem(self) -> "Model":
         """The same model, taking curves that were made elsewhere."""
@@ -128,14 +146,25 @@ class Model(flax.struct.PyTreeNode):
         Returns:
             The proposals, best first, in units of snippets.
         """
-        return self._find(features, length, max_proposals, labelled=False)
+        return self._find(
+            features, length, functools.partial(Model._proposals, count=max_proposals)
+        )
 
     def apply_with_labels(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
     ) -> Detections:
         """As `apply`, with the same arguments, and with each row's index into `classes`."""
-        self.require_classes()
-        return self._find(features, length, max_proposals, labelled=True)
+        return self._find(features, length, functools.partial(Model._ranked, count=max_proposals))
+
+    def apply_events(
+        self, features: Float[ArrayLike, "time channels"], length: Length
+    ) -> Detections:
+        """One video's events in order of time, as a pure function with the arguments of `apply`.
+
+        There is a row for every time step, and the valid ones come first. A score is the
+        probability that the row is a new, right event.
+        """
+        return self._find(features, length, Model._events)
 
     def curves(self, features: Float[ArrayLike, "time channels"], length: Length) -> Curves:
         """TEM's three curves, with one value for each time step. The arguments are `apply`'s."""
@@ -147,69 +176,69 @@ class Model(flax.struct.PyTreeNode):
         features: Any,
         duration: float | None = None,
         *,
-        max_proposals: int = 100,
+        max_proposals: int | None = None,
         **timing: float | None,
     ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
-        """One video's segments in seconds and their scores, best first.
+        """One video's proposals: segments in seconds and their scores, best first.
 
         Args:
             features: An array of snippets × channels.
             duration: The seconds in the video.
-            max_proposals: The most rows to give.
+            max_proposals: The most rows to give. By default it is 100, and more for long videos.
             **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
                 and `fps`. Whichever of the three is not given is as in training.
         """
-        return inference.run_on_array(
-            self, features, Timing(duration, **timing), max_proposals, labelled=False
-        )[:2]
+        query = Query("proposals", max_proposals)
+        return run_on_array(self, features, Timing(duration, **timing), query)[:2]
 
     def detect(
         self,
         features: Any,
         duration: float | None = None,
         *,
-        max_proposals: int = 100,
+        ranked: bool = False,
+        max_proposals: int | None = None,
+        min_score: float | None = None,
         **timing: float | None,
     ) -> Result:
-        """As `propose`, with the same arguments. Gives segments, scores and labels."""
-        return inference.run_on_array(
-            self, features, Timing(duration, **timing), max_proposals, labelled=True
-        )
+        """One video's events in order of time: segments in seconds, probabilities and labels.
+
+        Args:
+            features: As in `propose`.
+            duration: As in `propose`.
+            ranked: Whether to give the long list of candidates instead, best first.
+            max_proposals: The most rows of that list. It implies `ranked`.
+            min_score: The lowest score to give, in place of the cut that training chose.
+            **timing: As in `propose`.
+        """
+        query = Query.of_detections(ranked, max_proposals, min_score)
+        return run_on_array(self, features, Timing(duration, **timing), query)
 
     def propose_all(
-        self, data: Dataset, max_proposals: int = 100, min_score: float = 0
+        self, data: Dataset, max_proposals: int | None = None, min_score: float | None = None
     ) -> dict[str, Result]:
         """The proposals of every video, by id.
 
         Args:
             data: Features, curves, or videos for a model that has an encoder.
-            max_proposals: The most rows to give for a video.
+            max_proposals: As in `propose`.
             min_score: Rows with a lower score are left out.
 
         Raises:
             BadVideosError: If some videos are bad, and the data set does not skip them.
         """
-        return inference.Inference(self, data, max_proposals, min_score).collect()
+        return Inference(self, data, Query("proposals", max_proposals, min_score)).collect()
 
-    def detect_all(
-        self,
-        data: Dataset,
-        max_proposals: int = 100,
-        min_score: float = 0,
-        class_scores: ClassScores | None = None,
-    ) -> dict[str, Result]:
-        """As `propose_all`, with labels.
+    def detect_all(self, data: Dataset, **options: Any) -> dict[str, Result]:
+        """The events of every video, by id.
 
         Args:
             data: As in `propose_all`.
-            max_proposals: As in `propose_all`.
-            min_score: As in `propose_all`.
-            class_scores: Scores of whole videos, which label the proposals in place of the model:
-                a JSON file, or a mapping of id → class → score.
+            **options: `ranked`, `max_proposals` and `min_score`, as in `detect`; and
+                `class_scores`, which label a ranked list in place of the model. They are the
+                scores of whole videos, as a JSON file or a mapping of id → class → score.
         """
-        return inference.Inference(
-            self, data, max_proposals, min_score, True, class_scores
-        ).collect()
+        return Inference(self, data, Query.of_detections(**options)).collect()
 
     def write_proposals(
         self,
@@ -229,20 +258,32 @@ class Model(flax.struct.PyTreeNode):
             overwrite: Whether an output may replace an input, or a file of another form.
             **options: The other arguments of `propose_all`.
         """
-        inference.Inference(self, data, **options).write(output, curves_output, overwrite)
+        Inference(self, data, Query("proposals", **options)).write(
+            output, overwrite, curves=curves_output
+        )
 
     def write_detections(
-        self, data: Dataset, output: PathName, *, overwrite: bool = False, **options: Any
+        self,
+        data: Dataset,
+        output: PathName,
+        *,
+        summary: PathName | None = None,
+        clips: PathName | None = None,
+        overwrite: bool = False,
+        **options: Any,
     ) -> None:
-        """As `write_proposals`, with the `options` of `detect_all`."""
-        inference.Inference(self, data, labelled=True, **options).write(output, None, overwrite)
+        """As `write_proposals`, for the results of `detect_all`.
 
-    def rank_sequences(
-        self, videos: Iterable[FeatureSequence], count: int = 100, labelled: bool = False
-    ) -> Iterator[tuple[str, Result]]:
-        """The id and the best rows of videos that are already read, in the order they finish."""
-        return (
-            (video.id, result) for video, result, _ in inference.run(self, videos, count, labelled)
+        Args:
+            data: As in `propose_all`.
+            output: As in `write_proposals`.
+            summary: A CSV file for the count and the total time of each video and class.
+            clips: A new folder for a short video of each event.
+            overwrite: As in `write_proposals`.
+            **options: Those of `detect_all`.
+        """
+        Inference(self, data, Query.of_detections(**options)).write(
+            output, overwrite, summary=summary, clips=clips
         )
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
@@ -256,55 +297,55 @@ class Model(flax.struct.PyTreeNode):
 
         save(self, as_path(folder), overwrite)
 
-    def require_classes(self) -> None:
-        if not self.classes:
-            raise InputError(
-                "This model has no classifier: that takes training on features, with several "
-                "labels. Give --class_scores instead."
-            )
-
     def _find(
         self,
         features: Float[ArrayLike, "time channels"],
         length: Length,
-        count: int,
-        labelled: bool,
+        choose: Callable[..., Any],
     ) -> Any:
         values, steps = self._to_steps(features, length)
         scale = jnp.float32(
             snippets_per_step(self.config, jnp.minimum(length, jnp.shape(features)[0]))
         )
+
+        def after_tem(model: Model, video: Encoded) -> Any:
+            # The scale follows from the length alone.
+            constant = jax.lax.stop_gradient(video.snippets_per_step)
+            return choose(model, video._replace(snippets_per_step=constant))
+
         with matrix_precision(self.config.precision):
-            _, encoded = self.scorer.encode(self.params, values, steps)
-            choose = one_by_one_on_cpu(functools.partial(Model._choose, count=count))
-            picks = choose(self, encoded, values if labelled else None, steps, scale)
+            curves, hidden = self.scorer.encode(self.params, values, steps)
+            video = Encoded(values, curves, hidden, steps, scale)
+            picks = one_by_one_on_cpu(after_tem)(self, video)
         return picks._replace(segments=jnp.minimum(picks.segments * scale, length))
 
-    def _choose(
-        self,
-        encoded: Float[Array, "size _"],
-        to_classify: Float[Array, "size channels"] | None,
-        steps: Length,
-        scale: Float[Array, ""],
-        count: int,
-    ) -> Proposals | Detections:
-        """Everything after TEM."""
-        scale = jax.lax.stop_gradient(scale)  # It follows from the length alone.
-        most = max(resolved(self.config.max_candidates), _CANDIDATES_PER_PROPOSAL * count)
-        found = self.scorer.score(self.params, encoded, steps, scale, most)
-        if to_classify is None:
-            return suppress(found, count, steps, self.config.suppression)
-        # Padding may be NaN, which would reach the gradient even where it is never read.
-        to_classify = jnp.where(jnp.arange(len(to_classify))[:, None] < steps, to_classify, 0)
-        logits = forward(
-            self.classifier,
-            self.params["classifier"],
-            standardise(to_classify, self.params["scaling"], self.input_kind),
-            pooled_rows(found.segments, steps),
-            jnp.diff(found.segments)[:, 0] * scale,
+    def _proposals(self, video: Encoded, count: int) -> Proposals:
+        found = self.scorer.score(
+            self.params, video, self._candidates(_CANDIDATES_PER_PROPOSAL * count)
         )
-        labelled = label(found, logits, self.config.detection.top_classes, most)
-        return suppress(labelled, count, steps, self.config.detection.suppression)
+        return suppress(found, count, video.steps, self.config.suppression)
+
+    def _ranked(self, video: Encoded, count: int) -> Detections:
+        most, method = (
+            self._candidates(_CANDIDATES_PER_PROPOSAL * count),
+            self.config.detection.suppression,
+        )
+        found = suppress(
+            self.scorer.labelled(self.params, video, most, most), count, video.steps, method
+        )
+        if self.ranked_calibration and method.method == "coverage":
+            return self.ranked_calibration.chances(found)
+        return found
+
+    def _events(self, video: Encoded) -> Detections:
+        room = self._candidates(_CANDIDATES_PER_STEP * len(video.hidden))
+        # Padding makes room for more candidates, which must not change the events.
+        most = jnp.maximum(self._candidates(0), _CANDIDATES_PER_STEP * video.steps)
+        found = self.scorer.labelled(self.params, video, room, most)
+        return self.calibration.likely(self.scorer.events(self.params, video, found))
+
+    def _candidates(self, least: int) -> int:
+        return max(resolved(self.config.max_candidates), least)
 
     def _to_steps(
         self, features: Float[ArrayLike, "time channels"], length: Length

@@ -1,5 +1,8 @@
 """A model's files: its run folder, and its export as a program that needs only JAX."""
 
+import dataclasses
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,13 +12,23 @@ from bsn_jax.data.files import AnyPath, PathName, as_path, replacing
 from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.timing import Timing, resolve_timing
 from bsn_jax.errors import InputError
+from bsn_jax.temporal.calibration import Calibration
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.model import Model, TrainingFacts
 from bsn_jax.training import run_files
 from bsn_jax.training.checkpoints import load_weights
 from bsn_jax.video.encoder_files import EncoderLink, check_replaceable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FORMAT_1_SETTINGS = {
+    "rescale_by_mean": False,
+    "tem.classes": False,
+    "grid.input_dropout": 0.0,
+    "grid.input_offset": 0.0,
+    "detection.exclusive": False,
+    "detection.longest": 0,
+}
+"""These settings came with format 2. Earlier runs behave as if they had these values."""
 
 
 def save(model: Model, folder: AnyPath, overwrite: bool) -> None:
@@ -35,9 +48,16 @@ def write(model: Model, folder: AnyPath) -> None:
         "stride": model.stride.given(),
         "encoder": model.encoder.identity,
         "custom_tem": model.custom_tem and type(model.custom_tem).__name__,
+        "calibration": _plain(model.calibration),
+        "ranked_calibration": _plain(model.ranked_calibration),
         "config": model.config.flat(),
+        "facts": dataclasses.asdict(model.facts),
     }
     run_files.write_model(folder, model.params, description)
+
+
+def _plain(calibration: Calibration | None) -> dict[str, float] | None:
+    return {k: float(v) for k, v in calibration._asdict().items()} if calibration else None
 
 
 def load(folder: PathName, *, tem: nn.Module | None = None) -> Model:
@@ -54,15 +74,20 @@ def load(folder: PathName, *, tem: nn.Module | None = None) -> Model:
                 if name
                 else "it has the recipe's TEM, so leave out `tem`."
             )
+        stored, ranked = description.get("facts", {}), description.get("ranked_calibration")
+        facts: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
         model = Model(
             {},
-            Config().updated(description["config"]),
+            Config().updated(_FORMAT_1_SETTINGS | description["config"]),
             description["takes"],
             description["channels"],
             tuple(description["classes"]),
             Timing(**description["stride"]),
             EncoderLink(description.get("encoder", ""), path.resolve()),
             tem,
+            TrainingFacts(**facts),
+            Calibration(**description.get("calibration", {})),
+            Calibration(**ranked) if ranked else None,
         )
         shapes = jax.eval_shape(lambda: model.initial_params(jax.random.key(0)))
     return model.replace(params=jax.device_put(load_weights(path / run_files.WEIGHTS, shapes)))

@@ -1,30 +1,34 @@
 """`train`: from a data set to a trained model, with its run folder and its score."""
 
 import dataclasses
+import functools
+import logging
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
+import jax
+import numpy as np
 
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.sources import FeatureSequence, InputKind
 from bsn_jax.data.files import AnyPath, PathName, optional_path
-from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
-from bsn_jax.metrics.evaluation import score_results
-from bsn_jax.metrics.recall import REPORTED_NUMBERS, check_scorable, evaluate_proposals
+from bsn_jax.metrics.recall import check_scorable
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal import runs
-from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.corpus import Example, fingerprint, make_examples
+from bsn_jax.temporal.corpus import PIECE_MARK, Example, fingerprint, make_examples
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.preparation import continued_config
 from bsn_jax.temporal.recipes import get_config
-from bsn_jax.training import hosts
+from bsn_jax.temporal.scoring import cross_validate, expectation, score
+from bsn_jax.training import hosts, run_files
 from bsn_jax.training.fitting import Trainer, memory_for_data
 from bsn_jax.training.run import Run
 from bsn_jax.video.config import PREFIX, EncoderConfig
@@ -32,8 +36,7 @@ from bsn_jax.video.encoder import Encoder
 from bsn_jax.video.encoder_files import EncoderLink, check_replaceable
 from bsn_jax.video.extraction import config_for, with_encoder
 
-_DETECTIONS_PER_VIDEO = {"activitynet": 100, "thumos14": 200}
-"""As in the paper."""
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -53,7 +56,7 @@ def train(
         seed: It decides all random choices.
         workdir: A run folder for the checkpoints, the logs and the model. The same call then
             continues where it stopped. Without it, no file is written.
-        **options: The other keywords of `train_and_evaluate`, such as `tem` and `encoder`.
+        **options: The other keywords of `train_and_evaluate`, such as `init`, `tem` and `encoder`.
     """
     return train_and_evaluate(
         data, config, eval_subset="none", seed=seed, workdir=workdir, **options
@@ -69,6 +72,8 @@ def train_and_evaluate(
     classes: Sequence[str] = (),
     other_classes_than: Sequence[str] = (),
     unseen: bool = False,
+    folds: int | None = None,
+    init: Model | PathName | None = None,
     seed: int = 0,
     workdir: PathName | None = None,
     overwrite: bool = False,
@@ -87,6 +92,8 @@ def train_and_evaluate(
         classes: Trains only on these classes' instances.
         other_classes_than: Or only on those of all other classes.
         unseen: Whether to score only on the classes that `classes` leaves out.
+        folds: Also cross-validates on the training videos, in so many folds.
+        init: A model or its folder, whose weights training starts from. It may have other classes.
         seed: It decides all random choices.
         workdir: As in `train`.
         overwrite: Whether to replace another run in that folder. The same run always continues.
@@ -97,9 +104,14 @@ def train_and_evaluate(
         memory_gb: More data than this is streamed. By default, whatever fits is held.
 
     Returns:
-        The model, and its scores beside those of the blind baseline if there is a subset for them.
+        The model, and its scores: on the other subset, else in the folds, else on the videos that
+        the validation run held out.
     """
     config, folder = get_config(config), optional_path(workdir)
+    start = init if isinstance(init, Model | None) else runs.load(init, tem=tem)
+    if start:
+        config, tem = continued_config(config, start), tem or start.custom_tem
+        encoder = encoder or (start.encoder.load() if data.clips else None)
     training, other = data.split(subset, eval_subset)
     training = training.of_classes(classes, other_classes_than)
     if unseen and not classes:
@@ -113,28 +125,44 @@ def train_and_evaluate(
     kind = "features" if data.clips else data.require_source().kind
     memory = memory_for_data() if memory_gb is None else 1e9 * memory_gb
     trainer = Trainer(seed, checkpoint_seconds, memory)
-    with Run(folder, _settings(config, kind, tem, encoder), trainer, overwrite) as run:
+    settings = _settings(config, kind, tem, encoder, start)
+    if folds and settings.get(f"{PREFIX}fine_tune"):
+        raise InputError("--folds would score an encoder on videos that it was tuned on. Drop one.")
+    with Run(folder, settings, trainer, overwrite) as run:
         if encoder:
             training = _encoded(training, encoder, trainer, folder, overwrite)
         examples, digest, sequences, link = _read(training, scored, memory)
         if folder:
             hosts.on_first(lambda: check_replaceable(folder, link.identity, overwrite))
+        if start:
+            _check_start(start, kind, examples, link, bool(folds))
         own_stride = Timing(snippet_seconds=examples[0].timeline.snippet_seconds)
         stride = own_stride if link.identity else data.timing.stride()
+
+        def fit(examples: list[Example], trainer: Trainer) -> Model:
+            return fit_model(config, examples, kind, trainer, tem, start).replace(stride=stride)
+
+        def fit_fold(number: int, examples: list[Example]) -> Model:
+            own_folder = folder and folder / run_files.FOLDS / f"{number + 1}_of_{folds}"
+            with Run(
+                own_folder, settings, own := Trainer(seed, checkpoint_seconds, memory)
+            ) as fold:
+                return fold.trained(digest, lambda: fit(examples, own), runs.write, load)
+
+        load = functools.partial(runs.load, tem=tem)
         model = run.trained(
-            digest,
-            lambda: fit_model(config, examples, kind, trainer, tem).replace(
-                stride=stride, encoder=link
-            ),
-            runs.write,
-            lambda folder: runs.load(folder, tem=tem),
+            digest, lambda: fit(examples, trainer).replace(encoder=link), runs.write, load
         )
-        if not sequences:
-            return model, None
+        in_folds = cross_validate(examples, folds, seed, fit_fold) if folds else None
         read = {sequence.id for sequence in sequences}
-        run.record(
-            scores := _score(model, examples, [v for v in scored if v.id in read], sequences)
-        )
+        truth = [video for video in scored if video.id in read]
+        if scores := _combined(
+            model, score(model, examples, truth, sequences) if truth else None, in_folds
+        ):
+            run.record(scores)
+            scores = dataclasses.replace(scores, notes=[*scores.notes, expectation(model)])
+        else:
+            log.info("%s", expectation(model))
         return model, scores
 
 
@@ -144,23 +172,56 @@ def fit_model(
     kind: InputKind,
     trainer: Trainer | None = None,
     tem: nn.Module | None = None,
+    start: Model | None = None,
 ) -> Model:
     """Trains on examples that are already read and checked."""
     classes = classes_of(label for example in examples for label in example.labels)
-    if kind == "curves" or len(classes) < 2 or not config.classifier.enabled:
+    if len(classes) > 1 and (kind == "curves" or not config.classifier.enabled):
         classes = ()
     model = Model({}, config, kind, examples[0].values.shape[1], classes, custom_tem=tem)
     with matrix_precision(config.precision):
-        return model.scorer.train(model, examples, trainer or Trainer())
+        model = model.scorer.train(model, examples, trainer or Trainer(), start)
+    strides = [example.timeline.snippet_seconds for example in examples]
+    facts = dataclasses.replace(
+        model.facts,
+        snippet_seconds=None if model.config.rescale_to else (min(strides), max(strides)),
+        videos=tuple(
+            sorted(
+                {e.id.partition(PIECE_MARK)[0] for e in examples}
+                | set(start.facts.videos if start else ())
+            )
+        ),
+    )
+    return model.replace(facts=facts)
+
+
+def _check_start(
+    start: Model, kind: InputKind, examples: list[Example], link: EncoderLink, in_folds: bool
+) -> None:
+    own = kind, examples[0].values.shape[1], link.identity
+    if own != (start.input_kind, start.channels, start.encoder.identity):
+        raise InputError(
+            f"--init takes {start.input_kind} of {start.channels} channels, from the encoder that "
+            f"it was trained with. These {kind} have {own[1]}, or come from another."
+        )
+    if in_folds and (not start.facts.videos or {e.id for e in examples} & set(start.facts.videos)):
+        raise InputError("--folds would score --init on videos that it may have learned. Drop one.")
 
 
 def _settings(
-    config: Config, kind: InputKind, tem: nn.Module | None, encoder: Encoder | EncoderConfig | None
+    config: Config,
+    kind: InputKind,
+    tem: nn.Module | None,
+    encoder: Encoder | EncoderConfig | None,
+    start: Model | None,
 ) -> dict[str, Any]:
     """What a folder's run has to agree in, for this one to continue it."""
     # A function among the module's fields has another address in every process.
     module = tem and re.sub(r" at 0x\w+|\s+", "", repr(tem))
-    settings = {"takes": kind, "custom_tem": module} | config.used()
+    weights = start and zlib.crc32(
+        b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(start.params))
+    )
+    settings = {"takes": kind, "custom_tem": module, "init": weights} | config.used()
     own = encoder.config if isinstance(encoder, Encoder) else encoder
     return settings | {PREFIX + key: value for key, value in (own.flat() if own else {}).items()}
 
@@ -198,20 +259,17 @@ def _read(
     return examples, digest, [sequences[v.id] for v in scored if v.id in sequences], link
 
 
-def _score(
-    model: Model, examples: list[Example], truth: list[Video], videos: list[FeatureSequence]
-) -> Scores:
-    """The model's figures, and those of the blind baseline under `blind/`."""
-
-    def results(count: int, labelled: bool) -> dict[str, Result]:
-        found = hosts.in_rounds(lambda some: model.rank_sequences(some, count, labelled), videos)
-        return dict(sorted(found, key=lambda pair: pair[0]))
-
-    protocol, detections = model.config.protocol, None
-    most = REPORTED_NUMBERS[protocol][-1]
-    if set(model.classes) & {label for video in truth for label in video.labels}:
-        detections = results(_DETECTIONS_PER_VIDEO[protocol], True)
-    scores = score_results(truth, results(most, False), protocol, "fixed", (), detections)
-    blind = evaluate_proposals(truth, blind_results(examples, videos, most), protocol, "fixed")
-    figures = scores.figures | {f"blind/{name}": value for name, value in blind.metrics().items()}
-    return dataclasses.replace(scores, figures=figures)
+def _combined(model: Model, on_subset: Scores | None, in_folds: Scores | None) -> Scores | None:
+    """The best figures that there are, with those of the folds beside a subset's."""
+    scores = on_subset or in_folds
+    if on_subset and in_folds:
+        beside = {k if "/" in k else f"folds/{k}": value for k, value in in_folds.items()}
+        scores = dataclasses.replace(
+            on_subset, figures=on_subset.figures | beside, notes=on_subset.notes + in_folds.notes
+        )
+    if not scores and model.facts.held_out:
+        note = (
+            "These videos were held out of a first training, and also chose its length and the cut."
+        )
+        scores = Scores(model.facts.held_out, [note])
+    return scores

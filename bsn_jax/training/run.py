@@ -68,13 +68,16 @@ class Run(contextlib.ExitStack):
         return model
 
     def record(self, scores: Mapping[str, float]) -> None:
-        """Keeps the run's first score, in its logs and as a file."""
+        """Keeps the first value that each figure had, in the logs and as a file."""
 
         def write() -> None:
-            if self._folder and not (path := self._folder / run_files.METRICS).exists():
+            if not self._folder:
+                return
+            known = read_json(path) if (path := self._folder / run_files.METRICS).exists() else {}
+            if scores.keys() - known.keys():
                 self._open_logs(self._folder)
                 self._trainer.log("Score", 0, scores)
-                write_json(path, dict(scores))
+                write_json(path, dict(scores) | known)
 
         hosts.on_first(write)
 

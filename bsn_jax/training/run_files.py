@@ -14,8 +14,8 @@ from bsn_jax.training.checkpoints import save_weights
 
 DESCRIPTION, WEIGHTS, METRICS = "run.json", "weights", "metrics.json"
 """The description is written after the weights, so that a folder with one is complete."""
-SETTINGS, CHECKPOINTS, LOGS = "training.json", "checkpoints", "logs"
-_ENTRIES = DESCRIPTION, SETTINGS, WEIGHTS, METRICS, CHECKPOINTS, LOGS
+SETTINGS, CHECKPOINTS, LOGS, FOLDS = "training.json", "checkpoints", "logs", "folds"
+_ENTRIES = DESCRIPTION, SETTINGS, WEIGHTS, METRICS, CHECKPOINTS, LOGS, FOLDS
 _TRAINED_BY = {"temporal": "`bsn train`", "objects": "`bsn objects train`"}
 
 
@@ -82,9 +82,9 @@ def described(folder: AnyPath, pipeline: str, version: int) -> Iterator[dict[str
     try:
         if (own := description.get("pipeline", "temporal")) != pipeline:
             raise InputError(f"it is a run of {_TRAINED_BY[own]}. Give one of {command}.")
-        if (own := description["format_version"]) != version:
+        if (own := description["format_version"]) not in range(1, version + 1):
             raise InputError(
-                f"its format is {own!r}, and this release reads {version}. Upgrade bsn-jax."
+                f"its format is {own!r}, and this release reads up to {version}. Upgrade bsn-jax."
             )
         yield description
     except InputError as error:

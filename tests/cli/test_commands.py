@@ -39,7 +39,8 @@ def test_train_propose_and_evaluate_agree(run, synthetic, bsn, tmp_path):
         "evaluate", *scored, f"--results={output}", "--budget=fixed", f"--output={tmp_path}/m.json"
     )
     figures = json.loads((tmp_path / "m.json").read_text())
-    assert figures.items() <= json.loads((run / "metrics.json").read_text()).items()
+    recall = {name: value for name, value in figures.items() if name.startswith(("AR", "AUC"))}
+    assert recall.items() <= json.loads((run / "metrics.json").read_text()).items()
     assert figures["AUC"] > 60
     assert "0 videos missing" in printed.out
 
@@ -64,7 +65,7 @@ def test_a_file_needs_no_annotations_and_equals_the_library(run, synthetic, bsn,
     np.testing.assert_allclose([row["score"] for row in rows], scores[:7], rtol=1e-5)
 
 
-def test_a_paper_model_also_takes_curves(run, bsn, refusal, tmp_path):
+def test_a_paper_model_also_takes_curves(run, bsn, tmp_path):
     (tmp_path / "a.csv").write_text("frame,action,start,end\n" + "".join(
         f"{5 * t},0.5,{int(t == 2)},{int(t == 12)}\n" for t in range(20)
     ))  # fmt: skip
@@ -72,7 +73,7 @@ def test_a_paper_model_also_takes_curves(run, bsn, refusal, tmp_path):
     [row] = json.loads((tmp_path / "p").read_text())["results"]["a"]
     assert row["segment"] == pytest.approx([1, 6])
     flags = f"--model={run}", f"--curves={tmp_path}", "--fps=10", f"--output={tmp_path}/d"
-    assert "Give --class_scores" in refusal("detect", *flags)
+    assert "knows no classes" in bsn("detect", *flags, "--ranked").err
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The default recipe from the command line: train, detect, evaluate."""
 
+import csv
+import dataclasses
 import json
 import re
 import shutil
@@ -10,10 +12,12 @@ import numpy as np
 import pytest
 
 import bsn_jax
+from benchmarks.events import joined
 from bsn_jax.cli.main import main
+from tests.helpers import arrays_of
 
 QUICK = ["tem.hidden=24", "tem.dilations=[1, 2]", "tem.window=64", "max_duration=32"]
-QUICK += ["grid.steps=200", "grid.prior_steps=60", "classifier.steps=60", "max_candidates=800"]
+QUICK += ["grid.steps=200", "grid.prior_steps=60", "max_candidates=800"]
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +43,83 @@ def test_the_default_learns_and_stores_its_choices(flags):
     figures, run = stored(flags, "metrics.json"), stored(flags, "run.json")
     assert figures["AUC"] > max(80, figures["blind/AUC"] + 20)
     assert run["classes"] == ["jump", "throw", "wave"] and "auto" not in run["config"].values()
+    assert figures["F1@0.5"] > 85 and 0.1 < run["calibration"]["cut"] <= 0.5
+
+
+@pytest.fixture(scope="module")
+def model(flags):
+    return bsn_jax.load(flags[0].partition("=")[2])
+
+
+def test_detect_gives_the_events_and_names_an_uneventful_video(flags, synthetic, bsn, tmp_path):
+    data = shutil.copytree(synthetic, tmp_path / "data")
+    quiet = data / "features/synthetic_003.npy"
+    np.save(quiet, np.random.default_rng(0).normal(0, 0.5, np.load(quiet).shape))
+    outputs = f"--output={tmp_path}/d.csv", f"--summary={tmp_path}/s.csv"
+    bsn("detect", *flags[:2], f"--features={data}/features", flags[3], *outputs)
+    rows, summary = (
+        [*csv.DictReader((tmp_path / n).read_text("utf-8-sig").splitlines())]
+        for n in ("d.csv", "s.csv")
+    )
+    assert [row["start"] for row in rows if row["video"] == "synthetic_003"] == [""]
+    own = [row for row in rows if row["video"] == "synthetic_007"]
+    times = [float(row[end]) for row in own for end in ("start", "end")]
+    assert len(own) > 1 and times == sorted(times) and min(float(row["score"]) for row in own) > 0.4
+    totals = [row for row in summary if row["video"] == "synthetic_007"]
+    assert len(summary) == 6 * 3 and sum(int(row["count"]) for row in totals) == len(own)
+    assert sum(float(row["seconds"]) for row in totals) == pytest.approx(
+        np.diff(times)[::2].sum(), abs=0.01
+    )
+    assert "0 videos missing" in bsn("evaluate", flags[1], f"--results={tmp_path}/d.csv").out
+
+
+def test_a_long_recording_loses_no_event_and_another_rate_changes_none(model, synthetic):
+    features, annotations, _ = arrays_of(synthetic)
+    data = bsn_jax.Dataset.from_arrays(features, annotations, snippet_seconds=0.5)
+    apart, long = bsn_jax.evaluate(data, model.detect_all(data))["F1@0.5"], joined(data)
+    assert bsn_jax.evaluate(long, model.detect_all(long))["F1@0.5"] > apart - 8 > 80
+    assert len(model.propose_all(long)["joined"].scores) > 2 * 100
+    usual = model.detect(features["synthetic_003"], snippet_seconds=0.5)
+    dense = model.detect(features["synthetic_003"].repeat(3, axis=0), snippet_seconds=0.5 / 3)
+    np.testing.assert_allclose(dense.segments, usual.segments, atol=1e-3)
+
+
+def test_an_event_longer_than_any_in_training_is_one_event(model, synthetic):
+    features, annotations, _ = arrays_of(synthetic)
+    inside = [
+        features[n][int(2 * a) + 1 : int(2 * b)]
+        for n in features
+        for a, b, k in annotations[n]
+        if k == "wave"
+    ]
+    rest = np.random.default_rng(0).normal(0, 0.5, (2, 14, 8))
+    found = model.detect(
+        np.vstack([rest[0], np.vstack(inside)[:100], rest[1]]), snippet_seconds=0.5
+    )
+    assert found.labels == ("wave",)
+    np.testing.assert_allclose(found.segments, [[7, 57]], atol=1.5)
+
+
+def test_a_model_that_relies_on_position_takes_a_long_video_in_windows(model, synthetic):
+    features, annotations, _ = arrays_of(synthetic)
+    long = joined(bsn_jax.Dataset.from_arrays(features, annotations, snippet_seconds=0.5))
+    model = model.replace(facts=dataclasses.replace(model.facts, longest_video=90.0))
+    found = model.detect_all(long)
+    assert bsn_jax.evaluate(long, found)["F1@0.5"] > 80
+    assert (np.diff(found["joined"].segments[:, 0]) > 0).all()
 
 
 def test_detect_and_evaluate_agree_with_training_and_the_library(flags, synthetic, bsn, tmp_path):
-    bsn("detect", *flags, f"--output={tmp_path}/d.json")
+    bsn("detect", *flags, f"--output={tmp_path}/d.json", "--ranked")
     figures, printed = evaluated(bsn, flags, tmp_path, f"--plot={tmp_path}/recall.png")
     assert 55 < figures["mAP"] == pytest.approx(stored(flags, "metrics.json")["mAP"])
     assert "mAP@0.75" in printed and "throw" in printed
     assert matplotlib.image.imread(tmp_path / "recall.png").std() > 0
     rows = json.loads((tmp_path / "d.json").read_text())["results"]["synthetic_003"]
     features = np.load(synthetic / "features/synthetic_003.npy")
-    result = bsn_jax.load(flags[0].partition("=")[2]).detect(features, snippet_seconds=0.5)
+    result = bsn_jax.load(flags[0].partition("=")[2]).detect(
+        features, snippet_seconds=0.5, ranked=True
+    )
     assert [row["label"] for row in rows[:9]] == list(result.labels[:9])
 
 
@@ -86,6 +156,7 @@ def test_seen_and_unseen_classes_split_the_instances(flags, bsn, tmp_path):
             "no effect with suppression.method=coverage",
         ),
         ("detect", "--set=suppression.method=soft", "Here --set takes: max_candidates, precision"),
+        ("detect", "--clips=nowhere", "needs --videos"),
         ("detect", "--class_scores=nowhere.json", "Cannot read nowhere.json"),
     ],
 )
@@ -93,6 +164,7 @@ def test_bad_flags(flags, refusal, tmp_path, command, flag, message):
     assert message in refusal(command, *flags, f"--output={tmp_path}/d.json", flag)
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_library_docs_run(flags, synthetic, bsn, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/library.md").read_text(encoding="utf-8")
     shutil.copytree(flags[0].partition("=")[2], tmp_path / "runs/mine")

@@ -21,7 +21,7 @@ BSN = [sys.executable, "-m", "bsn_jax"]
 SETTINGS = {
     "default": """tem.hidden=8 tem.dilations=[1] pem.hidden=8 max_duration=16 tem.window=48
         grid.batch_size=7 grid.steps=200 grid.prior_steps=50 grid.position=false
-        grid.learning_rate=0.01 classifier.steps=40 classifier.hidden=8 max_candidates=800""",
+        grid.learning_rate=0.01 max_candidates=800""",
     "hapt_paper": "tem.hidden=8 pem.hidden=8 tem.schedule.batch_size=5 classifier.enabled=false",
 }
 
@@ -87,14 +87,14 @@ def test_two_processes_of_two_devices_match_one_device(train, data, unbroken, tm
     messages = finish(start(launcher + train("default", tmp_path)))
     assert messages.count("Training on 18 videos") == 1
     one, many = logged(unbroken("default")), logged(tmp_path)
-    for stage in ("Prior", "Validation run", "Classifier"):
+    for stage in ("Prior", "Validation run"):
         first, second = (
             next(line for line in log if line["stage"] == stage) for log in (one, many)
         )
         assert second["loss"] == pytest.approx(first["loss"], abs=1e-4)
     assert many[-1]["AUC"] == pytest.approx(one[-1]["AUC"], abs=1.5)
 
-    detect = ["detect", f"--model={tmp_path}", *data, "--subset=validation"]
+    detect = ["detect", f"--model={tmp_path}", *data, "--subset=validation", "--ranked"]
     finish(start([*BSN, *detect, f"--output={tmp_path}/one.json"]))
     finish(start([*launcher[:2], "--processes=4", "--", *detect, f"--output={tmp_path}/many.json"]))
     alone, shared = (read_results(tmp_path / f"{name}.json", {}) for name in ("one", "many"))

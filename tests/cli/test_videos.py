@@ -152,3 +152,13 @@ def test_real_files_are_read_to_their_last_frame(real_data, encoder, bsn, tmp_pa
         bsn("extract", f"--videos={real_data / folder}", f"--output={tmp_path}", *encoder)
     seconds = [json.loads(path.read_text())["duration"] for path in tmp_path.glob("*.bsn.json")]
     assert (len(seconds), sum(seconds)) == (9, pytest.approx(471 / 24 + 250 / 25, abs=0.02))
+
+
+def test_detect_cuts_a_clip_for_each_event(run, rendered, bsn, refusal, tmp_path):
+    flags = f"--model={run}", f"--videos={rendered}/videos/rendered_005.mp4", "--min_score=0"
+    command = "detect", *flags, f"--output={tmp_path}/a.json", f"--clips={tmp_path}/clips"
+    assert "not for a ranked list" in refusal(*command, "--ranked")
+    bsn(*command)
+    [found] = read_results(tmp_path / "a.json").values()
+    assert len(found.scores) == len([*tmp_path.glob("clips/rendered_005_*_event.mp4")]) > 0
+    assert "not an empty folder" in refusal(*command)

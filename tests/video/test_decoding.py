@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bsn_jax import InputError
+from bsn_jax import InputError, Result
 from bsn_jax.data.clips import Clip, find_clips
 from tests.media import texture, write_image, write_video
 
@@ -9,7 +9,7 @@ pytest.importorskip("av")
 from bsn_jax.video.config import EncoderConfig
 from bsn_jax.video.decoding import read_frames
 from bsn_jax.video.snippets import Snippets
-from bsn_jax.video.writing import video_writer
+from bsn_jax.video.writing import video_writer, write_event_clips
 
 EVEN = np.arange(40) / 25
 VARIABLE = np.cumsum([0, *np.random.default_rng(0).choice([0.02, 0.04, 0.2], 39)])
@@ -126,3 +126,21 @@ def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
     assert b"VideoHandler" in data
     path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
     assert len(list(read_frames(Clip(path)))) == 40
+
+
+def test_each_event_gets_a_clip_of_its_own_frames(tmp_path):
+    clip = Clip(write_video(tmp_path / "a.mp4", counting(), EVEN))
+    events = Result(np.array([[0.21, 0.59], [0.41, 0.5], [1.5, 9]]), np.ones(3), ("a/b", "", "c"))
+    write_event_clips(tmp_path / "clips", "v", clip, events)
+    found = {
+        path.name: numbers(frame.rgb(None) for frame in read_frames(Clip(path)))
+        for path in (tmp_path / "clips").iterdir()
+    }
+    expected = {
+        "v_001_a%2Fb.mp4": range(5, 15),
+        "v_002_event.mp4": range(10, 13),
+        "v_003_c.mp4": range(37, 40),
+    }
+    assert found.keys() == expected.keys()
+    for name, frames in expected.items():
+        np.testing.assert_allclose(found[name], frames, atol=1)

@@ -42,10 +42,10 @@ class Reader:
     ) -> None:
         self.source, self.timings, self.bad = source, timings, BadVideos(len(timings), skip_bad)
         self.streamed: dict[str, InputSummary] = {}
-        self._stored_ids = match_ids(timings, source.ids)
-        self.names = [name for name in timings if name in self._stored_ids]
-        if missing := [name for name in timings if name not in self._stored_ids]:
-            unused = sorted(set(source.ids) - set(self._stored_ids.values()))
+        self.stored_ids = match_ids(timings, source.ids)
+        self.names = [name for name in timings if name in self.stored_ids]
+        if missing := [name for name in timings if name not in self.stored_ids]:
+            unused = sorted(set(source.ids) - set(self.stored_ids.values()))
             hint = f" It has others, such as {unused[0]!r}." if unused else ""
             what = "" if source.is_video else f"the {source.kind} of "
             self.bad.problems |= dict.fromkeys(
@@ -86,7 +86,7 @@ class Reader:
         return {n: self._sequence(n, s, held.get(n)) for n, s in summaries.items()}, summaries
 
     def _load(self, name: str) -> tuple[np.ndarray, InputSummary]:
-        values, timeline, encoder = self.source.load(self._stored_ids[name], self.timings[name])
+        values, timeline, encoder = self.source.load(self.stored_ids[name], self.timings[name])
         inside = np.ascontiguousarray(values[: timeline.snippets_inside()])
         rest = timeline, len(values) - len(inside), sys.intern(encoder)
         return inside, InputSummary(len(inside), inside.shape[1], *rest)
@@ -122,7 +122,7 @@ class Reader:
             )
         else:
             return True
-        self.bad.problems[name] = f"{self.source.origin(self._stored_ids[name])} {problem}"
+        self.bad.problems[name] = f"{self.source.origin(self.stored_ids[name])} {problem}"
         return False
 
     def _sequence(
@@ -135,7 +135,7 @@ class Reader:
 
     def _reread(self, name: str, rows: slice) -> np.ndarray:
         assert self.source.read_rows
-        values = self.source.read_rows(stored := self._stored_ids[name], rows)
+        values = self.source.read_rows(stored := self.stored_ids[name], rows)
         if len(values) != rows.stop - rows.start:
             raise InputError(f"{self.source.origin(stored)} changed while it was in use.")
         return values

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from bsn_jax.settings import (
     Count,
+    CountOrZero,
     Fraction,
     NonNegative,
     Positive,
@@ -16,15 +17,34 @@ from bsn_jax.settings import (
     Settings,
     Width,
 )
-from bsn_jax.temporal.config import Auto, Config, TemConfig, power_of_two, resolved
+from bsn_jax.temporal.config import (
+    Auto,
+    Config,
+    DetectionConfig,
+    Statistics,
+    TemConfig,
+    power_of_two,
+    resolved,
+)
 
 _TIME_STEPS_PER_BATCH = 2048
+_KEPT_CHANNELS = 32
 
 
 @dataclass(frozen=True)
 class GridTemConfig(TemConfig):
     dilations: tuple[Width, ...] = (1, 2, 4, 8, 16, 1)
     """There is one residual block for each."""
+    classes: bool = True
+    """Whether TEM also rates every class at each step. If not, a classifier is trained apart."""
+
+
+@dataclass(frozen=True)
+class GridDetectionConfig(DetectionConfig):
+    exclusive: bool | Auto = "auto"
+    """Whether only one event can happen at a time."""
+    longest: CountOrZero | Auto = "auto"
+    """A class that TEM sees for more steps than this is one event. 0 turns that rule off."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +68,12 @@ class GridSettings(Settings):
     """An instance's target falls by a factor of e with each so much IoU."""
     stretch: Fraction | Auto = "auto"
     """Crops play faster or slower by a factor of up to exp(stretch)."""
-    noise: NonNegative = 0.2
+    noise: NonNegative | Auto = "auto"
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
+    input_dropout: Annotated[float, Range(0, 0.9)] | Auto = "auto"
+    """The share of the input's channels that a crop goes without."""
+    input_offset: NonNegative | Auto = "auto"
+    """The deviation of a constant that is added to each channel of a crop."""
     held_out: Annotated[float, Range(0, 0.5)] = 0.2
     """This share of the training videos decides when to stop, and how much weight PEM gets."""
     prior_steps: Count = 2000
@@ -64,6 +88,8 @@ class GridConfig(Config):
     """The settings of the default recipe. Training chooses those that are "auto"."""
 
     scorer: Literal["grid"] = "grid"
+    rescale_by_mean: bool = True
+    detection: GridDetectionConfig = GridDetectionConfig()
     tem: GridTemConfig = GridTemConfig()
     pem: GridPemConfig = GridPemConfig()
     grid: GridSettings = GridSettings()
@@ -77,14 +103,27 @@ class GridConfig(Config):
         usual = max(power_of_two(1.2 * np.quantile(durations, 0.99)), 2)
         return 1, resolved(self.rescale_to) or usual
 
-    def with_choices(self, durations: Float[np.ndarray, "instances"], longest_video: int) -> Self:
-        config, clips = super().with_choices(durations, longest_video), bool(self.rescale_to)
+    def pooling(self, durations: Float[np.ndarray, "instances"]) -> float:
+        """TEM should see an action with its neighbours, while short ones keep their boundaries."""
+        short, usual = np.quantile(durations, [0.1, 0.5])
+        return float(min(usual / 12, short / 4.5))
+
+    def with_choices(self, steps: Statistics) -> Self:
+        config, clips = super().with_choices(steps), bool(self.rescale_to)
+        # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
+        dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
+        deviation = round(max(2 * dropped - 0.7, 0.0), 2)
         return config.filled(
             {
                 "grid.durations": 32 if clips else 16,
                 "grid.position": clips,
                 "grid.stretch": 0.0 if clips else 0.3,
                 "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 8),
-                "grid.steps": max(100 * round(0.35 * math.sqrt(len(durations))), 300),
+                "grid.steps": max(100 * round(0.35 * math.sqrt(len(steps.durations))), 300),
+                "grid.input_dropout": dropped,
+                "grid.input_offset": deviation,
+                "grid.noise": max(deviation, 0.2),
+                "detection.exclusive": not steps.has_overlaps,
+                "detection.longest": 0 if clips else math.ceil(steps.longest_stretch),
             }
         )

@@ -35,6 +35,7 @@ class Crop(NamedTuple):
     instances: Float[Array, "most 2"]
     """In the crop's steps. Some reach beyond it."""
     valid: Bool[Array, "most"]
+    labels: Int[Array, "most"]
 
 
 class Targets(NamedTuple):
@@ -90,7 +91,7 @@ class Cropper:
         _, kept = jax.lax.top_k(touches.astype("float32"), self.most_instances)
         place = Place(*map(jnp.asarray, (cut.first, cut.total, truth.snippets_per_step[cut.video])))
         steps = jnp.minimum(cut.total, self.size).astype("int32")
-        return Crop(steps, place, instances[kept], touches[kept])
+        return Crop(steps, place, instances[kept], touches[kept], truth.labels[cut.video][kept])
 
 
 def crop_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:

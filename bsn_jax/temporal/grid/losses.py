@@ -9,15 +9,21 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, Key
 
+from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.corpus import Corpus, Truth
 from bsn_jax.temporal.curves import tem_labels, tem_loss
 from bsn_jax.temporal.grid.crops import Crop, Cropper, Cut, Targets, crop_targets
+from bsn_jax.temporal.grid.networks import ClassHead
 from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.layers import forward
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
 _SHIFT_WEIGHT = 4.0
+_SHAKE = 0.25
+"""How far the ends of an instance move before it is classified, in durations."""
+_SMOOTHING = 0.15
+"""The share of a label that is spread over all classes."""
 
 
 class Fixed(NamedTuple):
@@ -61,7 +67,7 @@ class GridTasks:
         def crop_loss(
             params: Params, fixed: Fixed, rows: Array, cut: Cut, key: Key[Array, ""]
         ) -> Any:
-            tem_key, pem_key = jax.random.split(key)
+            tem_key, pem_key, class_key = jax.random.split(key, 3)
             (crop, targets), values = self._crop(fixed, cut), self.cropper.values(rows, cut)
             logits, hidden = scorer.run_tem(fixed.params | params, values, crop.length, tem_key)
             evidence = forward(
@@ -73,6 +79,8 @@ class GridTasks:
             if config.grid.shifts:
                 errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
                 loss += _SHIFT_WEIGHT * (targets.mass * errors).sum()
+            if scorer.head:
+                loss += self._class_loss(params["head"], hidden, crop, class_key)
             labels = tem_labels(crop.instances, crop.valid, len(logits), config.tem)
             return loss, logits, labels, jnp.arange(len(logits)) < crop.length
 
@@ -105,6 +113,30 @@ class GridTasks:
         expected = jnp.where(targets.valid[None], jnp.exp(log_rates), 0).sum(axis=1)
         return targets.mass.sum(), (targets.mass * log_ratio).sum(), expected
 
+    def _class_loss(
+        self, head: Params, hidden: Float[Array, "size width"], crop: Crop, key: Key[Array, ""]
+    ) -> Float[Array, ""]:
+        """The loss on the steps, and on the instances, shaken as the candidates near them are."""
+        moves = jax.random.uniform(key, crop.instances.shape, minval=-_SHAKE, maxval=_SHAKE)
+        shaken = crop.instances + moves * jnp.diff(crop.instances)
+        logits, step_logits = forward(
+            ClassHead(self.scorer.classes), head, hidden, shaken, crop.length
+        )
+        labels = jax.nn.one_hot(jnp.where(crop.valid, crop.labels, -1), self.scorer.classes)
+        starts, ends = crop.instances.T
+        whole = labels.any(axis=1) & (starts >= -1) & (ends <= crop.length + 1)
+        losses = optax.softmax_cross_entropy(logits, optax.smooth_labels(labels, _SMOOTHING))
+
+        steps = jnp.arange(len(hidden), dtype="float32")
+        shares = intersection(jnp.stack([steps, steps + 1], axis=1), crop.instances)
+        # A step in several instances counts for each; one in an unlabelled instance, for none.
+        background = jnp.maximum(1 - jnp.where(crop.valid[None], shares, 0).sum(axis=1), 0)
+        targets = jnp.column_stack([shares @ labels, background])
+        step_losses = optax.softmax_cross_entropy(step_logits, targets)
+        # Together, the steps weigh as much as the instances.
+        weight = self._usual_instances / min(self.cropper.size, self.cropper.corpus.lengths.mean())
+        return losses.sum(where=whole) + weight * step_losses.sum(where=steps < crop.length)
+
     def _task(
         self, name: str, loss: Any, select: Any, table: Any, params: Params, videos: int
     ) -> Task:
@@ -117,11 +149,15 @@ class GridTasks:
             name, loss, select, table, *sizes, Fixed(self.cropper.corpus.truth, params), draws=2
         )
 
+    @property
+    def _usual_instances(self) -> float:
+        """How many a crop has on average."""
+        return float(self.cropper.corpus.truth.valid.sum()) / len(self.videos)
+
     def _per_instance(self, losses: Float[Array, "n"], batch: Batch) -> Float[Array, ""]:
         # Dividing by the usual count, not the batch's own, leaves the rates unbiased.
-        usual = float(self.cropper.corpus.truth.valid.sum()) / len(self.videos)
         return jnp.where(batch.valid, losses, 0).sum() / (
-            usual * batch_sum(batch.valid.sum(), AXIS)
+            self._usual_instances * batch_sum(batch.valid.sum(), AXIS)
         )
 
     def _crop(self, fixed: Fixed, cut: Cut) -> tuple[Crop, Targets]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bsn_jax.ops.interpolation import Length, downsample
+from bsn_jax.ops.interpolation import Length, downsample, mean_inside, sample_rows
 from bsn_jax.ops.loops import sharded_like
 from bsn_jax.temporal.grid.segments import Level, flatten
 from bsn_jax.temporal.layers import Residual
@@ -48,6 +48,37 @@ class DilatedTEM(nn.Module):
             x = Residual(dilation, self.dropout, name=f"block{index}")(x, valid)
         x = nn.LayerNorm(name="norm")(x)
         return nn.Dense(3, name="curves")(x), x
+
+
+class ClassHead(nn.Module):
+    """Rates each class at each step as starting, going on and ending. A segment adds those up.
+
+    It also gives each step's own logits, with the background last. They teach TEM the classes
+    from every step, where the segments give only one example for each instance.
+
+    Attributes:
+        classes: How many there are.
+    """
+
+    classes: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "time width"], segments: Float[Array, "n 2"], length: Length
+    ) -> tuple[Float[Array, "n classes"], Float[Array, "time classes+1"]]:
+        zeros, (starts, ends) = nn.initializers.zeros, segments.T
+        roles = nn.Dense(3 * self.classes, kernel_init=zeros, name="roles")(x)
+        starting, going_on, ending = jnp.split(roles, 3, axis=1)
+        # With its square, this gives each class a log-normal duration.
+        duration = jnp.log(jnp.maximum(ends - starts, 0.1) / 12)
+        powers = jnp.stack([duration, duration**2], axis=1)
+        logits = (
+            sample_rows(starting, starts, length)
+            + mean_inside(going_on, segments, length)
+            + sample_rows(ending, ends, length)
+            + nn.Dense(self.classes, use_bias=False, kernel_init=zeros, name="duration")(powers)
+        )
+        return logits, nn.Dense(self.classes + 1, name="own")(x)
 
 
 class Evidence(NamedTuple):

@@ -1,6 +1,7 @@
 """The default recipe's way from time steps to scored candidates."""
 
 import dataclasses
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -9,15 +10,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 from bsn_jax.ops.interpolation import Length
-from bsn_jax.ops.proposals import Proposals, strongest
+from bsn_jax.ops.proposals import Detections, Proposals, first_rows, strongest
+from bsn_jax.temporal.classifier import Classifier
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.curves import Curves, CustomTEM
 from bsn_jax.temporal.grid.config import GridConfig
-from bsn_jax.temporal.grid.networks import DilatedTEM, GridPEM, Place, Prior
+from bsn_jax.temporal.grid.events import (
+    choose_events,
+    shared_among_classes,
+    sharing_time,
+    with_long_events,
+)
+from bsn_jax.temporal.grid.networks import ClassHead, DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.segments import Grid, Level, make_grid, pyramid
 from bsn_jax.temporal.inputs import CHANGE_CHANNELS, standardise, standardised_change, unit_scaling
-from bsn_jax.temporal.layers import add_noise, forward
-from bsn_jax.temporal.scorer import Params, Scorer
+from bsn_jax.temporal.layers import add_noise, disturb_channels, forward
+from bsn_jax.temporal.scorer import Encoded, Params, Scorer
 
 EVIDENCE_WEIGHT = "trust"
 """The name under which run folders store the `weight` and the `bias` of PEM's evidence."""
@@ -30,7 +38,7 @@ class GridScorer(Scorer):
     """The default recipe's networks, as `model.scorer` gives them.
 
     A segment's expected number of instances is exp(prior + weight × evidence + bias). The Flax
-    modules `tem`, `pem` and `prior` take the entries of `model.params` that have their names.
+    modules `tem`, `pem`, `head` and `prior` take the entries of `model.params` of those names.
     """
 
     config: GridConfig
@@ -52,6 +60,14 @@ class GridScorer(Scorer):
         return GridPEM(self.levels, self.config.pem.hidden, self.config.grid.dropout)
 
     @property
+    def head(self) -> ClassHead | None:
+        return ClassHead(self.classes) if self.classes and self.config.tem.classes else None
+
+    @property
+    def classifier(self) -> Classifier | None:
+        return None if self.head else super().classifier
+
+    @property
     def prior(self) -> Prior:
         return Prior(self.levels, resolved(self.config.grid.position))
 
@@ -65,12 +81,12 @@ class GridScorer(Scorer):
             "prior": self.prior.init(prior_key, 1, Place(*jnp.ones(3))),
             "scaling": unit_scaling(channels),
             EVIDENCE_WEIGHT: {"weight": jnp.ones(()), "bias": jnp.zeros(())},
-        }
+        } | ({"head": self.head.init(key, hidden, jnp.zeros((1, 2)), 1)} if self.head else {})
 
-    def train(self, model: Any, examples: list[Any], trainer: Any) -> Any:
+    def train(self, model: Any, examples: list[Any], trainer: Any, start: Any) -> Any:
         from bsn_jax.temporal.grid.training import train_grid
 
-        return train_grid(model, examples, trainer)
+        return train_grid(model, examples, trainer, start)
 
     def grid(self, size: int, steps: Length) -> Grid:
         return make_grid(self.levels, size, steps, resolved(self.config.min_duration))
@@ -94,9 +110,15 @@ class GridScorer(Scorer):
         """TEM's logits and hidden features. With a key, under noise and dropout."""
         (content, change), rngs = self.tem_inputs(params, values, steps), {}
         if key is not None:
-            content_key, change_key, rngs["dropout"] = jax.random.split(key, 3)
-            content = add_noise(content, self.config.grid.noise, content_key)
-            change = add_noise(change, self.config.grid.noise, change_key)
+            content_key, change_key, rngs["dropout"], channel_key = jax.random.split(key, 4)
+            grid = self.config.grid
+            noise, offset, dropout = map(
+                resolved, (grid.noise, grid.input_offset, grid.input_dropout)
+            )
+            content = disturb_channels(
+                add_noise(content, noise, content_key), offset, dropout, channel_key
+            )
+            change = add_noise(change, noise, change_key)
         return forward(self.tem, params["tem"], *self._joined(content, change), steps, rngs=rngs)
 
     def _joined(self, content: Array, change: Array) -> list[Array]:
@@ -111,14 +133,9 @@ class GridScorer(Scorer):
         logits, hidden = self.run_tem(params, values, steps)
         return Curves(*jax.nn.sigmoid(logits).T), hidden
 
-    def score(
-        self,
-        params: Params,
-        encoded: Float[Array, "size hidden"],
-        steps: Length,
-        snippets_per_step: Float[Array, ""],
-        count: int,
-    ) -> Proposals:
+    def score(self, params: Params, video: Encoded, count: int, at_once: int = 1) -> Proposals:
+        """The strongest segments, by their expected instances. Each holds at most `at_once`."""
+        *_, encoded, steps, snippets_per_step = video
         grid, scale = self.grid(len(encoded), steps), params[EVIDENCE_WEIGHT]
         evidence = forward(self.pem, params["pem"], encoded, steps)
         place = Place(jnp.float32(0), jnp.float32(steps), snippets_per_step)
@@ -131,5 +148,31 @@ class GridScorer(Scorer):
             starts = starts.clip(0, steps - _SHORTEST)
             segments = jnp.stack([starts, ends.clip(starts + _SHORTEST, steps)], axis=1)
         found = strongest(Proposals(segments, log_rates, grid.valid), count)
-        # A segment holds at most one instance, however sure an unfamiliar input makes PEM.
-        return found._replace(scores=jnp.where(found.valid, jnp.exp(found.scores.clip(max=0)), 0))
+        # An unfamiliar input can make PEM far too sure.
+        rates = jnp.exp(found.scores.clip(max=math.log(at_once)))
+        return found._replace(scores=jnp.where(found.valid, rates, 0))
+
+    def labelled(self, params: Params, video: Encoded, room: int, most: Length) -> Detections:
+        exclusive = resolved(self.config.detection.exclusive)
+        at_once = self.classes if self.head and not exclusive else 1
+        found = first_rows(self.score(params, video, room, at_once), most)
+        if exclusive:
+            weight = params[EVIDENCE_WEIGHT]["weight"]
+            found = sharing_time(found, video.curves.action, video.steps, weight)
+        if not self.head:
+            return self.with_classes(params, video, found, room, most)
+        logits, _ = forward(self.head, params["head"], video.hidden, found.segments, video.steps)
+        return first_rows(shared_among_classes(found, logits, room), most)
+
+    def events(self, params: Params, video: Encoded, found: Detections) -> Detections:
+        exclusive, size = resolved(self.config.detection.exclusive), len(video.hidden)
+        chosen = choose_events(found, size, exclusive)
+        if not 0 < (longest := resolved(self.config.detection.longest)) < size or self.classifier:
+            return chosen
+        chances = jnp.stack([video.curves.action, 1 - video.curves.action], axis=1)
+        if self.head:
+            _, logits = forward(
+                self.head, params["head"], video.hidden, jnp.zeros((1, 2)), video.steps
+            )
+            chances = jax.nn.softmax(logits)
+        return with_long_events(chosen, chances, video.steps, longest, exclusive)

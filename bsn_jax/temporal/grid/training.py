@@ -1,5 +1,6 @@
 """The default recipe's training: the prior, then TEM and PEM, checked on held-out videos."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -11,19 +12,20 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.results.reading import Result
-from bsn_jax.data.timing import Timing
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import train_classifier
-from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus, Example, prepared
+from bsn_jax.temporal.config import Config, resolved
+from bsn_jax.temporal.corpus import PIECE_MARK, Corpus, Example, cut_by_time
 from bsn_jax.temporal.grid.config import GridSettings
 from bsn_jax.temporal.grid.crops import Cut
 from bsn_jax.temporal.grid.losses import Fixed, GridTasks
 from bsn_jax.temporal.grid.scorer import EVIDENCE_WEIGHT
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.preparation import continued, prepared, statistics
+from bsn_jax.temporal.running import Query
+from bsn_jax.temporal.scoring import calibrated, found_in
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import EarlyStopping, Trainer, fit
 from bsn_jax.training.tasks import Params
@@ -34,6 +36,9 @@ _WEIGHTS = np.linspace(0, 1, 11, dtype=np.float32)
 _CHECKS, _PATIENCE = 20, 4
 _MOST_HELD_OUT_CROPS, _CROPS_PER_CALL = 512, 8
 _FEWEST_TO_HOLD_OUT, _MOST_TO_SCORE = 2, 256
+_INSTANCES_PER_PIECE, _MOST_PIECES = 4, 10
+_SURE = 2
+"""A gain counts if it is over so many standard errors."""
 
 
 class Validation(NamedTuple):
@@ -53,22 +58,83 @@ class _Record(NamedTuple):
     checks_without_gain: Int[np.ndarray, ""]
 
 
-def train_grid(model: Model, examples: list[Example], trainer: Trainer) -> Model:
-    given = model.scorer.config.grid
-    examples, held_out = _held_out_last(examples, given.held_out, trainer.seed)
-    untrained, corpus = prepared(model, examples, trainer)
-    model, validation = _validation_run(untrained, corpus, held_out, trainer)
-    may_add_position = given.position == "auto" and not model.scorer.config.grid.position
-    if may_add_position and held_out and _loses_to_blind(model, examples, held_out):
-        log.info("Position says more than the features do, so: grid.position=True")
-        placed = untrained.replace(config=untrained.config.updated({"grid.position": True}))
-        placed = placed.initialised(trainer.seed).with_params(scaling=untrained.params["scaling"])
-        model, validation = _validation_run(placed, corpus, held_out, trainer)
-    if validation.weight:
-        model = _final_run(model.with_params(**_networks(untrained)), corpus, validation, trainer)
-    else:
+class _Trial(NamedTuple):
+    """One way to see the videos, after its validation run."""
+
+    untrained: Model
+    corpus: Corpus
+    model: Model
+    validation: Validation
+
+
+def train_grid(
+    model: Model, examples: list[Example], trainer: Trainer, start: Model | None
+) -> Model:
+    share = model.scorer.config.grid.held_out
+    if share and sum(bool(len(example.instances)) for example in examples) < _FEWEST_TO_HOLD_OUT:
+        examples = [piece for example in examples for piece in _pieces(example)]
+    # Videos that the first weights have learned from cannot judge them.
+    seen = set(start.facts.videos or [e.id for e in examples]) if start else set()
+    examples, held_out, is_unseen = _held_out_last(examples, share, trainer.seed, seen)
+    trial = _best_trial(model, examples, held_out, trainer, start if is_unseen else None)
+    model, validation = trial.model, trial.validation
+    # A classifier that is trained apart comes later, and sees the held-out videos.
+    if held_out and "classifier" not in model.params:
+        model = calibrated(model, examples[-held_out:][:_MOST_TO_SCORE])
+    if not validation.weight:
         log.warning("The features did not help on held-out videos: the model relies on its prior.")
-    return train_classifier(model, corpus, trainer)
+    if validation.weight or "head" in model.params:
+        first = continued(trial.untrained, start)
+        model = model.with_params(**_networks(first), scaling=first.params["scaling"])
+        model = _final_run(model, trial.corpus, validation, trainer)
+    if model.config.rescale_to or model.scorer.config.grid.position:
+        longest = max(len(e.values) * e.timeline.snippet_seconds for e in examples)
+        model = model.replace(facts=dataclasses.replace(model.facts, longest_video=longest))
+    return train_classifier(model, trial.corpus, trainer)
+
+
+def _best_trial(
+    model: Model, examples: list[Example], held_out: int, trainer: Trainer, start: Model | None
+) -> _Trial:
+    """Tries the videos at their own length. Position comes in only if that clearly wins."""
+    given, videos = model.scorer.config, examples[len(examples) - held_out :][:_MOST_TO_SCORE]
+
+    def trial(config: Config) -> _Trial:
+        untrained, corpus = prepared(model.replace(config=config), examples, trainer)
+        return _Trial(
+            untrained,
+            corpus,
+            *_validation_run(continued(untrained, start), corpus, held_out, trainer),
+        )
+
+    plain = trial(given.filled({"rescale_to": 0}))
+    size = given.with_step_size(statistics(examples, model)).rescale_to
+    if held_out and given.rescale_to == "auto" and size:
+        rescaled = trial(given)
+        gains = _aucs(_proposals(rescaled.model, videos), videos) - _aucs(
+            _proposals(plain.model, videos), videos
+        )
+        error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
+        log.info("On held-out videos, rescaling gains %.1f ± %.1f of AUC.", gains.mean(), error)
+        if gains.mean() > _SURE * error:
+            return rescaled
+    elif held_out and given.grid.position == "auto" and not plain.model.scorer.config.grid.position:
+        ours = _aucs(_proposals(plain.model, videos), videos).mean()
+        blind = _aucs(blind_results(examples[:-held_out], videos, 100), videos).mean()
+        log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", len(videos), ours, blind)
+        if ours < blind:
+            log.info("Position says more than the features do, so: grid.position=True")
+            return trial(plain.model.config.updated({"grid.position": True}))
+    return plain
+
+
+def _proposals(model: Model, videos: list[Example]) -> dict[str, Result]:
+    return found_in(model, videos, Query("proposals", 100))
+
+
+def _aucs(results: dict[str, Result], videos: list[Example]) -> Float[np.ndarray, "videos"]:
+    scores = (evaluate_proposals([video.as_video()], results, budget="fixed") for video in videos)
+    return np.array([own.metrics()["AUC"] for own in scores])
 
 
 def _validation_run(
@@ -87,6 +153,8 @@ def _validation_run(
         if now.gain > record.best[0]:
             record = _Record(np.array(now), params, np.array(0))
         else:
+            if not record.best[0]:  # The classes may be worth learning, though the evidence isn't.
+                record = record._replace(params=params)
             # Evidence that still earns a high weight is not learned by heart, and may yet improve.
             count = 0 if now.weight >= 0.8 else record.checks_without_gain + 1
             record = record._replace(checks_without_gain=np.array(count))
@@ -106,7 +174,7 @@ def _final_run(model: Model, corpus: Corpus, validation: Validation, trainer: Tr
     """Trains TEM and PEM on all videos, for as long as the validation run found useful."""
     config, tasks = model.scorer.config.grid, GridTasks.create(model.scorer, corpus)
     # The rate falls to 0 along the way, so it takes twice the steps to get as far.
-    steps = min(2 * validation.step, resolved(config.steps))
+    steps = min(2 * validation.step, resolved(config.steps)) or resolved(config.steps)
     log.info("Training on all videos for %d steps. PEM's weight is %.1f.", steps, validation.weight)
     task = tasks.evidence_task("TEM and PEM", model.params, len(corpus.examples))
     params, _ = fit(task, _networks(model), _optimizer(config, steps), steps, trainer)
@@ -169,7 +237,7 @@ def _likelihood_terms(
 
 
 def _networks(model: Model) -> Params:
-    return {name: model.params[name] for name in ("tem", "pem")}
+    return {name: model.params[name] for name in ("tem", "pem", "head") if name in model.params}
 
 
 def _optimizer(config: GridSettings, steps: int) -> optax.GradientTransformation:
@@ -179,27 +247,22 @@ def _optimizer(config: GridSettings, steps: int) -> optax.GradientTransformation
     return optax.chain(optax.clip_by_global_norm(5.0), adamw)
 
 
-def _held_out_last(examples: list[Example], share: float, seed: int) -> tuple[list[Example], int]:
-    """The examples with a random share of the annotated ones at the end, and how many those are."""
+def _pieces(example: Example) -> list[Example]:
+    """A lone recording is held out by time, if it has enough instances for that."""
+    count = min(len(example.instances) // _INSTANCES_PER_PIECE, _MOST_PIECES)
+    return cut_by_time(example, count) if count > 1 else [example]
+
+
+def _held_out_last(
+    examples: list[Example], share: float, seed: int, seen: set[str]
+) -> tuple[list[Example], int, bool]:
+    """The examples with a random share at the end, how many those are, and if none is `seen`."""
     annotated = [index for index, example in enumerate(examples) if len(example.instances)]
     if not share or len(annotated) < _FEWEST_TO_HOLD_OUT:
-        return examples, 0
+        return examples, 0, True
     count = max(round(share * len(annotated)), 1)
-    last = np.random.default_rng(seed).permutation(annotated)[:count]
+    unseen = [i for i in annotated if examples[i].id.partition(PIECE_MARK)[0] not in seen]
+    is_unseen = len(unseen) >= max(count, _FEWEST_TO_HOLD_OUT)
+    last = np.random.default_rng(seed).permutation(unseen if is_unseen else annotated)[:count]
     order = [*np.setdiff1d(np.arange(len(examples)), last), *last]
-    return [examples[index] for index in order], count
-
-
-def _loses_to_blind(model: Model, examples: list[Example], held_out: int) -> bool:
-    training, videos = examples[:-held_out], examples[-held_out:][:_MOST_TO_SCORE]
-    truth = [
-        Video(e.id, None, Timing(), e.timeline.to_seconds(e.instances), e.labels) for e in videos
-    ]
-
-    def auc(results: dict[str, Result]) -> float:
-        return evaluate_proposals(truth, results, budget="fixed").metrics()["AUC"]
-
-    ours = auc(dict(hosts.in_rounds(model.rank_sequences, videos)))
-    blind = auc(blind_results(training, videos, 100))
-    log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", held_out, ours, blind)
-    return ours < blind
+    return [examples[index] for index in order], count, is_unseen

@@ -16,7 +16,7 @@ from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.paper.config import PaperConfig
 from bsn_jax.temporal.paper.networks import PEM, TEM
 from bsn_jax.temporal.paper.pgm import bsp_features, bsp_width, candidates
-from bsn_jax.temporal.scorer import Params, Scorer
+from bsn_jax.temporal.scorer import Encoded, Params, Scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +64,10 @@ class PeakScorer(Scorer):
         run = jax.vmap(lambda x, n, key: forward(self.tem, params, x, n, rngs={"dropout": key}))
         return run(windows, lengths.clip(max=windows.shape[1]), keys)[0]
 
-    def train(self, model: Any, examples: list[Any], trainer: Any) -> Any:
+    def train(self, model: Any, examples: list[Any], trainer: Any, start: Any) -> Any:
         from bsn_jax.temporal.paper.training import train_in_stages
 
-        return train_in_stages(model, examples, trainer)
+        return train_in_stages(model, examples, trainer, start)
 
     def describe(
         self, encoded: Float[Array, "size 3"], steps: Length, count: int
@@ -78,15 +78,8 @@ class PeakScorer(Scorer):
         found = candidates(curves, steps, high, count, low, self.config.pgm)
         return found, bsp_features(curves.action, found.segments, steps, self.config.pgm)
 
-    def score(
-        self,
-        params: Params,
-        encoded: Float[Array, "size 3"],
-        steps: Length,
-        snippets_per_step: Float[Array, ""],
-        count: int,
-    ) -> Proposals:
-        found, bsp = self.describe(encoded, steps, count)
+    def score(self, params: Params, video: Encoded, count: int) -> Proposals:
+        found, bsp = self.describe(video.hidden, video.steps, count)
         if not self.config.pem.enabled:
             return found
         confidence = jax.nn.sigmoid(forward(self.pem, params["pem"], bsp))

@@ -16,13 +16,14 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus, Example, Truth, prepared
+from bsn_jax.temporal.corpus import Corpus, Example, Truth
 from bsn_jax.temporal.curves import tem_labels, tem_loss
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.paper.config import PemConfig, Schedule
 from bsn_jax.temporal.paper.networks import pem_loss
 from bsn_jax.temporal.paper.pgm import bsp_width
+from bsn_jax.temporal.preparation import continued, prepared
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
@@ -34,9 +35,11 @@ _VIDEOS_PER_ROUND = 256
 """PEM's negatives are drawn among so many videos at a time, which bounds the memory."""
 
 
-def train_in_stages(model: Model, examples: list[Example], trainer: Trainer) -> Model:
+def train_in_stages(
+    model: Model, examples: list[Example], trainer: Trainer, start: Model | None
+) -> Model:
     model, corpus = prepared(model, examples, trainer)
-    config = model.scorer.config
+    model, config = continued(model, start), model.scorer.config
     if model.input_kind == "features":
         model = _fit_stage(model, "tem", tem_task(model, corpus), config.tem.schedule, trainer)
     if config.pem.enabled:

@@ -8,17 +8,20 @@ import pytest
 from bsn_jax import Config, InputError, Model
 from bsn_jax.temporal.classifier import label, pooled_rows
 from bsn_jax.temporal.inputs import standardise
+from bsn_jax.temporal.scorer import Encoded
 from tests import reference
 from tests.helpers import as_proposals, padded, perturbed, rows_of
 
 SMALL = {"tem.hidden": 8, "tem.dilations": [1, 4], "pem.hidden": 8, "classifier.hidden": 8}
 SMALL |= {"rescale_to": 0, "downsample": 1, "min_duration": 1, "max_duration": 32}
 SMALL |= {"max_candidates": 1024, "grid.durations": 8, "grid.position": False}
+SMALL |= {"detection.exclusive": False, "detection.longest": 20}
 KINDS = {
     "own_length": {},
-    "downsampled": {"downsample": 3, "grid.position": True},
+    "exclusive": {"detection.exclusive": True},
+    "downsampled": {"downsample": 3, "grid.position": True, "detection.exclusive": True},
     "rescaled": {"rescale_to": 30, "grid.position": True},
-    "tiled": {"max_candidates": 2500, "grid.durations": 16},
+    "tiled": {"max_candidates": 2500, "grid.durations": 16, "tem.classes": False},
 }
 
 
@@ -56,11 +59,13 @@ def test_detections_equal_the_plain_greedy_choice_among_labelled_candidates():
 
     @jax.jit
     def candidates(values):
-        _, hidden = model.scorer.encode(model.params, values, 256)
-        found = model.scorer.score(model.params, hidden, 256, jnp.float32(1), 2500)
+        encoded = Encoded(
+            values, *model.scorer.encode(model.params, values, 256), 256, jnp.float32(1)
+        )
+        found = model.scorer.score(model.params, encoded, 2500)
         scaled = standardise(values, model.params["scaling"], "features")
         pooling = pooled_rows(found.segments, 256), jnp.diff(found.segments)[:, 0]
-        logits = model.classifier.apply(model.params["classifier"], scaled, *pooling)
+        logits = model.scorer.classifier.apply(model.params["classifier"], scaled, *pooling)
         return label(found, logits, 2, 2500)
 
     found, ramp = jax.device_get(candidates(video)), model.config.detection.suppression
@@ -80,10 +85,10 @@ def test_labels_multiply_the_score_by_the_class_probability():
     assert found.labels.tolist() == [1, 0, 2]
 
 
-@pytest.mark.parametrize("method", ["apply", "apply_with_labels"])
+@pytest.mark.parametrize("method", ["apply", "apply_with_labels", "apply_events"])
 def test_inference_lowers_for_cuda_and_tpu_without_callbacks(method):
     shapes = jax.ShapeDtypeStruct((2, 256, 3), "float32"), jax.ShapeDtypeStruct((2,), "int32")
-    function = jax.jit(jax.vmap(getattr(random_model("tiled"), method)))
+    function = jax.jit(jax.vmap(getattr(random_model("exclusive"), method)))
     text = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes).mlir_module()
     assert "stablehlo.while" in text and "_python_" not in text
 
@@ -91,5 +96,5 @@ def test_inference_lowers_for_cuda_and_tpu_without_callbacks(method):
 def test_what_a_model_cannot_do_gets_a_message():
     with pytest.raises(InputError, match="curves cannot stand in"):
         random_model("own_length").without_tem()
-    with pytest.raises(InputError, match="no classifier"):
-        random_model("own_length").replace(classes=()).detect(noise(9), 1.0)
+    with pytest.raises(InputError, match="at least 1"):
+        random_model("own_length").detect(noise(9), 1.0, max_proposals=0)

@@ -115,3 +115,12 @@ def test_scaling_undoes_any_units_and_ignores_constant_channels():
     )
     expected = (noise - noise.mean(axis=0)) / noise.std(axis=0) * [1, 1, 1, 0]
     np.testing.assert_allclose(scaled, expected, atol=5e-3)
+
+
+def test_a_marker_for_missing_values_leaves_the_scaling_as_it_was():
+    values = np.random.default_rng(0).normal(size=(2000, 4)).astype("f")
+    values[:, 3] *= np.arange(2000) % 100 == 1
+    marked = values.copy()
+    marked[50], marked[70, 0] = -9999, 1e9
+    clean, found = (measure_scaling([rows], "features")["values"] for rows in (values, marked))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=0.02), found, clean)

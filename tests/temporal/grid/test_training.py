@@ -8,11 +8,11 @@ from bsn_jax import Config, Model
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import classifier_task
-from bsn_jax.temporal.corpus import Corpus, Example, prepared
+from bsn_jax.temporal.corpus import Corpus, Example, cut_by_time, in_steps
 from bsn_jax.temporal.grid.losses import GridTasks
 from bsn_jax.temporal.grid.training import best_weight
+from bsn_jax.temporal.preparation import continued, statistics
 from bsn_jax.temporal.training import fit_model
-from bsn_jax.training.fitting import Trainer
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 
@@ -27,15 +27,19 @@ def videos_of(length, instances, count=6, channels=1):
 
 def with_choices(examples, config=SMALL):
     model = Model({}, config, "features", examples[0].values.shape[1])
-    return prepared(model, examples, Trainer())[0].config
+    config = config.with_step_size(statistics(examples, model))
+    return config.with_choices(statistics(in_steps(examples, config), model))
 
 
 @pytest.mark.parametrize(
     ("length", "instances", "expected"),
     [
         (30, [[2, 12]], {"rescale_to": 64, "max_duration": 64, "grid.position": True}),
-        (900, [[2, 12], [50, 90]], {"rescale_to": 0, "max_duration": 64, "grid.position": False}),
-        (9000, [[0, 160], [500, 900]], {"rescale_to": 0, "downsample": 10, "max_duration": 64}),
+        (900, [[2, 12], [50, 70]], {"rescale_to": 0, "max_duration": 32, "grid.position": False}),
+        (9000, [[0, 160], [500, 900]], {"rescale_to": 0, "downsample": 23, "max_duration": 32}),
+        (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "detection.longest": 0}),
+        (900, [[2, 12], [5, 9], [40, 50]], {"detection.exclusive": False}),
+        (900, [[2, 12], [40, 51]], {"detection.exclusive": True, "detection.longest": 11}),
     ],
 )
 def test_choices_follow_the_data(length, instances, expected):
@@ -53,12 +57,16 @@ def test_a_value_that_the_user_set_stays():
 def test_a_step_is_the_same_on_1_and_4_devices(stage):
     corpus = Corpus.of(examples := random_examples([50, 20, 40, 30, 70]))
     changes = {"rescale_to": 0, "max_duration": 16, "tem.window": 32, "grid.batch_size": 7}
+    changes["tem.classes"] = stage != "classifier"
     model = Model.create(
         with_choices(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b")
     )
     params, tasks = perturbed(model.params), GridTasks.create(model.scorer, corpus)
     if stage == "evidence":
-        task, own = tasks.evidence_task("", params, 5), {k: params[k] for k in ("tem", "pem")}
+        task, own = (
+            tasks.evidence_task("", params, 5),
+            {k: params[k] for k in ("tem", "pem", "head")},
+        )
     else:
         task = tasks.prior_task(params) if stage == "prior" else classifier_task(model, corpus)
         own = params[stage]
@@ -75,6 +83,7 @@ def test_the_best_weight_says_how_much_of_the_evidence_is_true(true_weight):
     assert (best.weight, best.bias) == pytest.approx((true_weight, np.log(2)), abs=0.06)
 
 
+@pytest.mark.slow
 def test_useless_features_fall_back_on_where_instances_usually_are():
     examples = videos_of(200, [[120, 132]], count=20, channels=32)
     quick = {"grid.steps": 40, "grid.prior_steps": 300, "tem.window": 200, "grid.stretch": 0.0}
@@ -97,3 +106,28 @@ def test_the_blind_baseline_gives_every_video_the_commonest_shares():
     assert reference.iou(result.segments[0], (26, 54)) > 0.97
     assert reference.iou(result.segments[1], (100, 180)) > 0.97
     np.testing.assert_allclose(result.scores[:2], [0.6, 0.4], atol=1e-6)
+
+
+def test_a_recording_is_cut_between_its_instances():
+    instances = [[5 + 10 * i, 12 + 10 * i] for i in range(9)] + [[6, 30]]
+    [example] = videos_of(100, sorted(instances), count=1)
+    pieces = cut_by_time(example, 3)
+    np.testing.assert_array_equal(
+        np.concatenate([piece.values[:] for piece in pieces]), example.values
+    )
+    firsts = np.cumsum([0, *(len(piece.values) for piece in pieces)])
+    moved = [piece.instances + first for piece, first in zip(pieces, firsts, strict=False)]
+    assert len(pieces) == 3 and np.concatenate(moved).tolist() == sorted(instances)
+
+
+def test_training_on_keeps_each_old_classs_weights_under_its_name():
+    config = with_choices(videos_of(200, [[2, 12]]))
+    old, new = (Model.create(config, "features", 1, 0, tuple(k)) for k in ("bd", "abcd"))
+    old = old.replace(params=perturbed(old.params))
+    new, inputs = continued(new, old), (np.ones((9, 8), "f"), np.array([[1.0, 5]], "f"), 9)
+    before, after = (
+        m.scorer.head.apply(m.params["head"], *jax.device_put(inputs)) for m in (old, new)
+    )
+    np.testing.assert_allclose(after[0][:, [1, 3]], before[0], atol=1e-5)
+    np.testing.assert_allclose(after[1][:, [1, 3, 4]], before[1], atol=1e-5)
+    jax.tree.map(np.testing.assert_array_equal, new.params["tem"], old.params["tem"])
