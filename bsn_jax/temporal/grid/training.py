@@ -37,8 +37,6 @@ _CHECKS, _PATIENCE = 20, 4
 _MOST_HELD_OUT_CROPS, _CROPS_PER_CALL = 512, 8
 _FEWEST_TO_HOLD_OUT, _MOST_TO_SCORE = 2, 256
 _INSTANCES_PER_PIECE, _MOST_PIECES = 4, 10
-_SURE = 2
-"""A gain counts if it is over so many standard errors."""
 
 
 class Validation(NamedTuple):
@@ -116,7 +114,8 @@ def _best_trial(
         )
         error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
         log.info("On held-out videos, rescaling gains %.1f ± %.1f of AUC.", gains.mean(), error)
-        if gains.mean() > _SURE * error:
+        # A few videos estimate the error poorly, so they have to show more.
+        if gains.mean() > (1 + 8 / len(gains)) * error:
             return rescaled
     elif held_out and given.grid.position == "auto" and not plain.model.scorer.config.grid.position:
         ours = _aucs(_proposals(plain.model, videos), videos).mean()
