@@ -3,6 +3,7 @@
 They hold synthetic data, and tiny models trained on it.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -20,7 +21,12 @@ VIDEO = f"--videos={STORED}/clip.mkv", "--max_proposals=2"
 
 @pytest.mark.parametrize(
     ("run", "inputs"),
-    [("run_1_default", DATASET), ("run_1_release", DATASET), ("run_1_video", VIDEO)],
+    [
+        ("run_1_default", DATASET),
+        ("run_1_release", DATASET),
+        ("run_1_video", VIDEO),
+        ("run_2_default", DATASET[:2]),
+    ],
 )
 def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
     pytest.importorskip("av" if inputs is VIDEO else "tensorflow_datasets")
@@ -64,3 +70,14 @@ def test_runs_of_format_1_give_events_by_the_fixed_cut(run):
     events, uncut = (model.detect(features, 30, min_score=score) for score in (None, 0))
     assert model.calibration.cut == 0.4 and (np.diff(uncut.segments[:, 0]) >= 0).all()
     np.testing.assert_array_equal(events.segments, uncut.segments[uncut.scores >= 0.4])
+
+
+def test_a_run_of_format_1_answers_to_its_command_only_if_it_is_finished(bsn, refusal, tmp_path):
+    pytest.importorskip("tensorflow_datasets")
+    folder = shutil.copytree(STORED / "run_1_default", tmp_path / "run")
+    settings = {"format_version": 1, "seed": 0, "scorer": "grid", "grid.noise": 0.2}
+    (folder / "training.json").write_text(json.dumps(settings))
+    train = "train", DATASET[0], f"--workdir={folder}", "--eval_subset=none"
+    assert "trained already" in bsn(*train).err
+    (folder / "run.json").unlink()
+    assert "--overwrite" in refusal(*train)

@@ -75,7 +75,9 @@ def evaluate(values: Values) -> None:
         [parse_number(text) for text in values.iou],
         keywords(values, *_RULES, *_FIGURES),
     )
-    print(bsn_jax.evaluate(_truth(values), values.results, iou=ious, **options))
+    if len((data := _truth(values)).subsets) > 1:
+        raise InputError(f"--subset is required. {data.annotations} has: {some_of(data.subsets)}.")
+    print(bsn_jax.evaluate(data, values.results, iou=ious, **options))
 
 
 @command(flags.ANNOTATIONS, flags.SUBSET, *flags.CLASSES, *_RULES, *_PAGE)

@@ -7,7 +7,7 @@ import tempfile
 from bsn_jax.cli.command import Command, command
 from bsn_jax.cli.data import evaluate, report
 from bsn_jax.cli.flags import Flag, Values, switch
-from bsn_jax.cli.temporal import propose, train
+from bsn_jax.cli.temporal import detect, propose, train
 from bsn_jax.data.clips import INSTALL, has_video_extra
 from bsn_jax.data.files import as_path
 from bsn_jax.data.outputs import check_new_folder
@@ -45,7 +45,9 @@ def demo(values: Values) -> None:
         train, truth, source, f"--workdir={workdir}", "--eval_subset=none", *settings, *force
     )
     _show_and_run(propose, f"--model={workdir}", source, *scored, *outputs, *force)
-    scored += [f"--results={proposals}", "--budget=fixed"]
+    events = workdir / "events.csv"
+    _show_and_run(detect, f"--model={workdir}", source, *scored, f"--output={events}", *force)
+    scored += [f"--results={events}", "--budget=fixed"]
     _show_and_run(evaluate, *scored)
     _show_and_run(report, *scored, *player, f"--curves={curves}", f"--output={page}", *force)
     print(f"Open {page} in a browser.")

@@ -49,6 +49,7 @@ class TrainingFacts:
     """In seconds. A model that relies on position takes longer videos in windows."""
     held_out: dict[str, float] = dataclasses.field(default_factory=dict, compare=False)
     """The scores of the events in the videos that the validation run left out."""
+    held_out_instances: int = 0
     videos: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
 

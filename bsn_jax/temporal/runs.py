@@ -56,6 +56,18 @@ def write(model: Model, folder: AnyPath) -> None:
     run_files.write_model(folder, model.params, description)
 
 
+def migrated_settings(stored: dict[str, Any], is_finished: bool) -> dict[str, Any]:
+    """A finished default run of format 1 still answers to the command that trained it.
+
+    An unfinished one differs, since its checkpoints are those of other networks.
+    """
+    if stored.get("scorer") != "grid" or "tem.classes" in stored:
+        return stored
+    if not is_finished:
+        return stored | _FORMAT_1_SETTINGS
+    return {key: value for key, value in stored.items() if (key, value) != ("grid.noise", 0.2)}
+
+
 def _plain(calibration: Calibration | None) -> dict[str, float] | None:
     return {k: float(v) for k, v in calibration._asdict().items()} if calibration else None
 

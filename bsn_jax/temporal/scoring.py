@@ -53,7 +53,10 @@ def calibrated(model: Model, examples: list[Example]) -> Model:
         calibration=fitted(Query("events")), ranked_calibration=fitted(Query("ranked"))
     )
     figures = evaluate_events(videos, found_in(model, examples, Query("events")), labelled).figures
-    return model.replace(facts=dataclasses.replace(model.facts, held_out=figures))
+    count = sum(len(example.instances) for example in examples)
+    return model.replace(
+        facts=dataclasses.replace(model.facts, held_out=figures, held_out_instances=count)
+    )
 
 
 def expectation(model: Model) -> str:
@@ -65,7 +68,7 @@ def expectation(model: Model) -> str:
     return (
         f"Events are the rows from a score of {model.calibration.cut:.2f}. On videos like those in "
         f"training, expect a precision of {figures['precision@0.5']:.0f}% and a recall of "
-        f"{figures['recall@0.5']:.0f}%."
+        f"{figures['recall@0.5']:.0f}%, going by {model.facts.held_out_instances} held-out instances."
     )
 
 

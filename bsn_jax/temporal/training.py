@@ -128,7 +128,7 @@ def train_and_evaluate(
     settings = _settings(config, kind, tem, encoder, start)
     if folds and settings.get(f"{PREFIX}fine_tune"):
         raise InputError("--folds would score an encoder on videos that it was tuned on. Drop one.")
-    with Run(folder, settings, trainer, overwrite) as run:
+    with Run(folder, settings, trainer, overwrite, migrate=runs.migrated_settings) as run:
         if encoder:
             training = _encoded(training, encoder, trainer, folder, overwrite)
         examples, digest, sequences, link = _read(training, scored, memory)
@@ -144,9 +144,8 @@ def train_and_evaluate(
 
         def fit_fold(number: int, examples: list[Example]) -> Model:
             own_folder = folder and folder / run_files.FOLDS / f"{number + 1}_of_{folds}"
-            with Run(
-                own_folder, settings, own := Trainer(seed, checkpoint_seconds, memory)
-            ) as fold:
+            own = Trainer(seed, checkpoint_seconds, memory)
+            with Run(own_folder, settings, own) as fold:
                 return fold.trained(digest, lambda: fit(examples, own), runs.write, load)
 
         load = functools.partial(runs.load, tem=tem)
@@ -156,9 +155,8 @@ def train_and_evaluate(
         in_folds = cross_validate(examples, folds, seed, fit_fold) if folds else None
         read = {sequence.id for sequence in sequences}
         truth = [video for video in scored if video.id in read]
-        if scores := _combined(
-            model, score(model, examples, truth, sequences) if truth else None, in_folds
-        ):
+        on_subset = score(model, examples, truth, sequences) if truth else None
+        if scores := _combined(model, on_subset, in_folds):
             run.record(scores)
             scores = dataclasses.replace(scores, notes=[*scores.notes, expectation(model)])
         else:

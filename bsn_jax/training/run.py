@@ -29,6 +29,8 @@ class Run(contextlib.ExitStack):
         trainer: It gets its checkpoints and logs from here.
         overwrite: Whether another run in the folder is replaced. The same run always continues.
         last_file: The file that is saved last, and so marks the run as finished.
+        migrate: Brings the settings that an earlier release stored up to date, given whether that
+            run is finished.
     """
 
     def __init__(
@@ -38,10 +40,12 @@ class Run(contextlib.ExitStack):
         trainer: Trainer,
         overwrite: bool = False,
         last_file: str = run_files.DESCRIPTION,
+        migrate: Callable[[dict[str, Any], bool], dict[str, Any]] = lambda stored, _: stored,
     ) -> None:
         super().__init__()
         self._folder, self._trainer, self._overwrite = folder, trainer, overwrite
         self._settings, self._last_file = {"seed": trainer.seed, **settings}, last_file
+        self._migrate = migrate
         self.is_finished = bool(folder) and hosts.on_first(self._check)
 
     def trained(
@@ -107,6 +111,7 @@ class Run(contextlib.ExitStack):
         stored = read_json(path)
         if not isinstance(stored, dict) or stored.get("format_version") != _FORMAT_VERSION:
             raise InputError(f"{path} is damaged, or from a later release of bsn-jax.")
+        stored = self._migrate(stored, (folder / self._last_file).exists())
         own = {k: list(v) if isinstance(v, tuple) else v for k, v in self._settings.items()}
         # Keys that the folder lacks are settings that came after it was begun.
         changes = [

@@ -70,7 +70,9 @@ def test_detect_gives_the_events_and_names_an_uneventful_video(flags, synthetic,
     assert sum(float(row["seconds"]) for row in totals) == pytest.approx(
         np.diff(times)[::2].sum(), abs=0.01
     )
-    assert "0 videos missing" in bsn("evaluate", flags[1], f"--results={tmp_path}/d.csv").out
+    assert (
+        "0 videos missing" in bsn("evaluate", flags[1], flags[3], f"--results={tmp_path}/d.csv").out
+    )
 
 
 def test_a_long_recording_loses_no_event_and_another_rate_changes_none(model, synthetic):

@@ -101,6 +101,12 @@ def test_ed_tcns_published_output_gets_its_known_figures(
 ):
     folder = real_data / name / "fold1"
     files = f"--annotations={folder}/annotations.json", f"--results={folder}/ed_tcn.json"
-    bsn("evaluate", *files, "--iou=0.3,0.4,0.5,0.6,0.7", f"--output={tmp_path}/m.json")
+    bsn(
+        "evaluate",
+        *files,
+        "--subset=validation",
+        "--iou=0.3,0.4,0.5,0.6,0.7",
+        f"--output={tmp_path}/m.json",
+    )
     figures = json.loads((tmp_path / "m.json").read_text())
     assert (figures["F1@0.5"], figures["mAP"]) == pytest.approx((f1, mean_ap), abs=0.05)
