@@ -68,7 +68,7 @@ def expectation(model: Model) -> str:
     return (
         f"Events are the rows from a score of {model.calibration.cut:.2f}. On videos like those in "
         f"training, expect a precision of {figures['precision@0.5']:.0f}% and a recall of "
-        f"{figures['recall@0.5']:.0f}%, going by {model.facts.held_out_instances} held-out instances."
+        f"{figures['recall@0.5']:.0f}%, going by {model.facts.held_out_instances} instances."
     )
 
 
