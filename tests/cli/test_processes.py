@@ -137,6 +137,7 @@ def free_port():
         return server.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_the_survivor_fails_and_the_run_resumes_on_other_devices(train, unbroken, tmp_path):
     command = BSN + train("hapt_paper", tmp_path, "--checkpoint_seconds=0")
     cluster = [f"--coordinator_address=127.0.0.1:{free_port()}", "--num_processes=2"]

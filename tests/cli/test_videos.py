@@ -128,6 +128,7 @@ def test_a_prepared_data_set_keeps_the_encoder(run, rendered, bsn, tmp_path):
     assert bsn_jax.load_encoder(tmp_path / "set").identity == bsn_jax.load(run).encoder.identity
 
 
+@pytest.mark.slow
 def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, rendered, bsn, tmp_path):
     tuning = "encoder.fine_tune=true encoder.tuning.steps=100 encoder.tuning.learning_rate=1e-3"
     bsn(*train, f"--workdir={tmp_path}", "--eval_subset=none", *settings(tuning))

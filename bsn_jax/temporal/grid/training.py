@@ -106,25 +106,36 @@ def _best_trial(
         )
 
     plain = trial(given.filled({"rescale_to": 0}))
-    size = given.with_step_size(statistics(examples, model)).rescale_to
-    if held_out and given.rescale_to == "auto" and size:
-        rescaled = trial(given)
-        gains = _aucs(_proposals(rescaled.model, videos), videos) - _aucs(
-            _proposals(plain.model, videos), videos
-        )
-        error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
-        log.info("On held-out videos, rescaling gains %.1f ± %.1f of AUC.", gains.mean(), error)
-        # A few videos estimate the error poorly, so they have to show more.
-        if gains.mean() > (1 + 8 / len(gains)) * error:
-            return rescaled
-    elif held_out and given.grid.position == "auto" and not plain.model.scorer.config.grid.position:
-        ours = _aucs(_proposals(plain.model, videos), videos).mean()
-        blind = _aucs(blind_results(examples[:-held_out], videos, 100), videos).mean()
-        log.info("AUC on %d held-out videos: %.2f; blind, %.2f.", len(videos), ours, blind)
-        if ours < blind:
-            log.info("Position says more than the features do, so: grid.position=True")
-            return trial(plain.model.config.updated({"grid.position": True}))
-    return plain
+    may_rescale = (
+        given.rescale_to == "auto" and given.with_step_size(statistics(examples, model)).rescale_to
+    )
+    may_place = given.grid.position == "auto" and not plain.model.scorer.config.grid.position
+    if not (held_out and (may_rescale or may_place)):
+        return plain
+    ours = _aucs(_proposals(plain.model, videos), videos)
+    blind = _aucs(blind_results(examples[:-held_out], videos, 100), videos)
+    log.info(
+        "AUC on %d held-out videos: %.1f; blind, %.1f.", len(videos), ours.mean(), blind.mean()
+    )
+    if may_rescale:
+        theirs = _aucs(_proposals((rescaled := trial(given)).model, videos), videos)
+        log.info("With the videos rescaled, it is %.1f.", theirs.mean())
+        # Where the features say no more than position does, a narrow win is enough.
+        is_narrow_win = theirs.mean() > ours.mean() and not _is_clearly_better(ours, blind)
+        return rescaled if is_narrow_win or _is_clearly_better(theirs, ours) else plain
+    if ours.mean() >= blind.mean():
+        return plain
+    log.info("Position says more than the features do, so: grid.position=True")
+    return trial(plain.model.config.updated({"grid.position": True}))
+
+
+def _is_clearly_better(
+    one: Float[np.ndarray, "videos"], other: Float[np.ndarray, "videos"]
+) -> bool:
+    """By a standard error. A few videos estimate that poorly, so they have to show more."""
+    gains = one - other
+    error = gains.std() / math.sqrt(max(len(gains) - 1, 1))
+    return bool(gains.mean() > (1 + 8 / len(gains)) * error)
 
 
 def _proposals(model: Model, videos: list[Example]) -> dict[str, Result]:

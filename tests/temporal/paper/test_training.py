@@ -65,7 +65,7 @@ def test_curves_without_candidates_still_give_a_finite_model():
 
 def test_rescaling_keeps_each_instance_at_its_time():
     examples = random_examples([250, 20, 3])
-    rescaled = in_steps(examples, get_config().updated({"rescale_to": 20}))
+    rescaled = in_steps(examples, get_config("charades_paper").updated({"rescale_to": 20}))
     for old, new in zip(examples, rescaled, strict=True):
         np.testing.assert_allclose(new.values[:], reference.rescale(old.values, 20), atol=1e-4)
         seconds = new.timeline.to_seconds(new.instances)
