@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 import logging
 import os
 import signal
@@ -84,6 +85,8 @@ def reporting() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may lie outside the locale's alphabet.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except (InputError, flags.Error) as error:

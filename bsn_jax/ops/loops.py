@@ -66,11 +66,11 @@ def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
         if axis := sharding.spec[0]:
             # Each device takes its own part of a sharded batch, so no loop waits for another.
             specs = tuple(jax.P(axis) if is_mapped else jax.P() for is_mapped in has_axis)
-            placed = jax.reshard(leaves, [sharding.update(spec=spec) for spec in specs])
+            places = [sharding.update(spec=spec) for spec in specs]
             run = jax.shard_map(
                 map_items, mesh=sharding.mesh, in_specs=specs, out_specs=jax.P(axis)
             )
-            output = run(*placed)
+            output = jax.jit(lambda leaves: run(*jax.reshard(leaves, places)))(leaves)
         else:
             output = map_items(*leaves)
         return output, jax.tree.map(lambda _: True, output)

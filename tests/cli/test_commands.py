@@ -172,6 +172,12 @@ def test_evaluate_counts_missing_videos_and_never_imports_jax(evaluate_flags):
     assert " jaxlib" not in done.stderr and " numpy" in done.stderr
 
 
+def test_a_label_outside_the_locales_alphabet_is_printed(evaluate_flags, tmp_path, monkeypatch):
+    (tmp_path / "r.json").write_text((tmp_path / "r.json").read_text().replace("action", r"\u00eb"))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"labels (\xeb)" in python("-m", "bsn_jax", "evaluate", *evaluate_flags).stdout
+
+
 def test_launch_scripts_take_a_flagfile(evaluate_flags, tmp_path):
     (tmp_path / "flags").write_text("\n".join(evaluate_flags))
     assert "AUC" in python("-m", "launch.evaluate", f"--flagfile={tmp_path}/flags").stdout
