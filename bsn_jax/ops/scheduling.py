@@ -16,20 +16,21 @@ def best_disjoint(found: Found, count: int, cost: float) -> Found:
     back. Neighbours that overlap in their margins then meet halfway. The first `count` are kept.
     """
     worthwhile = found.valid & (found.scores > cost)
-    starts, ends = jnp.where(worthwhile[:, None], cores(found.segments), jnp.inf).T
+    segments, worth = jax.lax.stop_gradient((found.segments, found.scores - cost))
+    starts, ends = jnp.where(worthwhile[:, None], cores(segments), jnp.inf).T
     order = jnp.argsort(ends)
-    found, rows = rows_at(found, order), worthwhile.sum()
+    found, worth, rows = rows_at(found, order), worth[order], worthwhile.sum()
     # How many rows end before each begins. Rounding must not let a row follow itself.
-    earlier = jnp.searchsorted(ends[order], starts[order], side="right")
+    earlier = jnp.searchsorted(ends[order], starts[order], side="right", method="sort")
     earlier = jnp.minimum(earlier, jnp.arange(len(order)))
 
-    def extend(row: Array, best: Array) -> Array:
-        with_row = best[earlier[row]] + (found.scores[row] - cost)
-        return best.at[row + 1].set(jnp.maximum(best[row], with_row))
+    def extend(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, best = state
+        with_row = best[earlier[row]] + worth[row]
+        return row + 1, best.at[row + 1].set(jnp.maximum(best[row], with_row))
 
-    best = jax.lax.fori_loop(
-        0, rows, extend, sharded_like(rows, jnp.zeros(len(order) + 1, found.scores.dtype))
-    )
+    start = sharded_like(rows, (jnp.zeros_like(rows), jnp.zeros(len(order) + 1, worth.dtype)))
+    _, best = jax.lax.while_loop(lambda state: state[0] < rows, extend, start)
 
     def step_back(state: tuple[Array, Array]) -> tuple[Array, Array]:
         left, taken = state
