@@ -18,13 +18,13 @@ from bsn_jax.ops.overlap import iou
 from bsn_jax.temporal.batching import map_videos
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.inputs import snippets_per_step, step_count
+from bsn_jax.temporal.scorer import SAME_EVENT_IOU
 
 _FEWEST_ROWS, _STEPS_PER_ROW = 100, 8
 _SAME_RATE = 1.1
 """Strides that differ by less than this factor count as the same."""
 _TOO_LONG = 1.5
 """A video goes in windows if it is so many times as long as the longest one in training."""
-_SAME_EVENT_IOU = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,7 +206,7 @@ def _joined(model: Any, outputs: dict[FeatureSequence, Output], query: Query) ->
 
 def _without_repeats(model: Any, earlier: Result, later: Result) -> tuple[Result, Result]:
     """Of two rows from neighbouring windows that are the same event, the less likely one goes."""
-    same = iou(earlier.segments, later.segments) > _SAME_EVENT_IOU
+    same = iou(earlier.segments, later.segments) > SAME_EVENT_IOU
     if not model.config.detection.exclusive:
         same &= np.array(earlier.labels, object)[:, None] == np.array(later.labels, object)[None]
     wins = earlier.scores[:, None] >= later.scores[None]

@@ -18,7 +18,9 @@ from bsn_jax.temporal.inputs import standardise
 from bsn_jax.temporal.layers import forward
 
 Params = dict[str, Any]
-_LEAST_SCORE, _SAME_EVENT_IOU = 0.05, 0.3
+SAME_EVENT_IOU = 0.3
+"""Two segments that overlap by more than this are one event."""
+_LEAST_SCORE = 0.05
 
 
 class Encoded(NamedTuple):
@@ -89,4 +91,4 @@ class Scorer(abc.ABC):
     def events(self, params: Params, video: Encoded, found: Detections) -> Detections:
         """A row for each step, of which the valid ones are different events. Scores are raw."""
         found = found._replace(valid=found.valid & (found.scores > _LEAST_SCORE))
-        return greedy_nms(found, len(video.hidden), _SAME_EVENT_IOU)
+        return greedy_nms(found, len(video.hidden), SAME_EVENT_IOU)
