@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.measuring import ROOT, Row, agree, python_process, warm
 from benchmarks.workload import Workload
-from bsn_jax.data.clips import Clip
-from bsn_jax.video.config import EncoderConfig
-from bsn_jax.video.encoder import Encoder
+from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.encoder import Encoder
+from bsn_jax.media.clips import Clip
 
 _SECONDS, _FPS, _BATCH = 60, 24, 16
 _BACKBONES = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
@@ -61,9 +61,9 @@ def extraction_memory(work: Workload) -> list[Row]:
 
 def _video(work: Workload, seconds: int) -> Path:
     """The real clips, joined and repeated; without them, a rendered one."""
-    from bsn_jax.video.decoding import read_frames
-    from bsn_jax.video.rendering import render_dataset
-    from bsn_jax.video.writing import video_writer
+    from bsn_jax.media.decoding import read_frames
+    from bsn_jax.media.rendering import render_dataset
+    from bsn_jax.media.writing import video_writer
 
     if not (path := work.scratch / f"{seconds}.mp4").exists():
         if not work.data:

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.measuring import Row, seconds, warm
 from benchmarks.workload import Workload
 from bsn_jax.data.boxes import read_boxes
-from bsn_jax.data.clips import Clip
+from bsn_jax.media.clips import Clip
 from bsn_jax.ops.overlap import iou
 
 _BOXES, _TIMED_FRAMES = 20, 11
@@ -50,7 +50,7 @@ def tracking(work: Workload) -> list[Row]:
 
 def annotated_clips(data: Path) -> Iterator[tuple[str, list[np.ndarray], np.ndarray]]:
     """Each one's name, its frames, and the true box in each."""
-    from bsn_jax.video.decoding import read_frames
+    from bsn_jax.media.decoding import read_frames
 
     for name, truth in read_boxes(data / "clips/boxes.csv").items():
         images = [frame.rgb(None) for frame in read_frames(Clip(data / f"clips/{name}.mp4"))]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from absl import app, flags
 
-from bsn_jax.data.clips import Clip, find_clips
+from bsn_jax.media.clips import Clip, find_clips
+from bsn_jax.media.decoding import read_frames
 from bsn_jax.objects.config import ShotConfig
 from bsn_jax.objects.shots import find_shots
-from bsn_jax.video.decoding import read_frames
 
 KINDS = "dissolve", "fade", "wipe"
 _SIZE = 128, 96

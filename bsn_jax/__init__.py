@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from bsn_jax import objects
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.errors import BadVideosError, InputError
 from bsn_jax.metrics.evaluation import evaluate
 from bsn_jax.metrics.scores import Scores
@@ -14,7 +15,6 @@ from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.paper.config import PaperConfig
 from bsn_jax.temporal.recipes import get_config
-from bsn_jax.video.config import EncoderConfig
 
 if TYPE_CHECKING:
     from bsn_jax.api import *  # noqa: F403

@@ -1,5 +1,8 @@
 """Those public names of `bsn_jax` that need JAX."""
 
+from bsn_jax.encoders.encoder import Encoder
+from bsn_jax.encoders.encoder_files import load_encoder
+from bsn_jax.encoders.extraction import extract
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
@@ -15,6 +18,3 @@ from bsn_jax.temporal.paper.pgm import bsp_features, candidates
 from bsn_jax.temporal.runs import export_model, load
 from bsn_jax.temporal.streams import Stream
 from bsn_jax.temporal.training import train, train_and_evaluate
-from bsn_jax.video.encoder import Encoder
-from bsn_jax.video.encoder_files import load_encoder
-from bsn_jax.video.extraction import extract

@@ -7,7 +7,11 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A file, argument or setting is wrong. The message names it, and says how to mend it."""
+    """A file, argument or setting is wrong. The message names it, and says how to mend it.
+
+    A message names an option as a keyword in backticks: `fps=`, or `overwrite=True`. The commands
+    print those as their flags, in logs and notes too.
+    """
 
 
 class BadVideosError(InputError):

@@ -101,7 +101,7 @@ class Settings:
                 free = ", ".join(key for key in self.flat() if key.startswith(allowed))
                 raise InputError(
                     f"{key} was fixed by training, or belongs to another command. "
-                    f"Here --set takes: {free}."
+                    f"Here these may change: {free}."
                 )
             if choice := config.disabled_by(key):
                 raise InputError(f"{key} has no effect with {choice}. Change that too, or drop it.")

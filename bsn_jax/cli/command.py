@@ -13,6 +13,7 @@ from typing import Any
 from absl import app, flags
 
 from bsn_jax.cli.flags import Flag
+from bsn_jax.cli.wording import with_flags
 from bsn_jax.errors import InputError, TerminatedError
 
 
@@ -57,7 +58,7 @@ class Command:
                 raise InputError(f"--{flag.name} is required: {flag.help}")
         with contextlib.ExitStack() as stack:
             if "distributed" in values:
-                from bsn_jax.compiling import enable_cache
+                from bsn_jax.platforms import enable_cache
                 from bsn_jax.training import hosts
 
                 cluster = values.coordinator_address, values.num_processes, values.process_id
@@ -76,7 +77,7 @@ class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a progress bar replaces it to stay at the bottom."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(with_flags(self.format(record)), file=sys.stderr, flush=True)
 
 
 class _Unbreakable:
@@ -120,7 +121,7 @@ def reporting() -> Iterator[None]:
     try:
         yield
     except (InputError, flags.Error) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {with_flags(error)}", file=sys.stderr)
         sys.exit(2)
     except TerminatedError as error:
         print(error, file=sys.stderr)

@@ -4,9 +4,10 @@ import bsn_jax
 from bsn_jax.cli import flags
 from bsn_jax.cli.command import command
 from bsn_jax.cli.flags import Flag, Values, keywords, number, required, switch
+from bsn_jax.cli.wording import with_flags
 from bsn_jax.data.tables import parse_number
+from bsn_jax.encoders.config import encoder_config
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.video.config import encoder_config
 
 _RESULTS = Flag(
     "results", "The output of `propose` or `detect`, or a file in any form of annotations."
@@ -38,7 +39,7 @@ _PAGE = (
 def check(values: Values) -> None:
     """Says what it understands of the annotations and inputs, and lists all their problems."""
     errors, notes = (data := flags.open_data(values)).subset(values.subset).check()
-    print("\n".join(notes))
+    print(with_flags("\n".join(notes)))
     if errors:
         raise InputError(some_of(errors, 100, "\n"))
     has_inputs = data.source or data.clips
@@ -99,7 +100,7 @@ def evaluate(values: Values) -> None:
     data = _truth(values).of_classes(values.classes, values.other_classes_than)
     if len(data.subsets) > 1:
         raise InputError(f"--subset is required. {data.annotations} has: {some_of(data.subsets)}.")
-    print(bsn_jax.evaluate(data, values.results, iou=ious, **options))
+    print(with_flags(bsn_jax.evaluate(data, values.results, iou=ious, **options)))
 
 
 @command(

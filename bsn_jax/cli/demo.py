@@ -8,10 +8,10 @@ from bsn_jax.cli.command import Command, command
 from bsn_jax.cli.data import evaluate, report
 from bsn_jax.cli.flags import Flag, Values, switch
 from bsn_jax.cli.temporal import detect, propose, train
-from bsn_jax.data.clips import INSTALL, has_video_extra
 from bsn_jax.data.files import as_path
 from bsn_jax.data.outputs import check_new_folder
 from bsn_jax.data.synthetic import write_synthetic
+from bsn_jax.media.clips import INSTALL, has_video_extra
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def demo(values: Values) -> None:
     data, proposals, page = workdir / "data", workdir / "proposals.json", workdir / "report.html"
     print(f"The data in {data} is synthetic: its scores say nothing about real video.", flush=True)
     if values.video and has_video_extra():
-        from bsn_jax.video.rendering import render_dataset
+        from bsn_jax.media.rendering import render_dataset
 
         render_dataset(data, training=10, validation=4, seconds=45)
         source = f"--videos={data}/videos"

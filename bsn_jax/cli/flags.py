@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from bsn_jax.data.annotations.columns import ROLES
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.files import as_path
+from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError
 
 Values = flags.FlagValues

@@ -6,6 +6,7 @@ from bsn_jax import objects
 from bsn_jax.cli import flags
 from bsn_jax.cli.command import command
 from bsn_jax.cli.flags import Flag, Values, integer, keywords, number, required, switch
+from bsn_jax.cli.wording import with_flags
 from bsn_jax.errors import InputError
 
 _VOC = Flag("voc", "A folder in the layout of VOC or of YouTube-Objects.")
@@ -61,7 +62,7 @@ def train(values: Values) -> None:
     options = keywords(values, *flags.RUN, _CLASSES)
     images = objects.ImageSet.open_split(values.voc, values.subset, options.pop("eval_subset"))
     if scores := objects.train_and_evaluate(*images, config, **options)[1]:
-        print(scores)
+        print(with_flags(scores))
 
 
 @command(*_INFERENCE)
@@ -79,7 +80,7 @@ def detect(values: Values) -> None:
 @command(_VOC, _SUBSET, Flag("boxes", "The ground truth as a CSV, in place of --voc."), *_SCORING)
 def evaluate(values: Values) -> None:
     """Scores boxes on the annotated frames: recall, and AP and F1 for those with labels."""
-    print(objects.evaluate(_voc_or(values, "boxes"), **keywords(values, *_SCORING)))
+    print(with_flags(objects.evaluate(_voc_or(values, "boxes"), **keywords(values, *_SCORING))))
 
 
 def _write_boxes(values: Values, **options: Any) -> None:

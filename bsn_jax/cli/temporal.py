@@ -6,10 +6,11 @@ import bsn_jax
 from bsn_jax.cli import flags
 from bsn_jax.cli.command import command
 from bsn_jax.cli.flags import Flag, Values, integer, keywords, number, required, switch
+from bsn_jax.cli.wording import with_flags
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
+from bsn_jax.encoders.config import PREFIX, encoder_config
 from bsn_jax.temporal.config import DETECTION_KEYS, PROPOSAL_KEYS
 from bsn_jax.temporal.recipes import RECIPES
-from bsn_jax.video.config import PREFIX, encoder_config
 
 _TRAINING = (
     *flags.RUN,
@@ -67,7 +68,7 @@ def train(values: Values) -> None:
     encoder = encoder_config(of_encoder) if of_encoder else None
     data, options = flags.open_data(values), keywords(values, *_TRAINING)
     if scores := bsn_jax.train_and_evaluate(data, config, encoder=encoder, **options)[1]:
-        print(scores)
+        print(with_flags(scores))
 
 
 @command(*_INFERENCE, *_RESULTS, Flag("curves_output", "A folder for TEM's curves of each video."))

@@ -56,7 +56,9 @@ class BadVideos:
         self.require_some_good()
         text = some_of(self.messages(), separator="\n")
         if self.problems and not self.skip:
-            error = BadVideosError(f"{text} Mend that, or leave such videos out with --skip_bad.")
+            error = BadVideosError(
+                f"{text} Mend that, or leave such videos out with  `skip_bad=True`."
+            )
             error.results = results or {}
             raise error
         if self.problems:

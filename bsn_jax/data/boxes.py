@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from bsn_jax.data.annotations.columns import VIDEO_COLUMNS
 from bsn_jax.data.annotations.videos import parse_label
-from bsn_jax.data.clips import Picture
 from bsn_jax.data.files import AnyPath, PathName, as_path, writing_text
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.sheets import as_text
@@ -133,7 +132,7 @@ def _whole_numbers(table: Table, name: str) -> Int[np.ndarray, "rows"]:
 class Still(NamedTuple):
     video: str
     frame: int
-    image: Picture
+    image: AnyPath | np.ndarray
     truth: Boxes
     size: tuple[float, float] | None = None
     """The width and height that the annotation was made for, if it says."""

@@ -13,7 +13,7 @@ from bsn_jax.errors import InputError
 
 Form = Callable[[AnyPath], bool]
 """Tells whether a file has the form that a command writes."""
-OVERWRITE_HINT = "Choose another name, or give --overwrite."
+OVERWRITE_HINT = "Choose another name, or give `overwrite=True`."
 
 
 def begins_like(pattern: str | bytes) -> Form:

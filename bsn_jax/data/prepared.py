@@ -70,7 +70,7 @@ def write_prepared(
 def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
     """The videos, their features, and the timing flags that they were prepared with."""
     if not (path := folder / _INDEX).is_file():
-        raise InputError(f"{folder} has no {_INDEX}. Give the --output of a `bsn prepare`.")
+        raise InputError(f"{folder} has no {_INDEX}. Give the output of a `bsn prepare`.")
     content = read_json(path)
     try:
         if (version := content["format_version"]) not in (1, FORMAT_VERSION):

@@ -10,10 +10,10 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of, respelled
 from bsn_jax.data.checks import likely_unit, wrong_unit
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.files import PathName, optional_path, write_json
 from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.detection import evaluate_detections
 from bsn_jax.metrics.events import evaluate_events

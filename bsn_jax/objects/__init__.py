@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import require_video_extra
+from bsn_jax.media.clips import require_video_extra
 from bsn_jax.objects.config import ObjectsConfig, get_config
 from bsn_jax.objects.evaluation import evaluate
 from bsn_jax.objects.formats.image_sets import ImageSet

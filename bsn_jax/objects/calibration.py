@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from bsn_jax.data.boxes import Boxes, Still
+from bsn_jax.media.images import read_image
 from bsn_jax.metrics.boxes import evaluate_boxes
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.finding import find_objects
 from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts
 from bsn_jax.training.calibration import UNCUT, fit_calibration
-from bsn_jax.video.images import read_image
 
 log = logging.getLogger(__name__)
 

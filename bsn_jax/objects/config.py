@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from bsn_jax.encoders.config import ImageSize, TuningConfig
 from bsn_jax.errors import InputError
 from bsn_jax.settings import (
     Count,
@@ -15,7 +16,6 @@ from bsn_jax.settings import (
     Width,
     find_recipe,
 )
-from bsn_jax.video.config import ImageSize, TuningConfig
 
 _TUNING = TuningConfig(steps=400, batch_size=32, first_stage=4)
 

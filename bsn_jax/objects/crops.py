@@ -5,10 +5,10 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from bsn_jax.data.boxes import Boxes
+from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import ClassifierConfig
 from bsn_jax.objects.geometry import around, centres, sizes
 from bsn_jax.ops.overlap import iou
-from bsn_jax.video.images import Image, resized
 
 _CONTEXT = 1.2
 _GREY = 124, 116, 104

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.files import PathName, as_path
+from bsn_jax.encoders.backbones import resnet
+from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
 from bsn_jax.objects.crops import crop
 from bsn_jax.objects.geometry import in_image
@@ -18,11 +20,9 @@ from bsn_jax.objects.proposals.appearance import Shape, appearance, resnet_maps
 from bsn_jax.objects.proposals.pool import Pool, describe, edge_boxes
 from bsn_jax.objects.proposals.ranker import Ranker, RankerInput
 from bsn_jax.ops.proposals import Proposals
+from bsn_jax.platforms import jit_for_inference
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration
-from bsn_jax.video.backbones import resnet
-from bsn_jax.video.backbones.backbone import normalise
-from bsn_jax.video.images import Image, resized
 
 _CLASSIFIER_WEIGHT = 0.1
 NO_BOXES = np.empty((0, 4))

@@ -40,7 +40,7 @@ def evaluate(
             (name, n): own for name, rows in videos for n, own in rows.by(rows.frames).items()
         }
     if not isinstance(results, Mapping) and str(results).lower().endswith(".json"):
-        raise InputError(f"This reads the CSV of boxes, not {results}. Write --output=FILE.csv.")
+        raise InputError(f"This reads the CSV of boxes, not {results}. Write `output='FILE.csv'`.")
     found, names = read_boxes(results), list(dict.fromkeys(video for video, _ in frames))
     if not (stored_ids := match_ids(names, found)) and found:
         raise InputError(f"The results have none of the videos {some_of(names, 3)}. Check the ids.")
@@ -58,7 +58,9 @@ def evaluate(
         found = {name: of_classes(boxes, ("", *scored)) for name, boxes in found.items()}
     scores = score_boxes(frames, found, scored, iou)
     if others := [name for name in annotated if name not in scored]:
-        scores.notes.append(f"Not in the results, so not scored (see --classes): {some_of(others)}")
+        scores.notes.append(
+            f"Not in the results, so not scored (see `classes=`): {some_of(others)}"
+        )
     if path:
         write_json(path, scores.figures)
     return scores

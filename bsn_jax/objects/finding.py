@@ -13,8 +13,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip, as_clip
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip, as_clip
+from bsn_jax.media.decoding import Frame, declared_timing, read_frames
+from bsn_jax.media.images import Image
 from bsn_jax.objects.detector import NO_BOXES, Detector
 from bsn_jax.objects.shots import find_shots
 from bsn_jax.objects.tracking.tracks import (
@@ -28,8 +30,6 @@ from bsn_jax.objects.tracking.tracks import (
 )
 from bsn_jax.ops.proposals import Detections
 from bsn_jax.ops.suppression import Picks, greedy_picks
-from bsn_jax.video.decoding import Frame, declared_timing, read_frames
-from bsn_jax.video.images import Image
 
 USUAL_FPS = 25.0
 """For frames without times. It decides how long an occlusion is, and a drawn video's rate."""

@@ -9,11 +9,12 @@ import numpy as np
 from bsn_jax.data.annotations.writing import output_files, write_videos
 from bsn_jax.data.bad_videos import BadVideos
 from bsn_jax.data.boxes import BOXES_FORM, Boxes, write_boxes
-from bsn_jax.data.clips import Clip, as_clip, as_clips
 from bsn_jax.data.files import PathName, as_path, optional_path, write_json
 from bsn_jax.data.outputs import begins_like, check_outputs
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.media.clips import Clip, as_clip, as_clips
+from bsn_jax.media.decoding import declared_timing, read_frames
 from bsn_jax.objects.config import ObjectsConfig, get_config
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.finding import Query, TimedBoxes, find_in_clip, with_usual_rate
@@ -25,7 +26,6 @@ from bsn_jax.objects.shots import find_shots
 from bsn_jax.progress import Progress
 from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts
-from bsn_jax.video.decoding import declared_timing, read_frames
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def write_objects(
     is_coco, bad = path.suffix.lower() == ".json", BadVideos(len(clips), skip_bad)
     query, table = Query.of(max_boxes, labelled, ranked, min_score), optional_path(summary)
     if table and query.rows:
-        raise InputError("--summary is of the likely boxes. Drop --ranked and --max_proposals.")
+        raise InputError("`summary=` is of the likely boxes. Drop `ranked=` and `max_boxes=`.")
     pictures = (
         {name: drawn_file(folder, name, clip) for name, clip in clips.items()} if folder else {}
     )
@@ -116,7 +116,9 @@ def write_objects(
 
     def find(name: str) -> TimedBoxes:
         if table and not _has_times(clips[name]):
-            raise InputError(f"{clips[name].path} has no times, which --summary needs. Give --fps.")
+            raise InputError(
+                f"{clips[name].path} has no times, which `summary=` needs. Give `fps=`."
+            )
         found = boxes, _ = find_in_clip(detector, clips[name], query)
         if pictures:
             write_drawn(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from bsn_jax.data.files import AnyPath, PathName, as_path
+from bsn_jax.encoders.backbones import dinov2, resnet
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.proposals.appearance import cell_pixels, empty_projection
@@ -15,7 +16,6 @@ from bsn_jax.objects.proposals.ranker import RankerInput
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
 from bsn_jax.training.checkpoints import load_weights
-from bsn_jax.video.backbones import dinov2, resnet
 
 FORMAT_VERSION = 2
 

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.media.decoding import Frame
+from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import ShotConfig
 from bsn_jax.objects.key_frames import key_frames
 from bsn_jax.objects.transitions import Transitions
-from bsn_jax.video.decoding import Frame
-from bsn_jax.video.images import Image, resized
 
 _THUMBNAIL, _BLOCKS, _REACH = (64, 48), (8, 6), 4
 _DESCRIPTOR = (16, 12)

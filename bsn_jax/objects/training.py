@@ -11,7 +11,12 @@ import numpy as np
 
 from bsn_jax.data.boxes import Still, of_classes, selected_classes
 from bsn_jax.data.files import MAX_IMAGE_BYTES, PathName, optional_path, read_bytes
+from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.encoders.backbones.pretrained import load_backbone
+from bsn_jax.encoders.backbones.resnet import Shape, stage_of
+from bsn_jax.encoders.backbones.tuning import LabelledImages, fine_tune
 from bsn_jax.errors import InputError
+from bsn_jax.media.images import Image, read_image
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.objects import runs
 from bsn_jax.objects.calibration import calibrated, held_out
@@ -29,11 +34,6 @@ from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.row_tables import SpilledRows
 from bsn_jax.training.run import Run
-from bsn_jax.video.backbones.backbone import normalise
-from bsn_jax.video.backbones.pretrained import load_backbone
-from bsn_jax.video.backbones.resnet import Shape, stage_of
-from bsn_jax.video.backbones.tuning import LabelledImages, fine_tune
-from bsn_jax.video.images import Image, read_image
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.video.images import Image, resized
-from bsn_jax.video.motion import optical_flow
+from bsn_jax.encoders.motion import optical_flow
+from bsn_jax.media.images import Image, resized
 
 _LENGTHS, _STRIDE = (8, 16, 24, 32, 48, 64), 4
 """Of the stretches of frames that are tried."""

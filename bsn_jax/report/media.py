@@ -6,11 +6,11 @@ import urllib.parse
 from pathlib import Path
 from typing import NamedTuple
 
-from bsn_jax.data.clips import INSTALL, Clip, has_video_extra
 from bsn_jax.data.files import AnyPath, copy_tree
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import INSTALL, Clip, has_video_extra
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def media_of(name: str, clip: Clip, timing: Timing, page: AnyPath, bundle: bool)
     try:
         is_playable = is_file
         if has_video_extra():
-            from bsn_jax.video.decoding import with_rate
-            from bsn_jax.video.previews import plays_in_browsers, write_preview
+            from bsn_jax.media.decoding import with_rate
+            from bsn_jax.media.previews import plays_in_browsers, write_preview
 
             is_playable = plays_in_browsers(clip := with_rate(clip, timing))
         if is_playable and not bundle and isinstance(clip.path, Path) and isinstance(page, Path):

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip
 
 
 class Objects(NamedTuple):
@@ -23,7 +23,7 @@ class Objects(NamedTuple):
 def timed_objects(name: str, boxes: Boxes, clip: Clip | None, timing: Timing) -> Objects:
     corners = None
     if clip:
-        from bsn_jax.video.decoding import read_frames, with_rate
+        from bsn_jax.media.decoding import read_frames, with_rate
 
         edges: list[tuple[float, float]] = []
         for frame in read_frames(with_rate(clip, timing)):
@@ -36,7 +36,7 @@ def timed_objects(name: str, boxes: Boxes, clip: Clip | None, timing: Timing) ->
     elif timing.fps:
         times = np.array([timing.frame_span(frame) for frame in boxes.frames.tolist()])
     else:
-        raise InputError(f"Boxes count frames, so {name!r} needs its file in --videos, or --fps.")
+        raise InputError(f"Boxes count frames, so {name!r} needs its file in `videos=`, or `fps=`.")
     return Objects(_tracks(boxes, times), Result(times, boxes.scores, (*boxes.labels,)), corners)
 
 

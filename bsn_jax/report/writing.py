@@ -9,8 +9,6 @@ from typing import Any
 from bsn_jax.data.annotations.videos import ClassChoice, Video, video_of
 from bsn_jax.data.boxes import Boxes, read_boxes
 from bsn_jax.data.checks import wrong_unit
-from bsn_jax.data.clips import Clip, as_clips, has_video_extra
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.folders import open_source
 from bsn_jax.data.features.sources import NOTHING_EXPECTED, array_source
 from bsn_jax.data.files import PathName, as_path
@@ -18,7 +16,9 @@ from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.results.reading import Result, read_results
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
+from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.media.clips import Clip, as_clips, has_video_extra
 from bsn_jax.metrics.evaluation import are_labelled, chosen_rows, score_results, truth_and_results
 from bsn_jax.report.content import VideoView, page_content
 from bsn_jax.report.media import Media, media_of
@@ -68,7 +68,7 @@ def write_report(
         overwrite: Whether the report may replace an input, or a file that is no report.
     """
     if not (results or boxes):
-        raise InputError("--results is required, or --boxes.")
+        raise InputError("`results=` is required, or `boxes=`.")
     path, source = as_path(output), None
     if bundle:
         path = path.with_name(path.name.removesuffix(".html")) / "report.html"
@@ -157,7 +157,7 @@ def _timings(
 def _declared_timing(clip: Clip) -> Timing:
     if not has_video_extra():
         return UNKNOWN
-    from bsn_jax.video.decoding import declared_timing
+    from bsn_jax.media.decoding import declared_timing
 
     return declared_timing(clip)
 

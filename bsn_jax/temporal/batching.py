@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.features.sources import FeatureSequence
+from bsn_jax.platforms import jit_for_inference
 from bsn_jax.temporal.config import power_of_two
 from bsn_jax.threads import usable_cores
 

@@ -45,7 +45,7 @@ class Footage(NamedTuple):
         if lost := int((scores < cut).sum()):
             log.warning(
                 "%s looks unlike the training videos, so %d doubtful events in it are left out. "
-                "--min_score=0 lists them. To find events in such footage, label some and train "
+                "`min_score=0` lists them. To find events in such footage, label some and train "
                 "again.",
                 video.id or "The video",
                 lost,

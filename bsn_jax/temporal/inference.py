@@ -10,8 +10,6 @@ from typing import Any
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.annotations.writing import STANDARD_OUTPUT, output_files, write_videos
 from bsn_jax.data.checks import wrong_stride
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.curves import CURVES_FORM, write_curves
 from bsn_jax.data.features.reading import InputSummary, in_order, misfit
 from bsn_jax.data.features.sources import FeatureSequence, array_source
@@ -22,12 +20,14 @@ from bsn_jax.data.results.class_scores import read_class_scores, with_classes
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.results.summary import SUMMARY_FORM, summary_rows, write_summary
 from bsn_jax.data.timing import Timing
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.extraction import with_unsaved_encoder
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip
 from bsn_jax.progress import Progress
 from bsn_jax.temporal.running import FEWEST_ROWS, Query, run
 from bsn_jax.temporal.streams import events_in_video
 from bsn_jax.training import hosts
-from bsn_jax.video.extraction import with_unsaved_encoder
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Inference:
         if data.source and data.source.kind == "curves":
             model = model.without_tem()
         elif model.input_kind == "curves":
-            raise InputError("This model was trained on curves, so it needs --curves.")
+            raise InputError("This model was trained on curves, so it needs `curves=`.")
         if data.clips:
             data = with_unsaved_encoder(data, model.encoder.load(), self._unfinished)
         self._data, self._reader = data, data.reader(model.expected_input())
@@ -79,7 +79,9 @@ class Inference:
             model = model.replace(config=dataclasses.replace(model.config, suppression=suppression))
             query = dataclasses.replace(query, kind="proposals")
         elif query.kind != "proposals" and not model.classes:
-            log.info("This model knows no classes, so its rows have no labels. See --class_scores.")
+            log.info(
+                "This model knows no classes, so its rows have no labels. See `class_scores=`."
+            )
         self._model, self._query = model, query
 
     def collect(self) -> dict[str, Result]:
@@ -100,9 +102,9 @@ class Inference:
         table: list[list[Any]] = []
         curves_folder, summary_file, clips_folder = map(optional_path, (curves, summary, clips))
         if (summary or clips) and self._query.kind != "events":
-            raise InputError("--summary and --clips are for events, and not for a ranked list.")
+            raise InputError("`summary=` and `clips=` are for events, and not for a ranked list.")
         if clips_folder and (self._piped or not self._data.clips):
-            raise InputError("--clips needs --videos, as files, to cut the events from.")
+            raise InputError("`clips=` needs `videos=`, as files, to cut the events from.")
         files = [*output_files(path, reader.names, as_results=True), (summary_file, SUMMARY_FORM)]
         if curves_folder:
             files += [(_curves_file(curves_folder, name), CURVES_FORM) for name in reader.names]
@@ -195,8 +197,8 @@ class Inference:
         )
 
     def _cut_clips(self, folder: AnyPath, name: str, events: Result) -> None:
-        from bsn_jax.video.decoding import with_rate
-        from bsn_jax.video.writing import write_event_clips
+        from bsn_jax.media.decoding import with_rate
+        from bsn_jax.media.writing import write_event_clips
 
         clip = self._data.clips[self._reader.stored_ids[name]]
         write_event_clips(folder, name, with_rate(clip, self._reader.timings[name]), events)

@@ -12,20 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Key
 
-from bsn_jax.compiling import jit_for_once
-from bsn_jax.data.clips import as_clip
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.curves import CURVE_NAMES
 from bsn_jax.data.features.sources import Expected, InputKind
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.encoder_files import EncoderLink
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import as_clip
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.ops.proposals import Detections, Found, Proposals
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
+from bsn_jax.platforms import jit_for_once
 from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import Config, SuppressionConfig, resolved
 from bsn_jax.temporal.curves import Curves
@@ -37,7 +38,6 @@ from bsn_jax.temporal.running import Query
 from bsn_jax.temporal.scorer import Encoded
 from bsn_jax.temporal.streams import Stream, events_in_video
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration
-from bsn_jax.video.encoder_files import EncoderLink
 
 _CANDIDATES_PER_PROPOSAL, _CANDIDATES_PER_STEP = 8, 4
 _static = functools.partial(flax.struct.field, pytree_node=False)

@@ -95,7 +95,7 @@ def continued_config(config: Config, start: Model) -> Config:
     if config.scorer != start.config.scorer:
         changes = {k: v for k, v in config.flat().items() if v != default.get(k)}
         if changes.get("scorer"):
-            raise InputError(f"--init has scorer={start.config.scorer}. Leave out --config.")
+            raise InputError(f"`init=` has scorer={start.config.scorer}. Leave out `config=`.")
         return start.config.updated({"min_duration": "auto", "max_duration": "auto"} | changes)
     kept = {key: own[key] for key in _ARCHITECTURE if key in own}
     return config.updated(kept)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from bsn_jax.data.files import AnyPath, PathName, as_path, replacing
 from bsn_jax.data.outputs import check_outputs
 from bsn_jax.data.timing import Timing, resolve_timing
+from bsn_jax.encoders.encoder_files import EncoderLink, check_replaceable
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.familiarity import Footage
@@ -18,7 +19,6 @@ from bsn_jax.temporal.model import Model, TrainingFacts
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
 from bsn_jax.training.checkpoints import load_weights
-from bsn_jax.video.encoder_files import EncoderLink, check_replaceable
 
 FORMAT_VERSION = 2
 _FORMAT_1_SETTINGS = {

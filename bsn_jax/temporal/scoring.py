@@ -126,7 +126,7 @@ def split_into_folds(examples: list[Example], count: int, seed: int) -> list[lis
         ]
     if not 2 <= count <= len(annotated):
         raise InputError(
-            f"--folds must be from 2 to {max(len(annotated), 2)} for this data, not {count}."
+            f"`folds=` must be from 2 to {max(len(annotated), 2)} for this data, not {count}."
         )
     order = [annotated[index] for index in np.random.default_rng(seed).permutation(len(annotated))]
     order += [example for example in examples if not len(example.instances)]

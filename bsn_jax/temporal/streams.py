@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.features.arrays import as_rows
 from bsn_jax.data.features.reading import in_order
 from bsn_jax.data.features.sources import FeatureSequence
@@ -15,6 +14,7 @@ from bsn_jax.data.features.tables import channel_names
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip
 from bsn_jax.temporal.config import power_of_two
 from bsn_jax.temporal.rates import known_stride, resampled
 from bsn_jax.temporal.running import Query, run_several

@@ -13,11 +13,15 @@ import jax
 import numpy as np
 
 from bsn_jax.data.annotations.videos import Video, classes_of
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.sources import Expected, FeatureSequence, InputKind
 from bsn_jax.data.files import AnyPath, PathName, optional_path
-from bsn_jax.data.inspection import read_checked
 from bsn_jax.data.timing import Timing
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.datasets.inspection import read_checked
+from bsn_jax.encoders.config import PREFIX, EncoderConfig
+from bsn_jax.encoders.encoder import Encoder
+from bsn_jax.encoders.encoder_files import EncoderLink, check_replaceable
+from bsn_jax.encoders.extraction import config_for, with_encoder
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.recall import check_scorable
 from bsn_jax.metrics.scores import Scores
@@ -33,10 +37,6 @@ from bsn_jax.temporal.scoring import cross_validate, expectation, score, split_i
 from bsn_jax.training import hosts, run_files
 from bsn_jax.training.fitting import Trainer, memory_for_data
 from bsn_jax.training.run import Run
-from bsn_jax.video.config import PREFIX, EncoderConfig
-from bsn_jax.video.encoder import Encoder
-from bsn_jax.video.encoder_files import EncoderLink, check_replaceable
-from bsn_jax.video.extraction import config_for, with_encoder
 
 log = logging.getLogger(__name__)
 
@@ -117,19 +117,21 @@ def train_and_evaluate(
     training, other = data.split(subset, eval_subset)
     training = training.of_classes(classes, other_classes_than)
     if unseen and not classes:
-        raise InputError("--unseen scores on the classes that --classes leaves out. Give that.")
+        raise InputError("`unseen=` scores on the classes that `classes=` leaves out. Give that.")
     if scored := other.of_classes(other_than=classes if unseen else ()).videos if other else []:
         check_scorable(scored, config.protocol)
     if data.clips and not isinstance(encoder, Encoder):
         encoder = config_for(training, encoder, None if overwrite else folder)
     elif encoder and not data.clips:
-        raise InputError("The encoder and its settings have no effect without --videos.")
+        raise InputError("The encoder and its settings have no effect without `videos=`.")
     kind = "features" if data.clips else data.require_source().kind
     memory = memory_for_data() if memory_gb is None else 1e9 * memory_gb
     trainer = Trainer(seed, checkpoint_seconds, memory)
     settings = _settings(config, kind, tem, encoder, start)
     if folds and settings.get(f"{PREFIX}fine_tune"):
-        raise InputError("--folds would score an encoder on videos that it was tuned on. Drop one.")
+        raise InputError(
+            "`folds=` would score an encoder on videos that it was tuned on. Drop one."
+        )
     with Run(folder, settings, trainer, overwrite, migrate=runs.migrated_settings) as run:
         if encoder:
             training = _encoded(training, encoder, trainer, folder, overwrite)
@@ -206,11 +208,13 @@ def _check_start(
     own = kind, examples[0].values.shape[1], link.identity
     if own != (start.input_kind, start.channels, start.encoder.identity):
         raise InputError(
-            f"--init takes {start.input_kind} of {start.channels} channels, from the encoder that "
+            f"`init=` takes {start.input_kind} of {start.channels} channels, from the encoder that "
             f"it was trained with. These {kind} have {own[1]}, or come from another."
         )
     if in_folds and (not start.facts.videos or {e.id for e in examples} & set(start.facts.videos)):
-        raise InputError("--folds would score --init on videos that it may have learned. Drop one.")
+        raise InputError(
+            "`folds=` would score `init=` on videos that it may have learned. Drop one."
+        )
 
 
 def _settings(
@@ -240,7 +244,7 @@ def _encoded(
 ) -> Dataset:
     """The videos as features, which the run's folder keeps."""
     if isinstance(config := encoder, EncoderConfig) and config.fine_tune:
-        from bsn_jax.video.stream_tuning import with_tuned_encoder
+        from bsn_jax.encoders.stream_tuning import with_tuned_encoder
 
         return with_tuned_encoder(data, config, trainer, run, overwrite)
     if isinstance(config, EncoderConfig):

@@ -12,7 +12,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int
 
-from bsn_jax.compiling import jit_for_once, training_options
+from bsn_jax.platforms import jit_for_once, training_options
 from bsn_jax.threads import map_ahead
 from bsn_jax.training.tasks import AXIS, Batch, BatchOrder, Params, Task
 

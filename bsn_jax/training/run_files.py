@@ -21,7 +21,8 @@ _TRAINED_BY = {"temporal": "`bsn train`", "objects": "`bsn objects train`"}
 
 def other_run(folder: AnyPath, difference: str) -> InputError:
     return InputError(
-        f"{folder} already holds a run {difference}. Choose another folder, or give --overwrite."
+        f"{folder} already holds a run {difference}. "
+        "Choose another folder, or give `overwrite=True`."
     )
 
 
@@ -76,7 +77,7 @@ def described(folder: AnyPath, pipeline: str, version: int) -> Iterator[dict[str
     if not path.is_file():
         raise InputError(
             f"{folder} is not a finished run: it has no {DESCRIPTION}. "
-            f"Give the --workdir of a {command}, or repeat that command to finish it."
+            f"Give the run folder of a {command}, or repeat that command to finish it."
         )
     description = read_json(path)
     try:

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from bsn_jax.data.clips import Clip
+from bsn_jax.media.clips import Clip
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from bsn_jax import objects
 from bsn_jax.cli.main import main
 from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
-from bsn_jax.data.clips import Clip
+from bsn_jax.media.clips import Clip
 from bsn_jax.objects import ImageSet
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION
 from tests.media import scene, voc_xml, write_dinov2, write_image, write_video, write_voc
@@ -85,7 +85,7 @@ def test_run_again_it_trains_nothing_and_refuses_other_settings(run, train, bsn,
 
 
 def test_objects_are_tracked_up_to_the_cut_and_drawn(run, video, bsn, tmp_path):
-    from bsn_jax.video.decoding import read_frames
+    from bsn_jax.media.decoding import read_frames
 
     flags = "objects", "detect", f"--model={run}", f"--videos={video}"
     bsn(
@@ -237,7 +237,7 @@ def test_two_processes_train_and_detect_as_one(run, train, voc, bsn, tmp_path):
 
 @pytest.mark.slow
 def test_the_library_trains_and_scores_from_arrays_as_the_command_does(run, voc, tmp_path):
-    from bsn_jax.video.images import read_image
+    from bsn_jax.media.images import read_image
 
     def in_memory(images):
         pixels = {still.video: read_image(still.image) for still in images.stills}

@@ -32,7 +32,7 @@ def encoder(tiny_resnet):
 
 @pytest.fixture(scope="module")
 def rendered(tmp_path_factory):
-    from bsn_jax.video.rendering import render_dataset
+    from bsn_jax.media.rendering import render_dataset
 
     folder = tmp_path_factory.mktemp("rendered")
     render_dataset(folder, training=5, validation=1, seconds=16, fps=8)
@@ -148,8 +148,8 @@ def test_fine_tuned_features_are_class_scores_that_find_the_motion(train, render
 def test_training_reads_each_video_through_an_encoder_that_has_not_learned_it(
     rendered, tiny_resnet, monkeypatch, tmp_path
 ):
+    from bsn_jax.encoders import stream_tuning
     from bsn_jax.training.fitting import Trainer
-    from bsn_jax.video import stream_tuning
 
     def tuned(data, config, *_):
         """Its one feature has a bit for each video that it was tuned on."""
@@ -217,8 +217,8 @@ def test_detect_cuts_a_clip_for_each_event(run, rendered, bsn, refusal, tmp_path
 
 @pytest.mark.slow
 def test_events_are_printed_while_piped_video_is_still_coming(run, rendered, bsn, tmp_path):
-    from bsn_jax.data.clips import Clip
-    from bsn_jax.video.decoding import read_frames
+    from bsn_jax.media.clips import Clip
+    from bsn_jax.media.decoding import read_frames
 
     images = [f.rgb((64, 48)) for f in read_frames(Clip(rendered / "videos/rendered_005.mp4"))] * 6
     path = write_video(tmp_path / "a.ts", images, np.arange(len(images)) / 8)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bsn_jax.data.boxes import Boxes, Still
-from bsn_jax.data.clips import Clip
+from bsn_jax.media.clips import Clip
 from bsn_jax.objects.in_view import in_view
 
 pytest.importorskip("av")

@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bsn_jax.data.clips import Clip
+from bsn_jax.media.clips import Clip
 from bsn_jax.objects.config import ShotConfig
 from bsn_jax.objects.key_frames import key_frames
 from tests.media import texture
 
 pytest.importorskip("av")
 from benchmarks import transitions
+from bsn_jax.media.decoding import Frame, read_frames
+from bsn_jax.media.images import read_image, resized
 from bsn_jax.objects import find_all_shots
 from bsn_jax.objects.shots import find_shots
-from bsn_jax.video.decoding import Frame, read_frames
-from bsn_jax.video.images import read_image, resized
 
 
 def shots_of(images, **settings):

@@ -12,12 +12,12 @@ from bsn_jax.ops.overlap import iou
 from tests.media import texture
 
 pytest.importorskip("av")
+from bsn_jax.media.decoding import Frame
+from bsn_jax.media.images import resized
 from bsn_jax.objects.tracking import spot
 from bsn_jax.objects.tracking.hog import pyramid
 from bsn_jax.objects.tracking.tracker import Tracker
 from bsn_jax.objects.tracking.tracks import KeyFrame, TrackedSpan, follow, pooled_scores, surviving
-from bsn_jax.video.decoding import Frame
-from bsn_jax.video.images import resized
 
 
 def picture(*boxes):

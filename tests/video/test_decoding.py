@@ -5,15 +5,15 @@ import PIL.Image
 import pytest
 
 from bsn_jax import InputError, Result
-from bsn_jax.data.clips import Clip, find_clips
+from bsn_jax.media.clips import Clip, find_clips
 from tests.media import texture, write_image, write_video
 
 pytest.importorskip("av")
-from bsn_jax.video.config import EncoderConfig
-from bsn_jax.video.decoding import read_frames
-from bsn_jax.video.images import read_image
-from bsn_jax.video.snippets import Snippets
-from bsn_jax.video.writing import video_writer, write_event_clips
+from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.snippets import Snippets
+from bsn_jax.media.decoding import read_frames
+from bsn_jax.media.images import read_image
+from bsn_jax.media.writing import video_writer, write_event_clips
 
 EVEN = np.arange(40) / 25
 VARIABLE = np.cumsum([0, *np.random.default_rng(0).choice([0.02, 0.04, 0.2], 39)])

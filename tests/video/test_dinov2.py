@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from bsn_jax import Encoder, EncoderConfig, InputError, load_encoder
-from bsn_jax.video.backbones.backbone import normalise
-from bsn_jax.video.backbones.pretrained import load_backbone
-from bsn_jax.video.encoder_files import save_encoder
+from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.encoders.backbones.pretrained import load_backbone
+from bsn_jax.encoders.encoder_files import save_encoder
 from tests.media import texture
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -41,7 +41,7 @@ def test_a_random_network_equals_pytorch(tiny):
 
 @pytest.mark.slow
 def test_the_pretrained_network_equals_pytorch_on_photos(real_data):
-    from bsn_jax.video.images import read_image
+    from bsn_jax.media.images import read_image
 
     photos = [read_image(p, (224, 224)) for p in sorted(real_data.glob("voc/JPEGImages/*"))[:3]]
     assert largest_difference_from_pytorch("facebook/dinov2-small", np.stack(photos)) < 1e-3

@@ -7,8 +7,8 @@ import pytest
 
 import bsn_jax
 from bsn_jax import Dataset, Encoder, EncoderConfig, InputError
-from bsn_jax.data.clips import Clip
-from bsn_jax.video.choices import choose_settings
+from bsn_jax.encoders.choices import choose_settings
+from bsn_jax.media.clips import Clip
 from tests.media import cv2, texture, write_video
 
 
@@ -96,7 +96,7 @@ def test_a_users_backbone_is_named_in_files_but_not_stored(tmp_path):
 
 
 def test_turning_looks_the_same_anywhere_and_unlike_moving():
-    from bsn_jax.video.motion import flow_histogram
+    from bsn_jax.encoders.motion import flow_histogram
 
     def anywhere(x, angle=0, shift=0):
         before, after = texture(0, 128, 128), texture(0, 128, 128)

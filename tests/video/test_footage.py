@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from bsn_jax import InputError
-from bsn_jax.data.clips import Clip, find_clips
 from bsn_jax.data.timing import Timing
+from bsn_jax.media.clips import Clip, find_clips
 from tests.media import av, texture, write_image, write_video
 
 pytest.importorskip("av")
-from bsn_jax.video.decoding import read_frames, with_rate
+from bsn_jax.media.decoding import read_frames, with_rate
 
 CASES = Path(__file__).parents[1] / "cases/videos"
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from bsn_jax import Encoder, EncoderConfig, InputError
-from bsn_jax.data.clips import Clip
-from bsn_jax.video.backbones.backbone import normalise
-from bsn_jax.video.backbones.pretrained import load_resnet
-from bsn_jax.video.backbones.resnet import for_inference, pooled, stage_maps
-from bsn_jax.video.encoder import for_flow, stream_input
+from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.encoders.backbones.pretrained import load_resnet
+from bsn_jax.encoders.backbones.resnet import for_inference, pooled, stage_maps
+from bsn_jax.encoders.encoder import for_flow, stream_input
+from bsn_jax.media.clips import Clip
 from tests.media import texture, write_resnet, write_video
 
 
@@ -39,7 +39,7 @@ def test_random_networks_equal_pytorch_at_odd_sizes(tmp_path, bottleneck):
 def test_pretrained_networks_equal_pytorch_on_photos(real_data, name):
     from huggingface_hub import hf_hub_download
 
-    from bsn_jax.video.images import read_image
+    from bsn_jax.media.images import read_image
 
     photos = [read_image(p, (224, 224)) for p in sorted(real_data.glob("voc/JPEGImages/*"))[:3]]
     path = hf_hub_download(name, "model.safetensors")
@@ -67,7 +67,7 @@ def test_other_networks_are_refused(tiny_resnet, tmp_path, change, message):
 def test_with_stacks_of_flow_features_are_the_pooled_activations_of_the_two_streams(
     tiny_resnet, tmp_path
 ):
-    from bsn_jax.video.snippets import Snippets
+    from bsn_jax.encoders.snippets import Snippets
 
     images = [np.roll(texture(0), 2 * shift, axis=1) for shift in range(30)]
     path = write_video(tmp_path / "a.mp4", images, np.arange(30) / 10)

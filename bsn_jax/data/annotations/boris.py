@@ -218,7 +218,7 @@ def _lengths(observation: Observation, file: AnnotationFile) -> list[float | Non
     if None in lengths[:-1]:
         raise InputError(
             f"{origin} runs on through {some_of(observation.media)}, but the export lacks their "
-            "lengths. Give the --videos too, or give the .boris project in its place."
+            "lengths. Give `videos=` too, or give the .boris project in its place."
         )
     if rest and abs(rest) > 1 and None not in lengths:
         raise InputError(

@@ -54,7 +54,7 @@ _GLUED = re.compile(f"^(t?)({'|'.join(_STARTS + _ENDS)})(time|frame|sec|ms|)(?=_
 
 def check_roles(chosen: Mapping[str, object]) -> dict[str, str]:
     if unknown := [role for role in chosen if role not in ROLES]:
-        raise InputError(f"--columns has no role {unknown[0]!r}. Choose from: {', '.join(ROLES)}.")
+        raise InputError(f"`columns=` has no role {unknown[0]!r}. Choose from: {', '.join(ROLES)}.")
     return {role: str(name).strip() for role, name in chosen.items()}
 
 

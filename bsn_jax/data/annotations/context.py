@@ -109,8 +109,8 @@ class AnnotationFile:
         if fps := self.context.fps or own or self.context.timing_of(video).fps:
             return fps
         raise InputError(
-            f"{self.path} counts frames, so the frame rate of {video!r} is needed. Give --fps, "
-            "or the --videos, or a column fps."
+            f"{self.path} counts frames, so the frame rate of {video!r} is needed. Give `fps=`, "
+            "or `videos=`, or a column fps."
         )
 
     def without_reversed(self, rows: list[Any]) -> list[Any]:

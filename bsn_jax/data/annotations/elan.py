@@ -93,7 +93,7 @@ def _tiers(root: Element, file: AnnotationFile) -> list[Element]:
         rest = columns.listed([name for name in filled if name not in own])
         file.note(
             f"Read the tiers {columns.listed(own)}, and passed over {rest}. "
-            "--columns=label=TIER reads one alone."
+            "`columns={'label': 'TIER'}` reads one alone."
         )
     return [filled[name] for name in own]
 

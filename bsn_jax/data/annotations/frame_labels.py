@@ -135,7 +135,7 @@ def _edges(
         raise table.error(
             rows[int(uneven.argmax()) + 1] if len(steps) else rows[0],
             f"{name} must rise in even steps, for labels of each frame. For a table of segments, "
-            "name its columns with --columns=start=NAME,end=NAME",
+            "name its columns with `columns={'start': 'NAME', 'end': 'NAME'}`",
         )
     edges = np.append(marks, marks[-1] + step)
     if clock:

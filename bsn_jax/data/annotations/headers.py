@@ -67,15 +67,15 @@ def refusal(file: AnnotationFile) -> InputError:
         return InputError(
             f"{sheet.origin} has no header, so its columns' meaning and units are unknown. Line "
             f"{number} has: {columns.listed(titles)}. Name the columns by position, as in "
-            "--columns=video=1,label=2,start=3,end=4. For frames, use start_frame and end_frame, "
-            "with --fps."
+            "`columns={'video': 1, 'label': 2, 'start': 3, 'end': 4}`. For frames, use "
+            "start_frame and end_frame, with `fps=`."
         )
     columns.use_choice(sheet.origin, names, titles, context)
     role = columns.missing_role(roles) or "start"
     return InputError(
         f"{sheet.origin} has no column for the {role} of a segment. It has: "
-        f"{columns.listed(titles)}. Name the right one with --columns={role}=NAME. The roles are "
-        f"{', '.join(columns.ROLES)}."
+        f"{columns.listed(titles)}. Name the right one with `columns={{'{role}': 'NAME'}}`. "
+        f"The roles are {', '.join(columns.ROLES)}."
     )
 
 
@@ -134,7 +134,7 @@ def _layout(
     rest = [n for n in table.columns if n not in roles.values() and any(table.cells(n))]
     if rest:
         hints = [
-            f" None is taken for the {role}{instead}; --columns={role}=NAME names one."
+            f" None is taken for the {role}{instead}; `columns={{'{role}': 'NAME'}}` names one."
             for role, instead in (("video", ", so the file's name is its id"), ("label", ""))
             if role not in roles
         ]
@@ -188,6 +188,6 @@ def _label_column(table: Table, roles: dict[str, str], titles: dict[str, str]) -
         raise InputError(
             f"Several columns of {table.origin} could be the label. It has: "
             f"{columns.listed([titles[name] for name in free])}. Name one with "
-            "--columns=label=NAME, or none with --columns=label=."
+            "`columns={'label': 'NAME'}`, or none with `columns={'label': ''}`."
         )
     return others[0] if others else None

@@ -118,7 +118,7 @@ def _rows(region: Task, fps: float, file: AnnotationFile) -> Iterator[tuple[Any,
         if not fps > 0:
             raise InputError(
                 f"{file.path} counts frames, but doesn't say at which rate. Give the `frameRate` "
-                f"of the project's Video tag as --fps. If the tag has none, it is {DEFAULT_FPS}."
+                f"of the project's Video tag as `fps=`. If the tag has none, it is {DEFAULT_FPS}."
             )
         frames = (sorted((float(own["start"]), float(own["end"]))) for own in value["ranges"])
         spans = [((first - 1) / fps, last / fps) for first, last in frames]

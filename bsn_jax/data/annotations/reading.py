@@ -52,7 +52,7 @@ def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
     if unused := context.columns.keys() - context.used_roles:
         raise InputError(
             f"No table of {some_of(paths)} has the column {context.columns[min(unused)]!r} that "
-            "--columns names."
+            "`columns=` names."
         )
     return _for_training_unless_said(videos)
 
@@ -145,7 +145,7 @@ def _without_namesakes(found: list[tuple[AnnotationFile, Video]]) -> list[Video]
         if (name := ids.get(video, video.id)) in origins:
             raise InputError(
                 f"{origins[name]} and {file.path} both describe the video {name!r}. Keep one, or "
-                "give each as --annotations, the better one last."
+                "give each as `annotations=`, the better one last."
                 if origins[name] != file.path
                 else f"{file.path} describes the video {name!r} twice. Keep one."
             )

@@ -150,7 +150,7 @@ class ClassChoice(NamedTuple):
     ) -> "ClassChoice":
         kept, dropped = list(classes), list(other_than)
         if kept and dropped:
-            raise InputError("Give either --classes or --other_classes_than.")
+            raise InputError("Give either `classes=` or `other_classes_than=`.")
         names, known = list(map(parse_label, kept or dropped)), classes_of(known)
         if unknown := sorted(set(respelled(names, known)) - set(known)):
             raise InputError(

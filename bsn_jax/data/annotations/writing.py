@@ -50,7 +50,7 @@ def output_files(
     if output.holds_one_video and len(ids) > 1 and _PLACEHOLDER not in path.name:
         raise InputError(
             f"A {path.suffix} file describes one video, but there are {len(ids)}. Write one for "
-            f"each with --output='{path.with_name(_PLACEHOLDER + path.suffix)}'."
+            f"each with `output={str(path.with_name(_PLACEHOLDER + path.suffix))!r}`."
         )
     paths = [_file_of(path, name) for name in ids] if _PLACEHOLDER in path.name else [path]
     files = [(own, output.results_form if as_results else _never) for own in paths]

@@ -29,7 +29,8 @@ def read_class_scores(scores: ClassScores, videos: Iterable[str]) -> dict[str, d
     if missing := [name for name in names if not rows.get(name)]:
         raise InputError(
             f"{path} lacks the class scores of {len(missing)} of the {len(names)} videos: "
-            f"{some_of(missing)}. Add them, or choose other videos with --annotations and --subset."
+            f"{some_of(missing)}. Add them, or choose other videos with "
+            "`annotations=` and `subset=`."
         )
     return {name: _parse_scores(rows[name], f"{path}, video {name!r}") for name in names}
 

@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.ids import file_name
-from bsn_jax.video.decoding import read_frames
-from bsn_jax.video.images import Image
-from bsn_jax.video.writing import video_writer
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import read_frames
+from bsn_jax.media.images import Image
+from bsn_jax.media.writing import video_writer
 
 _COLOURS = [
     (230, 60, 50),

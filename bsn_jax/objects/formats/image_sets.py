@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bsn_jax.data.boxes import Boxes, Still
-from bsn_jax.data.clips import Clip, as_clips
 from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.media.clips import Clip, as_clips
 from bsn_jax.objects.formats import voc, youtube_objects
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class ImageSet:
             annotated: If false, the ground truth need not be there.
         """
         if subset not in (names := _subset_names(path := as_path(folder))) or not subset:
-            problem = f"{path} has no subset {subset!r}" if subset else "--subset is required"
+            problem = f"{path} has no subset {subset!r}" if subset else "`subset=` is required"
             raise InputError(f"{problem}. Choose from: {some_of(names)}.")
         if voc.is_voc(path):
             return cls(*voc.read_voc(path, subset, annotated))
@@ -76,7 +76,7 @@ class ImageSet:
             try:
                 scored = cls.open(folder, name)
             except InputError as error:
-                raise InputError(f"{error} With --eval_subset=none, nothing is scored.") from None
+                raise InputError(f"{error} With `eval_subset='none'`, nothing is scored.") from None
         elif eval_subset == "auto":
             log.info("There is no other subset `val` or `test`, so there will be no score.")
         test = cls.open(folder, "test", annotated=False) if "test" in names else None

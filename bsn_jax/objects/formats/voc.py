@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 from bsn_jax.data.annotations.videos import parse_label
 from bsn_jax.data.boxes import Boxes, Still
-from bsn_jax.data.clips import IMAGE_ENDINGS, Clip
 from bsn_jax.data.files import (
     MAX_ANNOTATION_BYTES,
     AnyPath,
@@ -14,6 +13,7 @@ from bsn_jax.data.files import (
     visible_children,
 )
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.media.clips import IMAGE_ENDINGS, Clip
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data.boxes import Boxes, Still
-from bsn_jax.data.clips import Clip, require_video_extra
 from bsn_jax.data.files import MAX_ANNOTATION_BYTES, AnyPath, read_bytes, visible_children
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip, require_video_extra
 
 SUBSETS = {"train": "Training", "test": "Test"}
 _MOST_FRAMES = 1_000_000

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.video.backbones import dinov2, resnet
-from bsn_jax.video.backbones.backbone import normalise
+from bsn_jax.encoders.backbones import dinov2, resnet
+from bsn_jax.encoders.backbones.backbone import normalise
 
 _COMPONENTS = {2: 64, 3: 160, 4: 96}
 """By stage of the ResNet."""

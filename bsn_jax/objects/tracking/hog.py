@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
+from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.geometry import centres, sizes
-from bsn_jax.video.images import Image, resized
 
 SIDE, _LEVELS = 512, 5
 """Every frame is squashed to this square, so that all videos share one compiled program."""

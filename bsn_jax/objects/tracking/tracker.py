@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.compiling import jit_for_inference
+from bsn_jax.encoders.motion import optical_flow
+from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import TrackingConfig
 from bsn_jax.objects.tracking import spot
 from bsn_jax.objects.tracking.hog import SIDE, pyramid
 from bsn_jax.objects.tracking.motion import FLOW_SIDE, Motion, temporal_objectness
-from bsn_jax.video.images import Image, resized
-from bsn_jax.video.motion import optical_flow
+from bsn_jax.platforms import jit_for_inference
 
 _FEW_BOXES, _MANY_BOXES = (2, 6), 20
 """Boxes are padded to one of the first counts or a multiple of the last, for few compilations."""

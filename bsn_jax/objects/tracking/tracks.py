@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from bsn_jax.media.decoding import Frame
+from bsn_jax.media.images import Image
 from bsn_jax.objects.config import TrackingConfig
 from bsn_jax.objects.geometry import centres
 from bsn_jax.objects.tracking.motion import Motion, kept
 from bsn_jax.objects.tracking.tracker import Tracker
 from bsn_jax.ops.overlap import iou
-from bsn_jax.video.decoding import Frame
-from bsn_jax.video.images import Image
 
 _LINK_IOU, _CLASS_LINK_IOU = 0.5, 0.2
 """A box can continue any track from the first overlap on, and one of its class from the second."""

@@ -13,9 +13,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from bsn_jax.compiling import jit_for_inference
 from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import evaluate_proposals
+from bsn_jax.platforms import jit_for_inference
 from bsn_jax.temporal.blind import blind_results
 from bsn_jax.temporal.classifier_training import train_classifier
 from bsn_jax.temporal.config import Config, resolved

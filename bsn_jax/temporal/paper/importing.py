@@ -58,7 +58,7 @@ def _read_layers(path: AnyPath, network: str) -> dict[str, dict[str, np.ndarray]
         raise InputError(
             f"{path} is no checkpoint of BSN's {network.upper()}, with the layers "
             f"{some_of(_LAYERS[network])}: it has {some_of(arrays, 6) or 'no weights'}. "
-            "Are --tem and --pem swapped?"
+            "Are `tem=` and `pem=` swapped?"
         )
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise InputError(f"{path} has weights that are NaN or infinite.")

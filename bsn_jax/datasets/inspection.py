@@ -21,7 +21,7 @@ def findings(data: Any) -> Findings:
     """For `Dataset.check`."""
     data.require_annotations()
     if data.clips and not data.source:
-        from bsn_jax.video.extraction import with_blank_features
+        from bsn_jax.encoders.extraction import with_blank_features
 
         data = with_blank_features(data)
     reader = data.reader() if data.source else None
@@ -33,7 +33,7 @@ def findings(data: Any) -> Findings:
     try:
         training, scored = data.split()
     except InputError as error:
-        return Findings([*problems, f"{error} Name the one to train on with --subset."], notes)
+        return Findings([*problems, f"{error} Name the one to train on with `subset=`."], notes)
     trained = set(training.ids)
     others = [video for video in data.videos if video.id not in trained]
     whole = examine(data.videos, summaries, for_training=False)

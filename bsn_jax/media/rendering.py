@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from bsn_jax.data.files import AnyPath, write_json
-from bsn_jax.video.images import Image
-from bsn_jax.video.writing import video_writer
+from bsn_jax.media.images import Image
+from bsn_jax.media.writing import video_writer
 
 _WIDTH, _HEIGHT, _RADIUS, _DISCS = 192, 144, 24, 3
 _LABELS = ("shake", "spin")

@@ -8,9 +8,9 @@ import numpy as np
 import PIL.Image
 from jaxtyping import UInt8
 
-from bsn_jax.data.clips import Picture
 from bsn_jax.data.files import MAX_IMAGE_BYTES, AnyPath, read_bytes
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Picture
 
 Image = UInt8[np.ndarray, "_height _width 3"]
 Size = tuple[int, int]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.ids import match_ids
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.errors import InputError
-from bsn_jax.video.config import EncoderConfig
 
 _SNIPPETS_PER_SHORT_EVENT = 4
 _STRIDES = (1 / 240, 1 / 120, 1 / 60, 1 / 30, 1 / 15, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
@@ -40,7 +40,7 @@ def choose_settings(config: EncoderConfig, data: Dataset | None = None) -> Encod
 
 def _measured(data: Dataset) -> tuple[Sequence[float], list[float], list[float]]:
     """The events' seconds, and some videos' sides in pixels and frame rates."""
-    from bsn_jax.video.decoding import declared_size, declared_timing
+    from bsn_jax.media.decoding import declared_size, declared_timing
 
     with contextlib.suppress(InputError):  # Without annotations or a training subset, all count.
         data = data.split(eval_subset="none")[0]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data.files import AnyPath, as_path, on_disk, read_json
+from bsn_jax.encoders.backbones import dinov2, resnet
 from bsn_jax.errors import InputError
-from bsn_jax.video.backbones import dinov2, resnet
 
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 

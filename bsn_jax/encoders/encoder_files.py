@@ -10,12 +10,12 @@ import jax
 from bsn_jax.data.features.provenance import ENCODER_FOLDER
 from bsn_jax.data.files import AnyPath, PathName, as_path, read_json, remove_tree, write_json
 from bsn_jax.data.outputs import OVERWRITE_HINT
+from bsn_jax.encoders.backbones import dinov2, resnet
+from bsn_jax.encoders.backbones.backbone import CustomBackbone
+from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.errors import InputError
 from bsn_jax.training.checkpoints import load_weights, save_weights
-from bsn_jax.video.backbones import dinov2, resnet
-from bsn_jax.video.backbones.backbone import CustomBackbone
-from bsn_jax.video.config import EncoderConfig
-from bsn_jax.video.encoder import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class EncoderLink:
         if not encoder or encoder.identity != self.identity:
             raise InputError(
                 "This model cannot read videos, as it lacks the encoder that its features came "
-                "from. Give it features, or train with --videos."
+                "from. Give it features, or train with `videos=`."
             )
         return encoder
 
@@ -110,7 +110,7 @@ def load_encoder(owner: PathName) -> Encoder:
     if not path.is_file():
         raise InputError(
             f"{owner} holds no encoder, so it cannot read videos. A run has one if it was trained "
-            "with --videos, or on the folder that `bsn extract` wrote."
+            "with `videos=`, or on the folder that `bsn extract` wrote."
         )
     description = _describe(path)
     try:

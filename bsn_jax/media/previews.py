@@ -2,10 +2,10 @@
 
 import av
 
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath
-from bsn_jax.video.decoding import opened, read_frames
-from bsn_jax.video.writing import video_writer
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import opened, read_frames
+from bsn_jax.media.writing import video_writer
 
 _CODECS = {
     **dict.fromkeys((".mp4", ".m4v", ".mov"), ("mp4", {"h264"}, {"aac", "mp3"})),

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal
 
-from bsn_jax.data import inspection
 from bsn_jax.data.annotations.columns import check_roles
 from bsn_jax.data.annotations.context import Context
 from bsn_jax.data.annotations.reading import annotation_files, read_annotations
@@ -22,7 +21,6 @@ from bsn_jax.data.annotations.videos import (
 )
 from bsn_jax.data.annotations.writing import output_files, write_videos
 from bsn_jax.data.checks import Findings, describe
-from bsn_jax.data.clips import Clip, as_clips, require_video_extra
 from bsn_jax.data.features.folders import open_source
 from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.features.sources import (
@@ -36,7 +34,9 @@ from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_new_folder, check_outputs
 from bsn_jax.data.prepared import open_prepared, write_prepared
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
+from bsn_jax.datasets import inspection
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.media.clips import Clip, as_clips, require_video_extra
 
 log = logging.getLogger(__name__)
 
@@ -101,12 +101,12 @@ class Dataset:
         if dataset:
             if annotations or features or curves or videos or columns or given.given():
                 raise InputError(
-                    "--dataset has its own annotations, features and timing. Give it alone."
+                    "`dataset=` has its own annotations, features and timing. Give it alone."
                 )
             truth, source, stride = open_prepared(path := as_path(dataset))
             return cls(in_one_spelling(truth), path, source, {}, stride, skip_bad)
         if sum(map(bool, (features, curves, videos))) > 1:
-            raise InputError("Give only one of --features, --curves and --videos.")
+            raise InputError("Give only one of `features=`, `curves=` and `videos=`.")
         if features:
             source = open_source("features", *_as_paths(features))
         elif curves:
@@ -116,7 +116,7 @@ class Dataset:
             clips = as_clips(videos)
         if not annotations:
             if columns:
-                raise InputError("--columns needs --annotations.")
+                raise InputError("`columns=` needs `annotations=`.")
             return cls._of(None, None, source, clips, given, skip_bad)
         paths = _as_paths(annotations)
         context = Context(check_roles(columns or {}), given.fps, _header_reader(clips))
@@ -186,8 +186,8 @@ class Dataset:
         ids = source.ids if source else list(clips)
         if timing.duration and len(ids) > 1:
             raise InputError(
-                f"--duration describes one video, but there are {len(ids)}. "
-                "Give --snippet_seconds or --annotations."
+                f"`duration=` describes one video, but there are {len(ids)}. "
+                "Give `snippet_seconds=` or `annotations=`."
             )
         if videos is None:
             videos = [video_of(name, (), None, timing) for name in ids]
@@ -221,7 +221,7 @@ class Dataset:
         in it, as `anet_anno_val.json` does.
         """
         if name and not (self.annotations or self.subsets):
-            raise InputError("--subset needs --annotations.")
+            raise InputError("`subset=` needs `annotations=`.")
         if not name or (not self.subsets and self._is_all(name)):
             return self
         own = next((own for own in self.subsets if full_subset(own) == full_subset(name)), None)
@@ -313,7 +313,7 @@ class Dataset:
         first = summaries[videos[0].id]
         write_prepared(path, videos, sequences, self.timing, encoder := first.encoder, first.names)
         if encoder:
-            from bsn_jax.video.encoder_files import EncoderLink
+            from bsn_jax.encoders.encoder_files import EncoderLink
 
             EncoderLink(encoder, source.encoder_home).copy_to(path, overwrite)
         log.info("Wrote %d videos to %s.", len(videos), path)
@@ -343,8 +343,8 @@ class Dataset:
         is_known = expected.stride.given() or any(timing.given() for timing in timings.values())
         if not (source.is_timed or self.annotations or is_known):
             raise InputError(
-                f"The times of {source.name} are unknown. Give --annotations, --duration, "
-                "--snippet_seconds, or --fps with --snippet_frames or a frame column."
+                f"The times of {source.name} are unknown. Give `annotations=`, `duration=`, "
+                "`snippet_seconds=`, or `fps=` with `snippet_frames=` or a frame column."
             )
         return Reader(source, timings, self.skip_bad, expected)
 
@@ -366,13 +366,13 @@ class Dataset:
 
     def require_annotations(self) -> None:
         if not self.annotations:
-            raise InputError("--annotations is required, or --dataset.")
+            raise InputError("`annotations=` is required, or `dataset=`.")
 
     def require_source(self) -> Source:
         if self.clips and not self.source:
             raise InputError("This needs features. `extract` makes them from the videos.")
         if not self.source:
-            raise InputError("Give either --features or --curves, or --videos, or --dataset.")
+            raise InputError("Give either `features=` or `curves=`, or `videos=`, or `dataset=`.")
         return self.source
 
     def _is_all(self, subset: str) -> bool:
@@ -396,7 +396,7 @@ def _header_reader(clips: Mapping[str, Clip]) -> Callable[[str], Timing]:
     def declared(name: str) -> Timing:
         if not (match := name if name in clips else match_ids([name], clips).get(name)):
             return UNKNOWN
-        from bsn_jax.video.decoding import declared_timing
+        from bsn_jax.media.decoding import declared_timing
 
         return declared_timing(clips[match])
 

@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 from jaxtyping import Float, UInt16
 
 from bsn_jax.errors import InputError
-from bsn_jax.video.images import Image, Size, resized
+from bsn_jax.media.images import Image, Size, resized
 
 # The numbers are those of ITU-T H.273.
 _PQ, _HLG, _BT2020_PRIMARIES, _YCGCO, _UNSPECIFIED, _FULL_RANGE = 16, 18, 9, 8, 2, 2

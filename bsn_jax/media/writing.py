@@ -8,12 +8,12 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.results.reading import Result
-from bsn_jax.video.decoding import SQUARE, read_frames
-from bsn_jax.video.images import Image, resized
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import SQUARE, read_frames
+from bsn_jax.media.images import Image, resized
 
 _TICK = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE = 1, 1

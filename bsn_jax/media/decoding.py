@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import av
 
-from bsn_jax.data.clips import Clip, Picture
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
-from bsn_jax.video.conversion import Converter
-from bsn_jax.video.damage import TOLERATED_SECONDS, DamageLedger
-from bsn_jax.video.images import Image, Size, read_image
+from bsn_jax.media.clips import Clip, Picture
+from bsn_jax.media.conversion import Converter
+from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger
+from bsn_jax.media.images import Image, Size, read_image
 
 SQUARE = Fraction(1)
 _LONGEST_LAST_FRAME = 3600
@@ -120,7 +120,7 @@ def _declared_rate(container: Any, stream: Any) -> float | None:
 
 def _image_frames(clip: Clip, images: list[Picture]) -> Iterator[Frame]:
     if not clip.fps:
-        raise InputError(f"{clip.path} is made of images, which have no times. Give --fps.")
+        raise InputError(f"{clip.path} is made of images, which have no times. Give `fps=`.")
     for index, path in enumerate(images):
         yield Frame(*Timing(fps=clip.fps).frame_span(index), functools.partial(read_image, path))
 
@@ -128,7 +128,7 @@ def _image_frames(clip: Clip, images: list[Picture]) -> Iterator[Frame]:
 def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
     is_raw, rate = _is_raw(container), _declared_rate(container, stream)
     if is_raw and not (rate := clip.fps or rate):
-        raise InputError(f"{clip.path} is a raw stream, which has no times. Give --fps.")
+        raise InputError(f"{clip.path} is a raw stream, which has no times. Give `fps=`.")
     stream.thread_type = "AUTO"
     step, ledger = 1 / (rate or 25), DamageLedger(clip.path, container, stream)
     tick, last, was_corrupt = float(stream.time_base), None, False

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.video.images import Image
+from bsn_jax.media.images import Image
 
 SHORTEST_STEP = 0.75
 """Of `flow_seconds`: how far apart two frames must be for flow between them."""

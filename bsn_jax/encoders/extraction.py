@@ -8,8 +8,6 @@ import time
 
 import numpy as np
 
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features import provenance
 from bsn_jax.data.features.arrays import read_array
 from bsn_jax.data.features.provenance import (
@@ -23,13 +21,15 @@ from bsn_jax.data.files import AnyPath, PathName, optional_path, replacing
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.outputs import OVERWRITE_HINT, check_writable
 from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.choices import choose_settings
+from bsn_jax.encoders.config import PREFIX, EncoderConfig
+from bsn_jax.encoders.encoder import Encoder, Features
+from bsn_jax.encoders.encoder_files import check_replaceable, save_encoder, stored_settings
 from bsn_jax.errors import InputError, blamed_on
+from bsn_jax.media.clips import Clip
 from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts, run_files
-from bsn_jax.video.choices import choose_settings
-from bsn_jax.video.config import PREFIX, EncoderConfig
-from bsn_jax.video.encoder import Encoder, Features
-from bsn_jax.video.encoder_files import check_replaceable, save_encoder, stored_settings
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def extract(
         overwrite: Whether to replace what another encoder, or another program, left in the folder.
     """
     if not data.clips:
-        raise InputError("--videos is required.")
+        raise InputError("`videos=` is required.")
     folder = optional_path(output)
     if folder and any(
         (folder / name).exists() for name in (run_files.DESCRIPTION, run_files.SETTINGS)
@@ -60,7 +60,7 @@ def extract(
     if not isinstance(encoder, Encoder):
         if (config := config_for(data, encoder, None if overwrite else folder)).fine_tune:
             raise InputError(
-                "`bsn train --videos` fine-tunes. Then give its run folder as --model."
+                "Only `train` fine-tunes. Then extract with the encoder of its run folder."
             )
         encoder = hosts.on_first(lambda: Encoder.pretrained(config))
     reader = with_encoder(data, encoder, folder, overwrite).reader()
@@ -120,7 +120,7 @@ def with_encoder(
 
 
 def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
-    from bsn_jax.video.decoding import with_rate
+    from bsn_jax.media.decoding import with_rate
 
     stride = encoder.config.chosen().snippet_seconds
     with blamed_on("The videos"):
@@ -140,7 +140,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 
     return Source(
         "features",
-        "--videos",
+        "The videos",
         list(data.clips),
         load,
         lambda name: str(data.clips[name].path),
@@ -155,7 +155,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 
 def with_blank_features(data: Dataset) -> Dataset:
     """For a check: each video is decoded to its end, and gets as many snippets as in training."""
-    from bsn_jax.video.decoding import read_frames, with_rate
+    from bsn_jax.media.decoding import read_frames, with_rate
 
     stride = config_for(data, None).chosen().snippet_seconds
     with blamed_on("The videos"):
@@ -170,7 +170,7 @@ def with_blank_features(data: Dataset) -> Dataset:
         return Loaded(np.zeros((timeline.snippets_inside(), 0), np.float32), timeline)
 
     source = Source(
-        "features", "--videos", list(data.clips), load, str, is_timed=True, is_video=True
+        "features", "The videos", list(data.clips), load, str, is_timed=True, is_video=True
     )
     return dataclasses.replace(data, source=source)
 

@@ -12,9 +12,9 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, UInt8
 
+from bsn_jax.encoders.backbones import winograd
+from bsn_jax.encoders.backbones.backbone import expects_imagenet, normalise
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.video.backbones import winograd
-from bsn_jax.video.backbones.backbone import expects_imagenet, normalise
 
 _NORM_EPSILON = 1e-5
 _PLAIN = re.compile(r"(tv_)?resnet\d+")

@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from bsn_jax.encoders.backbones.resnet import Shape, class_logits, for_inference, new_head, stage_of
+from bsn_jax.encoders.config import TuningConfig
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import SpilledRows
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
-from bsn_jax.video.backbones.resnet import Shape, class_logits, for_inference, new_head, stage_of
-from bsn_jax.video.config import TuningConfig
 
 
 class LabelledImages:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from bsn_jax.encoders.backbones.backbone import normalise
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.video.backbones.backbone import normalise
 
 _REQUIRED = {"model_type": "dinov2", "hidden_act": "gelu", "use_swiglu_ffn": False}
 """What `config.json` must say. Variants that differ here compute something else."""

@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.compiling import jit_for_inference
-from bsn_jax.data.clips import Clip, as_clip, require_video_extra
+from bsn_jax.encoders.backbones import resnet
+from bsn_jax.encoders.backbones.backbone import Backbone, CustomBackbone, normalise
+from bsn_jax.encoders.backbones.pretrained import load_backbone
+from bsn_jax.encoders.choices import choose_settings
+from bsn_jax.encoders.config import EncoderConfig, Stream
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip, as_clip, require_video_extra
+from bsn_jax.platforms import jit_for_inference
 from bsn_jax.threads import map_ahead, usable_cores
-from bsn_jax.video.backbones import resnet
-from bsn_jax.video.backbones.backbone import Backbone, CustomBackbone, normalise
-from bsn_jax.video.backbones.pretrained import load_backbone
-from bsn_jax.video.choices import choose_settings
-from bsn_jax.video.config import EncoderConfig, Stream
 
 Features = Float[np.ndarray, "snippets channels"]
 _LEVELS_PER_UNIT = 16
@@ -133,8 +133,8 @@ class Encoder:
     def _encode_samples(
         self, clip: Clip, batch_size: int, threads: int
     ) -> Iterator[tuple[Features, float]]:
-        from bsn_jax.video.motion import MotionBySnippet, flow_histogram
-        from bsn_jax.video.sampling import Sampler
+        from bsn_jax.encoders.motion import MotionBySnippet, flow_histogram
+        from bsn_jax.encoders.sampling import Sampler
 
         def run(job: Any) -> tuple[list[np.ndarray], list[Any]]:
             (pictures, repeats, frames), program = job
@@ -170,7 +170,7 @@ class Encoder:
     def _encode_stacks(
         self, clip: Clip, batch_size: int, threads: int
     ) -> Iterator[tuple[Features, float]]:
-        from bsn_jax.video.snippets import Snippets
+        from bsn_jax.encoders.snippets import Snippets
 
         def run(job: Any) -> np.ndarray:
             some, program = job

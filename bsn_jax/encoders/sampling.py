@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
+from bsn_jax.encoders.config import ChosenSettings
+from bsn_jax.encoders.motion import FLOW_SIDE, SHORTEST_STEP
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import Frame, read_frames
+from bsn_jax.media.images import Image
 from bsn_jax.threads import map_ahead, usable_cores
-from bsn_jax.video.config import ChosenSettings
-from bsn_jax.video.decoding import Frame, read_frames
-from bsn_jax.video.images import Image
-from bsn_jax.video.motion import FLOW_SIDE, SHORTEST_STEP
 
 _MOST_FLOWS = 128
 """In a batch, which bounds its memory however long a snippet is."""

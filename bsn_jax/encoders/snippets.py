@@ -9,14 +9,14 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
-from bsn_jax.data.clips import Clip
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
 from bsn_jax.data.timing import Timeline
+from bsn_jax.encoders.config import ChosenSettings
+from bsn_jax.encoders.motion import SHORTEST_STEP, optical_flow
 from bsn_jax.errors import InputError
-from bsn_jax.video.config import ChosenSettings
-from bsn_jax.video.decoding import Frame, read_frames
-from bsn_jax.video.images import Image
-from bsn_jax.video.motion import SHORTEST_STEP, optical_flow
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import Frame, read_frames
+from bsn_jax.media.images import Image
 
 _FASTEST = 1.0
 """Frame sides a second. Faster motion is clipped."""

@@ -12,25 +12,25 @@ from jaxtyping import Int
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.bad_videos import BadVideos
 from bsn_jax.data.checks import examine
-from bsn_jax.data.clips import Clip
-from bsn_jax.data.dataset import Dataset
 from bsn_jax.data.features.provenance import ENCODER_FOLDER
 from bsn_jax.data.features.sources import Expected, Loaded, Source
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.backbones.resnet import Shape
+from bsn_jax.encoders.backbones.tuning import LabelledImages, fine_tune
+from bsn_jax.encoders.config import PREFIX, EncoderConfig
+from bsn_jax.encoders.encoder import Encoder, for_flow, stream_input
+from bsn_jax.encoders.encoder_files import DESCRIPTION, load_encoder, save_encoder
+from bsn_jax.encoders.extraction import with_encoder
+from bsn_jax.encoders.snippets import Snippets, stacked
 from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import read_frames, with_rate
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.run import Run
-from bsn_jax.video.backbones.resnet import Shape
-from bsn_jax.video.backbones.tuning import LabelledImages, fine_tune
-from bsn_jax.video.config import PREFIX, EncoderConfig
-from bsn_jax.video.decoding import read_frames, with_rate
-from bsn_jax.video.encoder import Encoder, for_flow, stream_input
-from bsn_jax.video.encoder_files import DESCRIPTION, load_encoder, save_encoder
-from bsn_jax.video.extraction import with_encoder
-from bsn_jax.video.snippets import Snippets, stacked
 
 log = logging.getLogger(__name__)
 
@@ -182,7 +182,7 @@ def _balanced(labels: Int[np.ndarray, "n"], wanted: int, rng: np.random.Generato
     if not (labels > 0).any():
         raise InputError(
             "No snippet's centre lies in a labelled segment. Check that times are seconds, "
-            "or lower --snippet_seconds."
+            "or lower `snippet_seconds=`."
         )
     turn = np.full(len(labels), np.inf)
     present = np.unique(labels[labels >= 0])

@@ -1,0 +1,1 @@
+"""`Dataset`, which joins annotations to features or videos, and its checks."""

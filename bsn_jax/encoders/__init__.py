@@ -1,0 +1,1 @@
+"""From videos to features: the encoder, its streams and backbones, and extraction."""

@@ -1,0 +1,1 @@
+"""Finding, decoding and writing videos and images."""
