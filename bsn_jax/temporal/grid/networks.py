@@ -127,7 +127,7 @@ class GridPEM(nn.Module):
             ends = span_ends(closing(edges), *spans)
             inside = span_means(content(padded[1:]), *spans)
             own = self.param(f"durations{index}", nn.initializers.zeros, (len(ends), self.hidden))
-            joined = opening(edges[:size])[None] + ends + inside + own[:, None]
+            joined = opening(edges)[None, :size] + ends + inside + own[:, None]
             outputs.append(output(nn.relu(joined)))
         rows = flatten(outputs)
         # Confident evidence spans about 15 nats, far more than a fresh layer's outputs do.
