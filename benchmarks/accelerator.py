@@ -9,8 +9,8 @@ from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timing
 from bsn_jax.metrics.recall import evaluate_proposals
-from bsn_jax.temporal.running import Query, results_of
-from bsn_jax.temporal.training import fit_model
+from bsn_jax.temporal.predict.predictor import Query, results_of
+from bsn_jax.temporal.train.training import fit_model
 
 _TRAINING_VIDEOS_PER_VALIDATION_VIDEO = 9649 / 4728
 

@@ -13,7 +13,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import RECALL_THRESHOLDS, match
-from bsn_jax.temporal.running import Query, results_of
+from bsn_jax.temporal.predict.predictor import Query, results_of
 
 _PER_REPEAT = 40
 

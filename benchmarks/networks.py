@@ -11,9 +11,9 @@ import torch
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, seconds, warm
 from benchmarks.workload import CHANNELS, STEPS, Workload
-from bsn_jax.temporal.corpus import Corpus
-from bsn_jax.temporal.paper.training import scheduled_adam, tem_task
-from bsn_jax.temporal.running import Query, results_of
+from bsn_jax.temporal.train.corpus import Corpus
+from bsn_jax.temporal.train.paper import scheduled_adam, tem_task
+from bsn_jax.temporal.predict.predictor import Query, results_of
 from bsn_jax.training.loop import initial_state, train_steps
 
 _MOST_VIDEOS = 1024

@@ -15,7 +15,7 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.model import suppress
-from bsn_jax.temporal.running import Query, results_of
+from bsn_jax.temporal.predict.predictor import Query, results_of
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:

@@ -10,8 +10,8 @@ import numpy as np
 from bsn_jax import Dataset, Model, get_config, train
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.temporal.corpus import Example
-from bsn_jax.temporal.training import fit_model
+from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.training import fit_model
 
 STEPS, CHANNELS = 100, 400
 _BRIEF_TRAINING: dict[str, dict[str, float]] = {

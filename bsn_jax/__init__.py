@@ -19,7 +19,7 @@ from bsn_jax.temporal.recipes import get_config
 if TYPE_CHECKING:
     from bsn_jax.api import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:
@@ -52,6 +52,7 @@ __all__ = [
     "GridScorer",
     "InputError",
     "Model",
+    "Network",
     "PaperConfig",
     "Place",
     "Prior",
@@ -62,6 +63,7 @@ __all__ = [
     "bsp_features",
     "candidates",
     "cover",
+    "enable_cache",
     "evaluate",
     "export_model",
     "extract",

@@ -48,7 +48,7 @@ class Settings:
                 raise InputError(f"{name} must be {_describe(kind)}, not {value!r}.")
 
     def flat(self) -> dict[str, Any]:
-        """Every value, under its dotted key."""
+        """Returns every value, under its dotted key."""
         values: dict[str, Any] = {}
         for name in _field_types(self):
             value = getattr(self, name)
@@ -103,22 +103,25 @@ class Settings:
                     f"{key} was fixed by training, or belongs to another command. "
                     f"Here these may change: {free}."
                 )
-            if choice := config.disabled_by(key):
-                raise InputError(f"{key} has no effect with {choice}. Change that too, or drop it.")
+            config.require_effect(key)
         return config
 
+    def require_effect(self, key: str) -> None:
+        if choice := self.disabled_by(key):
+            raise InputError(f"{key} has no effect with {choice}. Change that too, or drop it.")
+
     def filled(self: _S, choices: Mapping[str, Any]) -> _S:
-        """A copy with these values wherever it has `auto`."""
+        """Returns a copy with these values wherever it has `auto`."""
         values = self.flat()
-        return self.updated({key: value for key, value in choices.items() if values[key] == "auto"})
+        return Settings.updated(self, {k: v for k, v in choices.items() if values[k] == "auto"})
 
     def disabled_by(self, key: str) -> str | None:
-        """The setting that leaves this key without effect, if there is one."""
+        """Names the setting that leaves this key without effect, if there is one."""
         return None
 
 
 def find_recipe(name: str | _S, recipes: Mapping[str, _S], kind: type[_S]) -> _S:
-    """One of the recipes, or what `get_config()` returns in the Python file of that name."""
+    """Returns one of the recipes, or what `get_config()` gives in the Python file of that name."""
     if isinstance(name, kind):
         return name
     name = str(name)

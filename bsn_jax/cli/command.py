@@ -58,7 +58,7 @@ class Command:
                 raise InputError(f"--{flag.name} is required: {flag.help}")
         with contextlib.ExitStack() as stack:
             if "distributed" in values:
-                from bsn_jax.platforms import enable_cache
+                from bsn_jax.caching import enable_cache
                 from bsn_jax.training import hosts
 
                 cluster = values.coordinator_address, values.num_processes, values.process_id

@@ -1,6 +1,6 @@
 """The commands that make a model of events, and use it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import bsn_jax
 from bsn_jax.cli import flags
@@ -12,11 +12,14 @@ from bsn_jax.encoders.config import PREFIX, encoder_config
 from bsn_jax.temporal.config import DETECTION_KEYS, PROPOSAL_KEYS
 from bsn_jax.temporal.recipes import RECIPES
 
+if TYPE_CHECKING:
+    from bsn_jax.temporal.model import Model
+
 _TRAINING = (
     *flags.RUN,
     Flag("subset", "The subset to train on. By default, `training` or `train`."),
     *flags.CLASSES,
-    integer("folds", "Also cross-validates on the training videos, in so many folds.", None, 2),
+    integer("folds", "Also cross-validates on the training videos, in this many folds.", None, 2),
     Flag("init", "A run folder to start from. The labels may be corrected, or have new classes."),
     switch("unseen", "Scores only the classes that are not in --classes."),
     number(
@@ -46,7 +49,11 @@ _RESULTS = (
 _INFERENCE = flags.MODEL, *flags.DATA, flags.VIDEOS, flags.SUBSET, flags.SET, *flags.CLUSTER
 _EXPORT = (
     required("output", "The file to write."),
-    integer("max_proposals", "The rows for a video.", 100, 1, 10**6),
+    switch(
+        "events", "Exports the events of `detect`, with the class names, in place of proposals."
+    ),
+    integer("max_proposals", "The rows of a ranked list. By default, 100.", None, 1, 10**6),
+    Flag("dtype", "The type of the features: float32, float16 or bfloat16.", "float32"),
     integer("max_snippets", "The longest input. Shorter ones are padded.", 4096, 1, MAX_SNIPPETS),
     switch("labels", "Exports the ranked list with labels instead."),
     *flags.OFFSET,
@@ -105,9 +112,9 @@ def export(values: Values) -> None:
     print(f"Wrote {values.output}. It takes up to {values.max_snippets} snippets.")
 
 
-def _model(values: Values, allowed: tuple[str, ...]) -> Any:
+def _model(values: Values, allowed: tuple[str, ...]) -> "Model":
     # Unlike `bsn_jax.load`, this spares a quick command the imports of training.
-    from bsn_jax.temporal.runs import load
+    from bsn_jax.temporal.model import load
 
     model = load(values.model)
     return model.replace(config=model.config.with_overrides(flags.setting_changes(values), allowed))

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import sharded_like, with_gradient_of
 from bsn_jax.ops.proposals import Columns, Detections, Found, picked, rows_at
 from bsn_jax.ops.suppression import Picks, first_maximum
+from bsn_jax.platforms import by_platform
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
@@ -34,6 +36,8 @@ def cover(
     highest_iou: float = 0.975,
     tile: int = 1024,
     least: float = 0.0,
+    *,
+    limit: Length | None = None,
 ) -> Found:
     """Greedily picks candidates, and scores each pick by the recall that it is expected to add.
 
@@ -53,6 +57,7 @@ def cover(
         tile: With over twice so many candidates, each is compared only with its neighbours in
             time, at least `tile` / 2 on either side. A pick then costs the same in any video.
         least: A pick has to gain more than this.
+        limit: Stops after this many picks. Unlike `count`, it may be traced.
 
     Returns:
         `count` rows, best first, with their gains as scores. Those not `valid` are padding.
@@ -62,7 +67,7 @@ def cover(
     tiling = _Tiling(tile, tiles, tile // 2 if tiles > 1 else 0, lowest_iou, highest_iou)
     if tiles > 1:
         found = _in_order_of_time(found)
-    picks, gains = _pick(tiling, jax.lax.stop_gradient(found), count, least)
+    picks, gains = _pick(tiling, jax.lax.stop_gradient(found), count, least, limit)
     gains = with_gradient_of(functools.partial(_gains_of, tiling), gains, found, picks)
     return picked(found, picks, gains)
 
@@ -106,7 +111,8 @@ class _Tiling(NamedTuple):
         return jax.lax.dynamic_update_slice_in_dim(covered, total, which * self.tile, 0)
 
 
-def _pick(tiling: _Tiling, found: Found, count: int, least: float) -> Picks:
+def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length | None) -> Picks:
+    wanted = count if limit is None else jnp.minimum(count, limit)
     tile, tiles = tiling.tile, tiling.tiles
     columns, weights = tiling.padded(found)
     lanes = jnp.arange(_REFRESHED)
@@ -137,7 +143,7 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float) -> Picks:
         )
 
     def goes_on(state: _State) -> Array:
-        return (state.done < count) & (state.tile_bounds.max() > least)
+        return (state.done < wanted) & (state.tile_bounds.max() > least)
 
     first_gains = _first_gains(tiling, columns, weights, _REFRESHED)[: len(found.valid)]
     first_gains = jnp.where(found.valid, first_gains, 0)
@@ -193,8 +199,8 @@ def _first_gains(
 
 def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:
     """A CPU is quickest with a product. An accelerator fuses a sum with what comes before it."""
-    return jax.lax.platform_dependent(
-        values, weights, cpu=jnp.dot, default=lambda v, w: (v * w[None]).sum(axis=1)
+    return by_platform(
+        values, weights, cpu=jnp.dot, accelerator=lambda v, w: (v * w[None]).sum(axis=1)
     )
 
 

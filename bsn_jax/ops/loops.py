@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from bsn_jax.platforms import by_platform
+
 
 def sharded_like(reference: Array, tree: Any) -> Any:
     """The same values, which now count as a part of the video that `reference` belongs to.
@@ -60,7 +62,7 @@ def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
                 )
 
             on_cpu = functools.partial(jax.lax.map, one)
-            return jax.lax.platform_dependent(mapped, cpu=on_cpu, default=jax.vmap(one))
+            return by_platform(mapped, cpu=on_cpu, accelerator=jax.vmap(one))
 
         sharding = jax.typeof(leaves[has_axis.index(True)]).sharding
         if axis := sharding.spec[0]:

@@ -42,6 +42,8 @@ class Detections(NamedTuple):
 
 
 Found = TypeVar("Found", Proposals, Detections)
+jax.export.register_namedtuple_serialization(Proposals, serialized_name="bsn_jax.Proposals")
+jax.export.register_namedtuple_serialization(Detections, serialized_name="bsn_jax.Detections")
 
 
 def rows_at(found: Found, indices: Int[Array, "n"]) -> Found:

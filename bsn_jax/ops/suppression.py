@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import sharded_like, with_gradient_of
 from bsn_jax.ops.proposals import Columns, Found, picked, rows_at
 
@@ -26,6 +27,7 @@ def soft_nms(
     *,
     threshold_slope: Float[ArrayLike, ""] = 0.0,
     strict: bool = False,
+    limit: Length | None = None,
 ) -> Found:
     """Gaussian soft non-maximum suppression (Soft-NMS), the paper's equation 5.
 
@@ -40,14 +42,15 @@ def soft_nms(
         epsilon: The width of the Gaussian.
         threshold_slope: This times the pick's length is added to the threshold.
         strict: Whether an IoU that equals the threshold is spared.
+        limit: Stops after this many picks. Unlike `count`, it may be traced.
 
     Returns:
         `count` rows, best first. Those that are not `valid` are padding.
     """
 
     def factors(overlap: Array, length: Array, slope: ArrayLike) -> Array:
-        limit = threshold + slope * length + (_ROUNDING if strict else -_ROUNDING)
-        return jnp.where(overlap >= limit, jnp.exp(overlap**2 * (-1 / epsilon)), 1)
+        lowest = threshold + slope * length + (_ROUNDING if strict else -_ROUNDING)
+        return jnp.where(overlap >= lowest, jnp.exp(overlap**2 * (-1 / epsilon)), 1)
 
     def decay(scores: Array, overlap: Array, length: Array) -> Array:
         slope = jax.lax.stop_gradient(threshold_slope)
@@ -59,37 +62,42 @@ def soft_nms(
         is_earlier = jnp.arange(count)[:, None] < jnp.arange(count)[None]
         return picks.scores * jnp.where(is_earlier, by_pair, 1).prod(axis=0)
 
-    rows, scores = _pick_and_rescore(proposals, count, decay)
+    rows, scores = _pick_and_rescore(proposals, count, decay, limit)
     scores = with_gradient_of(decayed, scores, rows_at(proposals, rows), threshold_slope)
     return picked(proposals, rows, scores)
 
 
-def greedy_nms(proposals: Found, count: int, threshold: float = 0.65) -> Found:
+def greedy_nms(
+    proposals: Found, count: int, threshold: float = 0.65, *, limit: Length | None = None
+) -> Found:
     """Greedy non-maximum suppression (NMS). The picks keep their scores, and their gradients.
 
     Args:
         proposals: One video's `Proposals`, or `Detections` to suppress within each class.
         count: How many to pick.
         threshold: The intersection over union (IoU) at which a pick removes a worse proposal.
+        limit: Stops after this many picks. Unlike `count`, it may be traced.
 
     Returns:
         `count` rows, best first. Those that are not `valid` are padding.
     """
-    rows, scores = greedy_picks(proposals, count, threshold)
+    rows, scores = greedy_picks(proposals, count, threshold, limit)
     return picked(proposals, rows, jnp.where(scores > -jnp.inf, proposals.scores[rows], scores))
 
 
-def greedy_picks(proposals: Found, count: int, threshold: float) -> Picks:
-    """Which rows `greedy_nms` keeps."""
+def greedy_picks(
+    proposals: Found, count: int, threshold: float, limit: Length | None = None
+) -> Picks:
+    """Finds which rows `greedy_nms` keeps."""
 
     def remove(scores: Array, overlap: Array, _: Array) -> Array:
         return jnp.where(overlap >= max(threshold - _ROUNDING, _ROUNDING), -jnp.inf, scores)
 
-    return _pick_and_rescore(proposals, count, remove)
+    return _pick_and_rescore(proposals, count, remove, limit)
 
 
 def first_maximum(values: Float[Array, "n"]) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    """The maximum and its first index. Two plain reductions are quicker than `argmax` on CPU."""
+    """Finds the maximum and its first index, by two reductions: `argmax` is slower on a CPU."""
     best = values.max()
     return best, jnp.where(values == best, jnp.arange(len(values)), len(values) - 1).min()
 
@@ -100,7 +108,10 @@ def _column_maxima(values: Float[Array, "rows columns"]) -> Float[Array, "column
 
 
 def _pick_and_rescore(
-    proposals: Found, count: int, rescore: Callable[[Array, Array, Array], Array]
+    proposals: Found,
+    count: int,
+    rescore: Callable[[Array, Array, Array], Array],
+    limit: Length | None,
 ) -> Picks:
     """Takes the best proposal, lets `rescore(scores, IoU, its length)` lower the rest, repeats."""
     proposals, size = jax.lax.stop_gradient(proposals), len(proposals.scores)
@@ -112,7 +123,9 @@ def _pick_and_rescore(
         return padded.reshape(width, _ROWS).T.ravel()
 
     columns = jax.tree.map(by_columns, Columns.of(proposals))
-    rounds = jnp.minimum(proposals.valid.sum(), count)
+    rounds = jnp.minimum(
+        proposals.valid.sum(), count if limit is None else jnp.minimum(count, limit)
+    )
 
     def pick(state: tuple[Array, ...]) -> tuple[Array, ...]:
         done, scores, picks, picked_scores = state

@@ -1,4 +1,4 @@
-"""The settings that all recipes share. Durations are in time steps, which `steps.py` defines."""
+"""The settings that all recipes share. Durations are in time steps, which `inputs.py` defines."""
 
 import math
 import operator
@@ -90,7 +90,7 @@ class SuppressionConfig(Settings):
 @dataclass(frozen=True)
 class DetectionConfig(Settings):
     top_classes: Count = 2
-    """A segment appears under so many classes, of the classifier or of a whole video."""
+    """The number of classes that a segment appears under: the classifier's, or a whole video's."""
     rule: Literal["multiply", "keep"] = "multiply"
     """Whether a video-level class score multiplies the proposal's score."""
     suppression: SuppressionConfig = SuppressionConfig(lowest_iou=0.25, threshold=0.0, epsilon=0.5)
@@ -114,15 +114,15 @@ class Config(Settings):
     scorer: str = "grid"
     """`grid` scores every start and duration. `peaks` pairs TEM's peaks, as the paper does."""
     rescale_to: CountOrZero | Auto = "auto"
-    """Every video is rescaled to so many steps. With 0, each keeps its own length."""
+    """The number of steps that every video is rescaled to. With 0, each keeps its length."""
     rescale_by_mean: bool = False
     """Whether a step is the mean of its snippets then, and not read at its centre alone."""
     downsample: Count | Auto = "auto"
-    """So many snippets are averaged into one step, where videos keep their own length."""
+    """The number of snippets that are averaged into one step, where videos are not rescaled."""
     min_duration: Count | Auto = "auto"
     max_duration: Count | Auto = "auto"
     max_candidates: Annotated[int, Range(1, 10_000_000)] | Auto = "auto"
-    """So many of the strongest candidates go on to suppression, or 8 for each proposal if more."""
+    """The number of candidates that go on to suppression, or 8 for each proposal if more."""
     protocol: Literal["activitynet", "thumos14"] = "activitynet"
     """The rules of the score that training ends with."""
     precision: Literal["default", "bfloat16"] = "default"
@@ -142,22 +142,28 @@ class Config(Settings):
         if low != "auto" and high != "auto" and low > high:
             raise InputError(f"min_duration must be at most max_duration, {high}, not {low}.")
 
-    def scorer_type(self) -> type[Any]:
-        """The `Scorer` that these settings are for. It is imported here, since it needs JAX."""
-        raise NotImplementedError
-
     def updated(self, changes: Mapping[str, Any]) -> Any:
-        """Returns a copy with other values. The keys of other scorers are passed over.
+        """Returns a copy with other values. A change that would have no effect is refused.
 
         Args:
             changes: The new values by dotted key, such as `{"tem.hidden": 256}`. With another
                 `scorer`, the copy is of that scorer's class, and keeps the settings they share.
         """
+        config, before = self.merged(changes), self.flat()
+        after = config.flat()
+        for key in changes:
+            if key not in after or after[key] != before.get(key):
+                config.require_effect(key)
+        return config
+
+    def merged(self, values: Mapping[str, Any]) -> Any:
+        """Returns a copy with other values, and passes over the keys of other scorers."""
         config = self
-        if changes.get("scorer", self.scorer) != self.scorer:
-            config, changes = _subclass(changes["scorer"])(), self.flat() | dict(changes)
-        foreign = {key for kind in _subclasses() for key in kind().flat()} - config.flat().keys()
-        return Settings.updated(config, {k: v for k, v in changes.items() if k not in foreign})
+        if values.get("scorer", self.scorer) != self.scorer:
+            config, values = _subclass(values["scorer"])(), self.flat() | dict(values)
+        known = {key for kind in Config.__subclasses__() for key in kind().flat()}
+        foreign = known - config.flat().keys()
+        return Settings.updated(config, {k: v for k, v in values.items() if k not in foreign})
 
     def disabled_by(self, key: str) -> str | None:
         section, _, name = key.rpartition(".")
@@ -166,10 +172,15 @@ class Config(Settings):
         if section.endswith("suppression") and name != "method":
             method = operator.attrgetter(section)(self).method
             return None if name in _METHOD_KEYS[method] else f"{section}.method={method}"
+        if section == "classifier" and name != "enabled" and not self.classifier.enabled:
+            return "classifier.enabled=false"
         return None
 
+    def check_trainable(self) -> None:
+        """Refuses settings that only stored runs may have."""
+
     def used(self) -> dict[str, Any]:
-        """The values that have an effect, by dotted key."""
+        """Returns the values that have an effect, by dotted key."""
         return {key: value for key, value in self.flat().items() if not self.disabled_by(key)}
 
     def with_step_size(self, snippets: Statistics) -> Self:
@@ -182,7 +193,7 @@ class Config(Settings):
         return config.filled({"downsample": factor})
 
     def pooling(self, durations: Float[np.ndarray, "instances"]) -> float:
-        """Snippets so dense that even short actions span dozens only cost time."""
+        """Chooses the snippets in a step. Dozens of steps in a short action only cost time."""
         return float(np.quantile(durations, 0.1) / 16)
 
     def with_choices(self, steps: Statistics) -> Self:
@@ -204,31 +215,24 @@ class Config(Settings):
         )
 
     def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
-        """The shortest and the longest candidate, where the settings leave them open."""
+        """Chooses the shortest and the longest candidate, where the settings leave them open."""
         return max(math.floor(durations.min()), 1), math.ceil(durations.max())
 
 
 def resolved(value: _T | Auto) -> _T:
-    """A setting that training has chosen."""
+    """Returns a setting that training has chosen, and refuses one that is still `auto`."""
     if isinstance(value, str):
         raise InputError("This config still holds 'auto'. Train with it first, or set a number.")
     return value
 
 
 def power_of_two(least: float) -> int:
-    """The smallest one that is at least so large."""
+    """Rounds up to a power of two."""
     return 1 << max(math.ceil(least) - 1, 0).bit_length()
 
 
-def _subclasses() -> tuple[type[Config], ...]:
-    from bsn_jax.temporal.recipes import CONFIGS
-
-    return CONFIGS
-
-
 def _subclass(scorer: object) -> Any:
-    for kind in _subclasses():
-        if kind.scorer == scorer:
-            return kind
-    known = " or ".join(repr(kind.scorer) for kind in _subclasses())
-    raise InputError(f"scorer must be {known}, not {scorer!r}.")
+    kinds = {kind.scorer: kind for kind in Config.__subclasses__()}
+    if not isinstance(scorer, str) or scorer not in kinds:
+        raise InputError(f"scorer must be {' or '.join(map(repr, kinds))}, not {scorer!r}.")
+    return kinds[scorer]

@@ -28,6 +28,9 @@ class Curves(NamedTuple):
     end: Float[Array, "*batch time"]
 
 
+jax.export.register_namedtuple_serialization(Curves, serialized_name="bsn_jax.Curves")
+
+
 class CustomTEM(nn.Module):
     """Adds the layer for the three curves to a user's module. Gives their logits and its output."""
 

@@ -15,21 +15,23 @@ log = logging.getLogger(__name__)
 _USUAL_QUANTILE, _MARGIN = 0.95, 1.5
 _MOST_VIDEOS, _ROWS_PER_VIDEO = 64, 512
 _UNFAMILIAR_SHARE = 0.1
-"""Of its score, an event keeps this. That is below any cut, but keeps the order of the rows."""
+"""The share of its score that such an event keeps. It is below any cut, but keeps the order."""
 
 
 class Footage(NamedTuple):
     """What the pictures of the training videos look like to the encoder."""
 
     mean: tuple[float, ...]
-    """Of the first channels, which describe the picture and not its motion."""
+    """The mean square of the first channels, which describe the picture and not its motion."""
     limit: float
     """The cosine distance from that mean beyond which a picture is unfamiliar."""
 
     @classmethod
     def of(cls, videos: Sequence[FeatureSequence], channels: int) -> "Footage":
         some = (video.values[:] for video in videos[:: len(videos) // _MOST_VIDEOS + 1])
-        rows = np.concatenate([own[:: len(own) // _ROWS_PER_VIDEO + 1, :channels] for own in some])
+        rows = np.concatenate(
+            [part[:: len(part) // _ROWS_PER_VIDEO + 1, :channels] for part in some]
+        )
         mean = np.square(rows).mean(axis=0)
         limit = _MARGIN * np.quantile(_distances(rows, mean), _USUAL_QUANTILE)
         return cls(tuple(mean.tolist()), float(limit))
@@ -56,6 +58,6 @@ class Footage(NamedTuple):
 def _distances(
     rows: Float[np.ndarray, "n channels"], mean: Float[np.ndarray, "channels"]
 ) -> Float[np.ndarray, "n"]:
-    """The squares stress the strongest channels, which say what is in the picture."""
+    """Measures cosine distances between squares, which stress the channels of what is in view."""
     squares = np.square(rows)
     return 1 - squares @ mean / (np.linalg.norm(squares, axis=1) * np.linalg.norm(mean) + 1e-12)

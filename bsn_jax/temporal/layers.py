@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Key
 
+from bsn_jax.platforms import by_platform
+
 _WIDE = 128
 """Channels from which a convolution's time goes into its products."""
 
 
 def forward(module: nn.Module, params: Any, *inputs: Any, **options: Any) -> Any:
-    """`module.apply`, whose declared type also allows for mutable state, which none here has."""
+    """Calls `module.apply`, without the mutable state that its declared type allows for."""
     return module.apply(params, *inputs, **options)
 
 
@@ -32,23 +34,32 @@ class MaskedConv(nn.Module):
     def __call__(
         self, x: Float[Array, "time channels"], valid: Bool[Array, "time"]
     ) -> Float[Array, "time features"]:
-        length, channels = x.shape
+        channels = x.shape[1]
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, channels, self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         x = jnp.where(valid[:, None], x, 0)
         if self.dilation == 1 and min(channels, self.features) >= _WIDE:
-            return _convolve_in_pairs(x, kernel) + bias[None]
-        padded = jnp.pad(x, ((self.dilation,) * 2, (0, 0)))
-        taps = [padded[tap * self.dilation :][:length] for tap in range(3)]
-        return jnp.concatenate(taps, axis=1) @ kernel.reshape(-1, self.features) + bias[None]
+            return (
+                by_platform(x, kernel, cpu=_convolve_in_pairs, accelerator=_convolve) + bias[None]
+            )
+        return _convolve(x, kernel, self.dilation) + bias[None]
+
+
+def _convolve(
+    x: Float[Array, "time channels"], kernel: Float[Array, "3 channels features"], dilation: int = 1
+) -> Float[Array, "time features"]:
+    padded = jnp.pad(x, ((dilation,) * 2, (0, 0)))
+    taps = [padded[tap * dilation :][: len(x)] for tap in range(3)]
+    return jnp.concatenate(taps, axis=1) @ kernel.reshape(-1, kernel.shape[2])
 
 
 def _convolve_in_pairs(
     x: Float[Array, "time channels"], kernel: Float[Array, "3 channels features"]
 ) -> Float[Array, "time features"]:
-    """Winograd's F(2, 3): two rows of output from four products, in place of six.
+    """Convolves by Winograd's F(2, 3): two rows of output from four products, in place of six.
 
-    Larger tiles would save more, but give unequal outputs for equal inputs, and so false peaks.
+    Larger tiles would save more, but give unequal outputs for equal inputs, and so false peaks. So
+    would an accelerator's products, which have about three digits.
     """
     pairs = jnp.pad(x, ((1, 1 + len(x) % 2), (0, 0))).reshape(-1, 2, x.shape[1])
     a, b, c, d = pairs[:-1, 0], pairs[:-1, 1], pairs[1:, 0], pairs[1:, 1]
@@ -79,14 +90,14 @@ class Residual(nn.Module):
 def add_noise(
     values: Float[Array, "time channels"], deviation: float, key: Key[Array, ""]
 ) -> Float[Array, "time channels"]:
-    """Uniform noise from single bytes, which costs a tenth of normal noise on CPU."""
+    """Adds uniform noise from single bytes, which costs a tenth of normal noise on CPU."""
     words = jax.random.bits(key, (-(-values.size // 4),), jnp.uint32)
     noise = jax.lax.bitcast_convert_type(words, jnp.int8).ravel()[: values.size]
     return values + (noise.reshape(values.shape) + 0.5) * (deviation * math.sqrt(12) / 256)
 
 
 def matrix_precision(name: str) -> contextlib.AbstractContextManager[Any]:
-    """A context in which matrix products take a config's `precision`."""
+    """Returns a context in which matrix products take a config's `precision`."""
     if name == "bfloat16":
         return jax.default_matmul_precision("BF16_BF16_F32")
     return contextlib.nullcontext()

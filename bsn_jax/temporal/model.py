@@ -1,96 +1,92 @@
-"""`Model`: one pure function from features to final proposals, and the calls that wrap it."""
+"""`Model`: a network with what it remembers of its training, and the calls that users make."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
 
 import flax.linen as nn
-import flax.struct
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Key
+from jaxtyping import ArrayLike, Float
 
-from bsn_jax.data.features.curves import CURVE_NAMES
-from bsn_jax.data.features.sources import Expected, InputKind
+from bsn_jax.data.features.sources import InputKind
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.display import html_table
 from bsn_jax.encoders.encoder_files import EncoderLink
-from bsn_jax.errors import InputError
+from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import as_clip
-from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.interpolation import Length
-from bsn_jax.ops.loops import one_by_one_on_cpu
-from bsn_jax.ops.proposals import Detections, Found, Proposals
-from bsn_jax.ops.suppression import greedy_nms, soft_nms
-from bsn_jax.platforms import jit_for_once
-from bsn_jax.temporal.classifier import pooled_rows
-from bsn_jax.temporal.config import Config, SuppressionConfig, resolved
+from bsn_jax.ops.proposals import Detections, Proposals
+from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.curves import Curves
-from bsn_jax.temporal.familiarity import Footage
-from bsn_jax.temporal.inference import Inference, run_on_array
-from bsn_jax.temporal.inputs import snippets_per_step, to_steps, unit_scaling
-from bsn_jax.temporal.layers import matrix_precision
-from bsn_jax.temporal.running import Query
-from bsn_jax.temporal.scorer import Encoded
-from bsn_jax.temporal.streams import Stream, events_in_video
-from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration
+from bsn_jax.temporal.metadata import Metadata, TrainingFacts
+from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.exporting import INPUT_TYPES, write_export
+from bsn_jax.temporal.predict.predictor import FEWEST_ROWS, Predictor, Query
+from bsn_jax.temporal.predict.single import predict_one
+from bsn_jax.temporal.predict.streams import Stream, events_in_video
+from bsn_jax.temporal.predict.writing import DatasetPass
+from bsn_jax.temporal.run_folder import read_run, save_run
+from bsn_jax.temporal.scorer import Params, Scorer
+from bsn_jax.training.calibration import Calibration
 
-_CANDIDATES_PER_PROPOSAL, _CANDIDATES_PER_STEP = 8, 4
-_static = functools.partial(flax.struct.field, pytree_node=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingFacts:
-    """What a model remembers of its training data."""
-
-    snippet_seconds: tuple[float, float] | None = None
-    """The shortest and the longest stride. Features of another are resampled to the nearer."""
-    longest_video: float | None = None
-    """In seconds. A model that relies on position takes longer videos in windows."""
-    held_out: dict[str, float] = dataclasses.field(default_factory=dict, compare=False)
-    """The scores of the events in the videos that the validation run left out."""
-    held_out_instances: int = 0
-    videos: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
-    channel_names: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
-    """If the features had named columns, those of later ones are matched to these."""
-    footage: Footage | None = dataclasses.field(default=None, compare=False, repr=False)
-    """For features of the default encoder, what the training videos look like."""
+_T = TypeVar("_T")
 
 
-class Model(flax.struct.PyTreeNode):
-    """A recipe with its weights. It is a pytree, so it can be an argument of a jitted function.
+class _FieldOf(Generic[_T]):
+    """Shows a field of a model's `network` or `metadata` as an attribute of the model."""
+
+    def __init__(self, part: str) -> None:
+        self._part = part
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: object, owner: type) -> _T:
+        return self if model is None else getattr(getattr(model, self._part), self._name)  # type: ignore[return-value]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Model:
+    """A trained recipe. It is a pytree, so it can be an argument of a jitted function.
 
     `train`, `load` and `import_model` give one.
 
     Attributes:
-        params: The weights of each network, by name.
+        network: The weights and the recipe alone, with the pure functions.
+        params: The weights of each Flax module, by name.
         config: The recipe, with the values that training chose.
         input_kind: Whether it takes "features" or "curves".
         channels: The width of that input.
+        custom_tem: The user's temporal evaluation module (TEM), if it replaces the recipe's.
+        calibration: Turns an event's raw score into a probability, and holds the `cut`.
+        ranked_calibration: The same for the ranked list, if training could measure that.
+        scorer: The recipe's `Scorer`. Its attributes `tem` and `pem` are the Flax modules.
         classes: The labels that it can give.
         stride: The timing that training was given. It holds wherever no other is given.
         encoder: Which of our encoders its features come from, if any.
-        custom_tem: The user's own temporal evaluation module (TEM), if there is one.
         facts: What it remembers of its training data, such as its `held_out` scores.
-        calibration: Turns an event's raw score into a probability, and holds the `cut`.
-        ranked_calibration: The same for the ranked list, if training could measure that.
     """
 
-    params: dict[str, Any]
-    config: Config = _static()
-    input_kind: InputKind = _static()
-    channels: int = _static()
-    classes: tuple[str, ...] = _static(default=())
-    stride: Timing = _static(default=Timing())
-    encoder: EncoderLink = _static(default=EncoderLink())
-    custom_tem: nn.Module | None = _static(default=None)
-    facts: TrainingFacts = _static(default=TrainingFacts())
-    calibration: Calibration = DEFAULT_CALIBRATION
-    ranked_calibration: Calibration | None = None
+    network: Network
+    metadata: Metadata = dataclasses.field(default=Metadata(), metadata={"static": True})
+
+    params = _FieldOf[Params]("network")
+    config = _FieldOf[Config]("network")
+    input_kind = _FieldOf[InputKind]("network")
+    channels = _FieldOf[int]("network")
+    custom_tem = _FieldOf[nn.Module | None]("network")
+    calibration = _FieldOf[Calibration]("network")
+    ranked_calibration = _FieldOf[Calibration | None]("network")
+    scorer = _FieldOf[Scorer]("network")
+    classes = _FieldOf[tuple[str, ...]]("metadata")
+    stride = _FieldOf[Timing]("metadata")
+    encoder = _FieldOf[EncoderLink]("metadata")
+    facts = _FieldOf[TrainingFacts]("metadata")
 
     @classmethod
     def create(
@@ -101,49 +97,52 @@ class Model(flax.struct.PyTreeNode):
         seed: int = 0,
         classes: tuple[str, ...] = (),
     ) -> "Model":
-        """A model with random weights from this `seed`. The other arguments are its attributes."""
-        return cls({}, config, input_kind, channels, classes).initialised(seed)
+        """Makes a model with random weights from this `seed`. The rest are its attributes."""
+        network = Network({}, config, input_kind, channels, len(classes))
+        return cls(network.initialised(seed), Metadata(classes))
 
-    def initialised(self, seed: int) -> "Model":
-        """The same model with random weights from this `seed`."""
-        empty = self.replace(params={})
-        return self.replace(params=jit_for_once(Model.initial_params)(empty, jax.random.key(seed)))
-
-    def initial_params(self, key: Key[Array, ""]) -> dict[str, Any]:
-        params = self.scorer.init(key, self.channels)
-        if state := sorted(params.get("tem", {}).keys() - {"params"}):
-            raise InputError(f"A TEM may have only `params`, but this one has {state[0]!r} too.")
-        if classifier := self.scorer.classifier:
-            inputs = jnp.zeros((1, self.channels)), pooled_rows(jnp.zeros((1, 2)), 1), jnp.ones(1)
-            params["classifier"] = classifier.init(jax.random.fold_in(key, 1), *inputs)
-            params["scaling"] = unit_scaling(self.channels)
-        return params
+    def replace(self, **changes: Any) -> "Model":
+        """Returns a copy with other attributes, such as `config` or `params`."""
+        names = changes.keys() & {field.name for field in dataclasses.fields(Metadata)}
+        metadata = dataclasses.replace(self.metadata, **{name: changes.pop(name) for name in names})
+        return Model(self.network.replace(**changes, class_count=len(metadata.classes)), metadata)
 
     def with_params(self, **params: Any) -> "Model":
-        """The same model with other weights for the networks that are named."""
+        """Returns a copy with other weights for the modules that are named."""
         return self.replace(params=self.params | params)
 
-    @property
-    def scorer(self) -> Any:
-        """The recipe's `Scorer`. Its attributes `tem` and `pem` are the Flax modules."""
-        classes = len(self.classes) if len(self.classes) > 1 else 0
-        return self.config.scorer_type()(self.config, self.input_kind, classes, self.custom_tem)
+    def with_facts(self, **facts: Any) -> "Model":
+        """Returns a copy that remembers these `facts`, in place of the ones of those names."""
+        return self.replace(facts=dataclasses.replace(self.facts, **facts))
 
     def without_tem(self) -> "Model":
-        """The same model, taking curves that were made elsewhere."""
+        """Returns the same model, taking curves that were made elsewhere."""
         if self.input_kind == "curves":
             return self
-        if self.config.scorer != "peaks":
-            raise InputError(
-                "This model's PEM reads its TEM's hidden features, so curves cannot stand in for "
-                "them. Give it features, or train a model on the curves."
-            )
-        return Model({"pem": self.params["pem"]}, self.config, "curves", 3, stride=self.stride)
+        return Model(self.network.without_tem(), self.metadata.for_curves())
+
+    def __repr__(self) -> str:
+        return f"<Model: {'; '.join(f'{name} {text}' for name, text in self._summary().items())}>"
+
+    def _repr_html_(self) -> str:
+        return html_table(["Model", ""], self._summary().items())
+
+    def _summary(self) -> dict[str, str]:
+        videos = ", or videos" if self.encoder.identity else ""
+        summary = {
+            "takes": f"{self.input_kind} of {self.channels} channels{videos}",
+            "classes": some_of(self.classes) or "none",
+            "scorer": self.config.scorer,
+            "weights": f"{sum(map(np.size, jax.tree.leaves(self.params))):,}",
+        }
+        if "F1@0.5" in (held_out := self.facts.held_out):
+            summary["held-out F1"] = f"{held_out['F1@0.5']:.1f}"
+        return summary
 
     def apply(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
     ) -> Proposals:
-        """One video's proposals, as a pure function of fixed shapes.
+        """Finds one video's proposals, as a pure function of fixed shapes.
 
         It works under `jit`, `vmap`, `grad` and `shard_map`.
 
@@ -155,30 +154,43 @@ class Model(flax.struct.PyTreeNode):
         Returns:
             The proposals, best first, in units of snippets.
         """
-        return self._find(
-            features, length, functools.partial(Model._proposals, count=max_proposals)
-        )
+        return self.network.apply(features, length, max_proposals)
 
     def apply_with_labels(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
     ) -> Detections:
         """As `apply`, with the same arguments, and with each row's index into `classes`."""
-        return self._find(features, length, functools.partial(Model._ranked, count=max_proposals))
+        return self.network.apply_with_labels(features, length, max_proposals)
 
     def apply_events(
         self, features: Float[ArrayLike, "time channels"], length: Length
     ) -> Detections:
-        """One video's events in order of time, as a pure function with the arguments of `apply`.
+        """Finds one video's events in order of time, as a pure function like `apply`.
 
         There is a row for every time step, and the valid ones come first. A score is the
         probability that the row is a new, right event.
         """
-        return self._find(features, length, Model._events)
+        return self.network.apply_events(features, length)
 
     def curves(self, features: Float[ArrayLike, "time channels"], length: Length) -> Curves:
-        """TEM's three curves, with one value for each time step. The arguments are `apply`'s."""
-        with matrix_precision(self.config.precision):
-            return self.scorer.encode(self.params, *self._to_steps(features, length))[0]
+        """Gives TEM's three curves, with a value for each time step, from `apply`'s arguments."""
+        return self.network.curves(features, length)
+
+    def warm_up(self, *, max_proposals: int | None = None) -> None:
+        """Compiles now, so that no later `detect`, `propose` or stream does, at any length.
+
+        Args:
+            max_proposals: The longest ranked list that will be asked for, if it has more rows than
+                an eighth of `config.max_candidates`.
+        """
+        # Each power of two has a program, unless the usual one has as many rows.
+        doublings = range((max_proposals or 1).bit_length() + 1)
+        counts = {None, *(min(2**power, max_proposals or 1) for power in doublings)}
+        for count in counts:
+            queries = [Query("events"), Query("ranked", count), Query("proposals", count)]
+            Predictor(self.network, self.metadata, queries).warm_up()
+        if self.encoder.is_at_hand():
+            self.encoder.load().warm_up()
 
     def propose(
         self,
@@ -188,17 +200,20 @@ class Model(flax.struct.PyTreeNode):
         max_proposals: int | None = None,
         **timing: float | None,
     ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
-        """One video's proposals: segments in seconds and their scores, best first.
+        """Finds one video's proposals: segments in seconds and their scores, best first.
 
         Args:
-            features: An array of snippets × channels.
-            duration: The seconds in the video.
+            features: An array of snippets × channels. Or, for a model that has an encoder, the
+                path of a video or of a folder of frames.
+            duration: The seconds in the video, for an array.
             max_proposals: The most rows to give. By default it is 100, and more for long videos.
             **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
                 and `fps`. Whichever of the three is not given is as in training.
         """
         query = Query("proposals", max_proposals)
-        return run_on_array(self, features, Timing(duration, **timing), query)[:2]
+        return predict_one(
+            self.network, self.metadata, features, Timing(duration, **timing), query
+        )[:2]
 
     def detect(
         self,
@@ -210,7 +225,7 @@ class Model(flax.struct.PyTreeNode):
         min_score: float | None = None,
         **timing: float | None,
     ) -> Result:
-        """One video's events in order of time: segments in seconds, probabilities and labels.
+        """Finds one video's events in order of time: segments in seconds, probabilities and labels.
 
         Args:
             features: As in `propose`.
@@ -221,7 +236,7 @@ class Model(flax.struct.PyTreeNode):
             **timing: As in `propose`.
         """
         query = Query.of_detections(ranked, max_proposals, min_score)
-        return run_on_array(self, features, Timing(duration, **timing), query)
+        return predict_one(self.network, self.metadata, features, Timing(duration, **timing), query)
 
     def stream(
         self,
@@ -238,7 +253,7 @@ class Model(flax.struct.PyTreeNode):
             min_score: As in `detect`.
             **timing: As in `propose`. The stride has to be known.
         """
-        return Stream(self, Timing(**timing), delay_seconds, min_score)
+        return Stream(self.network, self.metadata, Timing(**timing), delay_seconds, min_score)
 
     def stream_video(
         self, video: Any, fps: float | None = None, **options: Any
@@ -250,12 +265,12 @@ class Model(flax.struct.PyTreeNode):
             fps: As in `Encoder.encode`.
             **options: `delay_seconds` and `min_score`, as in `stream`.
         """
-        return events_in_video(self, as_clip(video, fps), **options)
+        return events_in_video(self.network, self.metadata, as_clip(video, fps), **options)
 
     def propose_all(
         self, data: Dataset, max_proposals: int | None = None, min_score: float | None = None
     ) -> dict[str, Result]:
-        """The proposals of every video, by id.
+        """Finds the proposals of every video, by id.
 
         Args:
             data: Features, curves, or videos for a model that has an encoder.
@@ -265,10 +280,10 @@ class Model(flax.struct.PyTreeNode):
         Raises:
             BadVideosError: If some videos are bad, and the data set does not skip them.
         """
-        return Inference(self, data, Query("proposals", max_proposals, min_score)).collect()
+        return self._over(data, Query("proposals", max_proposals, min_score)).collect()
 
     def detect_all(self, data: Dataset, **options: Any) -> dict[str, Result]:
-        """The events of every video, by id.
+        """Finds the events of every video, by id.
 
         Args:
             data: As in `propose_all`.
@@ -276,7 +291,7 @@ class Model(flax.struct.PyTreeNode):
                 `class_scores`, which label a ranked list in place of the model. They are the
                 scores of whole videos, as a JSON file or a mapping of id → class → score.
         """
-        return Inference(self, data, Query.of_detections(**options)).collect()
+        return self._over(data, Query.of_detections(**options)).collect()
 
     def write_proposals(
         self,
@@ -297,7 +312,7 @@ class Model(flax.struct.PyTreeNode):
             overwrite: Whether an output may replace an input, or a file of another form.
             **options: The other arguments of `propose_all`.
         """
-        Inference(self, data, Query("proposals", **options), output).write(
+        self._over(data, Query("proposals", **options), output).write(
             output, overwrite, curves=curves_output
         )
 
@@ -321,7 +336,7 @@ class Model(flax.struct.PyTreeNode):
             overwrite: As in `write_proposals`.
             **options: Those of `detect_all`.
         """
-        Inference(self, data, Query.of_detections(**options), output).write(
+        self._over(data, Query.of_detections(**options), output).write(
             output, overwrite, summary=summary, clips=clips
         )
 
@@ -332,116 +347,57 @@ class Model(flax.struct.PyTreeNode):
             folder: It must not hold a run yet.
             overwrite: Whether to replace the run that it holds.
         """
-        from bsn_jax.temporal.runs import save
+        save_run(self.network, self.metadata, as_path(folder), overwrite)
 
-        save(self, as_path(folder), overwrite)
-
-    def apply_several(
-        self,
-        features: Float[ArrayLike, "time channels"],
-        length: Length,
-        wanted: tuple[tuple[str, int], ...],
-    ) -> list[Any]:
-        """Several kinds of `Query`, each with its number of rows. The networks run only once."""
-        methods = {"proposals": Model._proposals, "ranked": Model._ranked}
-
-        def choose(model: Model, video: Encoded) -> list[Any]:
-            return [
-                methods[kind](model, video, count) if kind in methods else model._events(video)
-                for kind, count in wanted
-            ]
-
-        return self._find(features, length, choose)
-
-    def bare(self) -> "Model":
-        """Without what the pure functions ignore, so that other models share their programs."""
-        scales = jax.tree.map(np.float32, (self.calibration, self.ranked_calibration))
-        own = self.params, self.config, self.input_kind, self.channels, self.classes
-        model = Model(*own, custom_tem=self.custom_tem)
-        return model.replace(calibration=scales[0], ranked_calibration=scales[1])
-
-    def _find(
-        self,
-        features: Float[ArrayLike, "time channels"],
-        length: Length,
-        choose: Callable[..., Any],
-    ) -> Any:
-        values, steps = self._to_steps(features, length)
-        scale = jnp.float32(
-            snippets_per_step(self.config, jnp.minimum(length, jnp.shape(features)[0]))
-        )
-
-        def after_tem(model: Model, video: Encoded) -> Any:
-            # The scale follows from the length alone.
-            constant = jax.lax.stop_gradient(video.snippets_per_step)
-            return choose(model, video._replace(snippets_per_step=constant))
-
-        with matrix_precision(self.config.precision):
-            curves, hidden = self.scorer.encode(self.params, values, steps)
-            video = Encoded(values, curves, hidden, steps, scale)
-            picks = one_by_one_on_cpu(after_tem)(self, video)
-        return jax.tree.map(
-            lambda own: own._replace(segments=jnp.minimum(own.segments * scale, length)),
-            picks,
-            is_leaf=lambda node: isinstance(node, Proposals | Detections),
-        )
-
-    def _proposals(self, video: Encoded, count: int) -> Proposals:
-        found = self.scorer.score(
-            self.params, video, self._candidates(_CANDIDATES_PER_PROPOSAL * count)
-        )
-        return suppress(found, count, video.steps, self.config.suppression)
-
-    def _ranked(self, video: Encoded, count: int) -> Detections:
-        most, method = (
-            self._candidates(_CANDIDATES_PER_PROPOSAL * count),
-            self.config.detection.suppression,
-        )
-        found = suppress(
-            self.scorer.labelled(self.params, video, most, most), count, video.steps, method
-        )
-        if self.ranked_calibration and method.method == "coverage":
-            return self.ranked_calibration.chances(found)
-        return found
-
-    def _events(self, video: Encoded) -> Detections:
-        room = self._candidates(_CANDIDATES_PER_STEP * len(video.hidden))
-        # Padding makes room for more candidates, which must not change the events.
-        most = jnp.maximum(self._candidates(0), _CANDIDATES_PER_STEP * video.steps)
-        found = self.scorer.labelled(self.params, video, room, most)
-        return self.calibration.likely(self.scorer.events(self.params, video, found))
-
-    def _candidates(self, least: int) -> int:
-        return max(resolved(self.config.max_candidates), least)
-
-    def _to_steps(
-        self, features: Float[ArrayLike, "time channels"], length: Length
-    ) -> tuple[Float[Array, "steps channels"], Length]:
-        values = jnp.asarray(features, jnp.float32)
-        self.check_width(values.shape[1])
-        return to_steps(self.config, values, length)
-
-    def expected_input(self) -> Expected:
-        return Expected(self.stride, self.channels, self.facts.channel_names, self.encoder.identity)
-
-    def check_width(self, channels: int) -> None:
-        if channels != self.channels:
-            names = f" ({', '.join(CURVE_NAMES)})" if self.input_kind == "curves" else ""
-            raise InputError(
-                f"This model takes {self.input_kind} as snippets × {self.channels}{names}, "
-                f"not snippets × {channels}."
-            )
+    def _over(self, data: Dataset, query: Query, output: PathName | None = None) -> DatasetPass:
+        return DatasetPass(self.network, self.metadata, data, query, output)
 
 
-def suppress(found: Found, count: int, steps: Length, config: SuppressionConfig) -> Found:
-    """The final `count` proposals, by the config's method."""
-    if config.method == "coverage":
-        picks = cover(found, count, config.lowest_iou, config.highest_iou)
-        # From an expected number of instances to the chance of at least one.
-        return picks._replace(scores=-jnp.expm1(-picks.scores))
-    if config.method == "greedy":
-        return greedy_nms(found, count, config.threshold)
-    slope = config.threshold_slope / jnp.maximum(steps, 1)
-    return soft_nms(
-        found, count, config.threshold, config.epsilon, threshold_slope=slope, strict=config.strict
-    )
+def load(folder: PathName, *, tem: nn.Module | None = None) -> Model:
+    """Loads the model in a run folder. That executes no code from the folder.
+
+    Args:
+        folder: The `workdir` of a training, or a folder from `Model.save`.
+        tem: The user's temporal evaluation module (TEM), if the model was trained with one.
+    """
+    return Model(*read_run(as_path(folder), tem))
+
+
+def export_model(
+    model: Model,
+    output: PathName,
+    *,
+    events: bool = False,
+    labels: bool = False,
+    max_snippets: int = 4096,
+    max_proposals: int | None = None,
+    dtype: str = "float32",
+    overwrite: bool = False,
+    **timing: float | None,
+) -> None:
+    """Writes the model as a program of `jax.export`, for CPU, CUDA and TPU.
+
+    The program takes the features and the seconds in a snippet. Rows of NaN at the end are padding,
+    so inputs that are padded to one length share one compiled program. It gives the segments in
+    seconds, with the offset added, their scores, which rows are valid, and any labels.
+
+    Args:
+        model: The model to export.
+        output: The file to write.
+        events: Whether to export the events of `detect`, in place of the proposals. The program
+            then also gives a dictionary from each class's name to its label.
+        labels: Whether to export the ranked list with labels, in place of the proposals.
+        max_snippets: The longest input. Shorter ones are padded to it, so less is quicker.
+        max_proposals: The number of rows in a ranked list, 100 by default.
+        dtype: The type of the features: "float32", "float16" or "bfloat16".
+        overwrite: Whether to replace a file that is no export.
+        **timing: `offset_seconds` or `offset_frames`, and `fps`, in place of those of training.
+    """
+    if events and (labels or max_proposals is not None):
+        raise InputError("`labels=` and `max_proposals=` are for a ranked list, not for `events=`.")
+    if dtype not in INPUT_TYPES:
+        raise InputError(f"`dtype=` must be one of {some_of(INPUT_TYPES)}, not {dtype!r}.")
+    rows = FEWEST_ROWS if max_proposals is None else max_proposals
+    query = Query("events") if events else Query("ranked" if labels else "proposals", rows)
+    options = as_path(output), max_snippets, dtype, timing, overwrite
+    write_export(model.network, model.metadata, query, *options)

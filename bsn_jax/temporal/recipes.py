@@ -5,9 +5,6 @@ from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.paper.config import PaperConfig
 
-CONFIGS: tuple[type[Config], ...] = (GridConfig, PaperConfig)
-"""The config of each scorer. A saved run and `--set scorer=` find theirs here."""
-
 _PAPER = PaperConfig().updated(
     {
         "rescale_to": 0,

@@ -10,12 +10,12 @@ from jaxtyping import Array, Float, Key
 
 from bsn_jax.data.features.sources import InputKind
 from bsn_jax.ops.interpolation import Length
-from bsn_jax.ops.proposals import Detections, Proposals, first_rows
+from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.ops.suppression import greedy_nms
 from bsn_jax.temporal.classifier import Classifier, label, pooled_rows
-from bsn_jax.temporal.config import resolved
+from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.temporal.curves import Curves
-from bsn_jax.temporal.inputs import standardise
+from bsn_jax.temporal.inputs import Steps, standardise
 from bsn_jax.temporal.layers import forward
 
 Params = dict[str, Any]
@@ -25,20 +25,26 @@ _LEAST_SCORE, _USUAL_REACH = 0.05, 8
 
 
 class Encoded(NamedTuple):
-    """One video after TEM. Rows from `steps` on are padding."""
+    """TEM's output for each step of one video."""
 
-    values: Float[Array, "size channels"]
     curves: Curves
-    hidden: Float[Array, "size hidden"]
-    steps: Length
-    snippets_per_step: Float[Array, ""]
+    hidden: Float[Array, "*batch size hidden"]
+
+
+class Extent(NamedTuple):
+    """How far a scorer sees, in steps. Windows take their margins from it."""
+
+    reach: int
+    """How far beyond a segment's ends the networks read."""
+    longest_event: int
+    widest_stride: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Scorer(abc.ABC):
-    """Leads from one video's time steps to scored candidates. All but `train` is pure JAX."""
+    """Leads from one video's time steps to scored candidates, in pure JAX."""
 
-    config: Any
+    config: Config
     input_kind: InputKind
     classes: int = 0
     """How many classes it tells apart. With one class or none, this is 0."""
@@ -46,55 +52,60 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], channels: int) -> Params:
-        """Random weights for the scorer's own networks, by name."""
+        """Makes random weights for the scorer's Flax modules, by name."""
 
     @abc.abstractmethod
     def encode(
         self, params: Params, values: Float[Array, "size channels"], steps: Length
-    ) -> tuple[Curves, Float[Array, "size hidden"]]:
-        """Runs TEM. Gives its curves, and whatever else `score` needs."""
+    ) -> Encoded:
+        """Runs TEM."""
 
     @abc.abstractmethod
-    def score(self, params: Params, video: Encoded, count: int) -> Proposals:
-        """The `count` strongest candidates, in steps, before suppression."""
+    def score(
+        self, params: Params, video: Steps, encoded: Encoded, capacity: int, count: Length
+    ) -> Proposals:
+        """Scores the `count` strongest candidates, in up to `capacity` rows.
 
-    @abc.abstractmethod
-    def train(self, model: Any, examples: list[Any], trainer: Any, start: Any) -> Any:
-        """Returns a `Model` that had no weights trained on the `Example`s, from `start` if any."""
+        The first rows must be the same for a smaller count.
+        """
 
-    def extent(self) -> tuple[int, int, int]:
-        """In steps: how far it sees beyond a segment, its longest event, and its widest stride."""
+    def extent(self) -> Extent:
         longest = resolved(self.config.max_duration)
-        return _USUAL_REACH + longest // 4, longest, 1
+        return Extent(_USUAL_REACH + longest // 4, longest, 1)
+
+    @property
+    def events_exclude_each_other(self) -> bool:
+        return False
 
     @property
     def classifier(self) -> Classifier | None:
         """The network that labels segments apart from TEM, if there is one."""
         return Classifier(self.classes, self.config.classifier.hidden) if self.classes else None
 
-    def labelled(self, params: Params, video: Encoded, room: int, most: Length) -> Detections:
-        """The `most` strongest pairs of a candidate and a class, in up to `room` rows."""
-        return self.with_classes(
-            params, video, first_rows(self.score(params, video, room), most), room, most
-        )
+    def unlabelled(self, found: Proposals) -> Proposals:
+        """Scores the candidates for a list without classes."""
+        return found
 
-    def with_classes(
-        self, params: Params, video: Encoded, found: Proposals, room: int, most: Length
+    def labelled(
+        self, params: Params, video: Steps, encoded: Encoded, found: Proposals, capacity: int
     ) -> Detections:
+        """Pairs the candidates with classes, and keeps up to `capacity` pairs, strongest first."""
         if not self.classifier:
             return Detections(*found, jnp.zeros(len(found.scores), "int32"))
         # Padding may be NaN, which would reach the gradient even where it is never read.
-        values = jnp.where(jnp.arange(len(video.values))[:, None] < video.steps, video.values, 0)
+        values = jnp.where(jnp.arange(len(video.values))[:, None] < video.length, video.values, 0)
         logits = forward(
             self.classifier,
             params["classifier"],
             standardise(values, params["scaling"], self.input_kind),
-            pooled_rows(found.segments, video.steps),
+            pooled_rows(found.segments, video.length),
             jnp.diff(found.segments)[:, 0] * video.snippets_per_step,
         )
-        return first_rows(label(found, logits, self.config.detection.top_classes, room), most)
+        return label(found, logits, self.config.detection.top_classes, capacity)
 
-    def events(self, params: Params, video: Encoded, found: Detections) -> Detections:
-        """A row for each step, of which the valid ones are different events. Scores are raw."""
+    def events(
+        self, params: Params, video: Steps, encoded: Encoded, found: Detections
+    ) -> Detections:
+        """Gives a row for each step, of which the valid ones are different events, uncalibrated."""
         found = found._replace(valid=found.valid & (found.scores > _LEAST_SCORE))
-        return greedy_nms(found, len(video.hidden), SAME_EVENT_IOU)
+        return greedy_nms(found, len(video.values), SAME_EVENT_IOU)

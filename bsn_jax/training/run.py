@@ -29,8 +29,6 @@ class Run(contextlib.ExitStack):
         trainer: It gets its checkpoints and logs from here.
         overwrite: Whether another run in the folder is replaced. The same run always continues.
         last_file: The file that is saved last, and so marks the run as finished.
-        migrate: Brings the settings that an earlier release stored up to date, given whether that
-            run is finished.
     """
 
     def __init__(
@@ -40,12 +38,10 @@ class Run(contextlib.ExitStack):
         trainer: Trainer,
         overwrite: bool = False,
         last_file: str = run_files.DESCRIPTION,
-        migrate: Callable[[dict[str, Any], bool], dict[str, Any]] = lambda stored, _: stored,
     ) -> None:
         super().__init__()
         self._folder, self._trainer, self._overwrite = folder, trainer, overwrite
         self._settings, self._last_file = {"seed": trainer.seed, **settings}, last_file
-        self._migrate = migrate
         self.is_finished = bool(folder) and hosts.on_first(self._check)
 
     def trained(
@@ -104,19 +100,18 @@ class Run(contextlib.ExitStack):
         return is_finished
 
     def _difference(self, folder: AnyPath) -> str | None:
-        """How the run in the folder differs from this one, if there is one that does."""
+        """Says how the run in the folder differs from this one, if there is one that does."""
         if not (path := folder / run_files.SETTINGS).exists():
             is_taken = (folder / self._last_file).exists()
             return f"({self._last_file})" if is_taken else run_files.taken_by(folder)
         stored = read_json(path)
         if not isinstance(stored, dict) or stored.get("format_version") != _FORMAT_VERSION:
             raise InputError(f"{path} is damaged, or from a later release of bsn-jax.")
-        stored = self._migrate(stored, (folder / self._last_file).exists())
-        own = {k: list(v) if isinstance(v, tuple) else v for k, v in self._settings.items()}
+        wanted = {k: list(v) if isinstance(v, tuple) else v for k, v in self._settings.items()}
         # Keys that the folder lacks are settings that came after it was begun.
         changes = [
             "other training data" if key == "data" else f"{key}={stored[key]}, not {value}"
-            for key, value in own.items()
+            for key, value in wanted.items()
             if value != stored.get(key, value)
         ]
         return f"with {some_of(changes, 3, '; ')}" if changes else None

@@ -81,11 +81,12 @@ def described(folder: AnyPath, pipeline: str, version: int) -> Iterator[dict[str
         )
     description = read_json(path)
     try:
-        if (own := description.get("pipeline", "temporal")) != pipeline:
-            raise InputError(f"it is a run of {_TRAINED_BY[own]}. Give one of {command}.")
-        if (own := description["format_version"]) not in range(1, version + 1):
+        if (kind := description.get("pipeline", "temporal")) != pipeline:
+            raise InputError(f"it is a run of {_TRAINED_BY[kind]}. Give one of {command}.")
+        if (stored := description["format_version"]) not in range(1, version + 1):
             raise InputError(
-                f"its format is {own!r}, and this release reads up to {version}. Upgrade bsn-jax."
+                f"its format is {stored!r}, and this release reads up to {version}. "
+                "Upgrade bsn-jax."
             )
         yield description
     except InputError as error:

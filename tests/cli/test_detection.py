@@ -207,7 +207,7 @@ def test_windows_give_the_results_of_one_piece(model, long_recording, monkeypatc
         return model.detect(*timed, min_score=cut), model.detect(*timed, max_proposals=50)
 
     whole = results()
-    monkeypatch.setattr("bsn_jax.temporal.windows.WINDOW_STEPS", 512)
+    monkeypatch.setattr("bsn_jax.temporal.predict.windows.WINDOW_STEPS", 512)
     events, ranked = results()
     assert np.diff(whole[0].segments).max() > 600 and events.labels == whole[0].labels
     assert len(events.labels) > 40

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from bsn_jax.temporal.batching import map_videos
+from bsn_jax.temporal.predict.batching import map_videos
 from tests.helpers import random_examples
 
 

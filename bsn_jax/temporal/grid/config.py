@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.errors import InputError
 from bsn_jax.settings import (
     Auto,
     Count,
@@ -36,7 +37,7 @@ class GridTemConfig(TemConfig):
     dilations: tuple[Width, ...] = (1, 2, 4, 8, 16, 1)
     """There is one residual block for each."""
     classes: bool = True
-    """Whether TEM also rates every class at each step. If not, a classifier is trained apart."""
+    """Whether TEM rates the classes. Some stored runs have a separate classifier instead."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class GridPemConfig(Settings):
 @dataclass(frozen=True)
 class GridSettings(Settings):
     durations: Annotated[int, Range(2, 256)] | Auto = "auto"
-    """How many the finest level has. Each further level has half as many, at twice the stride."""
+    """The number of durations in the finest level. Each further level has half as many."""
     position: bool | Auto = "auto"
     """Whether the prior knows where in its video a segment lies."""
     change: bool = True
@@ -67,7 +68,7 @@ class GridSettings(Settings):
     shifts: bool = True
     """Whether PEM moves boundaries by up to half a stride."""
     temperature: Annotated[float, Range(1e-3, 1)] = 0.02
-    """An instance's target falls by a factor of e with each so much IoU."""
+    """The loss of IoU at which a segment's share of an instance falls by a factor of e."""
     stretch: Fraction | Auto = "auto"
     """Crops play faster or slower by a factor of up to exp(stretch)."""
     noise: NonNegative | Auto = "auto"
@@ -96,10 +97,17 @@ class GridConfig(Config):
     pem: GridPemConfig = GridPemConfig()
     grid: GridSettings = GridSettings()
 
-    def scorer_type(self) -> type[Any]:
-        from bsn_jax.temporal.grid.scorer import GridScorer
+    def disabled_by(self, key: str) -> str | None:
+        if key.startswith("classifier.") and key != "classifier.enabled":
+            return "scorer=grid"
+        return super().disabled_by(key)
 
-        return GridScorer
+    def check_trainable(self) -> None:
+        if not self.tem.classes:
+            raise InputError(
+                "tem.classes=false is only read from stored runs, since TEM now learns the "
+                "classes. To learn none, set classifier.enabled=false."
+            )
 
     def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
         usual = max(power_of_two(1.2 * np.quantile(durations, 0.99)), 2)

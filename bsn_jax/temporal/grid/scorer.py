@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -26,17 +25,18 @@ from bsn_jax.temporal.grid.segments import Grid, Level, make_grid, pyramid
 from bsn_jax.temporal.inputs import (
     CHANGE_CHANNELS,
     CHANGE_REACH,
+    Steps,
     standardise,
     standardised_change,
     unit_scaling,
 )
 from bsn_jax.temporal.layers import add_noise, disturb_channels, forward
-from bsn_jax.temporal.scorer import Encoded, Params, Scorer
+from bsn_jax.temporal.scorer import Encoded, Extent, Params, Scorer
 
 EVIDENCE_WEIGHT = "trust"
 """The name under which run folders store the `weight` and the `bias` of PEM's evidence."""
 _SHORTEST = 0.1
-"""So many steps remain of a segment whose ends are shifted towards each other."""
+"""The steps that remain of a segment whose ends are shifted towards each other."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,11 +77,16 @@ class GridScorer(Scorer):
     def prior(self) -> Prior:
         return Prior(self.levels, resolved(self.config.grid.position))
 
-    def extent(self) -> tuple[int, int, int]:
+    @property
+    def events_exclude_each_other(self) -> bool:
+        return resolved(self.config.detection.exclusive)
+
+    def extent(self) -> Extent:
         stride, config = self.levels[-1].stride, self.config
         # Each level's convolution, and the segments' ends, read a stride or two further.
         reach = CHANGE_REACH + sum(config.tem.dilations) + 4 * stride
-        return reach, max(resolved(config.max_duration), resolved(config.detection.longest)), stride
+        longest = max(resolved(config.max_duration), resolved(config.detection.longest))
+        return Extent(reach, longest, stride)
 
     def init(self, key: Key[Array, ""], channels: int) -> Params:
         tem_key, pem_key, prior_key = jax.random.split(key, 3)
@@ -95,18 +100,13 @@ class GridScorer(Scorer):
             EVIDENCE_WEIGHT: {"weight": jnp.ones(()), "bias": jnp.zeros(())},
         } | ({"head": self.head.init(key, hidden, jnp.zeros((1, 2)), 1)} if self.head else {})
 
-    def train(self, model: Any, examples: list[Any], trainer: Any, start: Any) -> Any:
-        from bsn_jax.temporal.grid.training import train_grid
-
-        return train_grid(model, examples, trainer, start)
-
     def grid(self, size: int, steps: Length) -> Grid:
         return make_grid(self.levels, size, steps, resolved(self.config.min_duration))
 
     def tem_inputs(
         self, params: Params, values: Float[Array, "size channels"], steps: Length
     ) -> tuple[Float[Array, "size channels"], Float[Array, "size scales"]]:
-        """One video's standardised features, and how fast they change."""
+        """Standardises one video's features, and measures how fast they change."""
         values = jnp.where(jnp.arange(len(values))[:, None] < steps, values, 0)
         content = standardise(values, params["scaling"], self.input_kind)
         change = standardised_change(content, steps, params["scaling"]) * self.config.grid.change
@@ -119,7 +119,7 @@ class GridScorer(Scorer):
         steps: Length,
         key: Key[Array, ""] | None = None,
     ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
-        """TEM's logits and hidden features. With a key, under noise and dropout."""
+        """Returns TEM's logits and hidden features. A key adds noise and dropout."""
         (content, change), rngs = self.tem_inputs(params, values, steps), {}
         if key is not None:
             content_key, change_key, rngs["dropout"], channel_key = jax.random.split(key, 4)
@@ -141,17 +141,19 @@ class GridScorer(Scorer):
 
     def encode(
         self, params: Params, values: Float[Array, "size channels"], steps: Length
-    ) -> tuple[Curves, Float[Array, "size hidden"]]:
+    ) -> Encoded:
         logits, hidden = self.run_tem(params, values, steps)
-        return Curves(*jax.nn.sigmoid(logits).T), hidden
+        return Encoded(Curves(*jax.nn.sigmoid(logits).T), hidden)
 
-    def score(self, params: Params, video: Encoded, count: int, at_once: int = 1) -> Proposals:
-        """The strongest segments, by their expected instances. Each holds at most `at_once`."""
-        *_, encoded, steps, snippets_per_step = video
-        grid, scale = self.grid(len(encoded), steps), params[EVIDENCE_WEIGHT]
-        evidence = forward(self.pem, params["pem"], encoded, steps)
-        place = Place(jnp.float32(0), jnp.float32(steps), snippets_per_step)
-        prior = forward(self.prior, params["prior"], len(encoded), place)
+    def score(
+        self, params: Params, video: Steps, encoded: Encoded, capacity: int, count: Length
+    ) -> Proposals:
+        """Scores the strongest segments by their expected number of instances."""
+        size, steps, scale = len(encoded.hidden), video.length, params[EVIDENCE_WEIGHT]
+        grid = self.grid(size, steps)
+        evidence = forward(self.pem, params["pem"], encoded.hidden, steps)
+        place = Place(jnp.float32(0), jnp.float32(steps), jnp.asarray(video.snippets_per_step))
+        prior = forward(self.prior, params["prior"], size, place)
         log_rates = prior + scale["weight"] * evidence.log_ratio + scale["bias"]
         segments = grid.segments
         if self.config.grid.shifts:
@@ -159,32 +161,38 @@ class GridScorer(Scorer):
             starts, ends = (segments + shifts * grid.strides[:, None]).T
             starts = starts.clip(0, steps - _SHORTEST)
             segments = jnp.stack([starts, ends.clip(starts + _SHORTEST, steps)], axis=1)
-        found = strongest(Proposals(segments, log_rates, grid.valid), count)
-        # An unfamiliar input can make PEM far too sure.
+        found = first_rows(strongest(Proposals(segments, log_rates, grid.valid), capacity), count)
+        # An unfamiliar input can make PEM far too sure. A segment holds each class at most once.
+        at_once = self.classes if self.head and not self.events_exclude_each_other else 1
         rates = jnp.exp(found.scores.clip(max=math.log(at_once)))
         return found._replace(scores=jnp.where(found.valid, rates, 0))
 
-    def labelled(self, params: Params, video: Encoded, room: int, most: Length) -> Detections:
-        exclusive = resolved(self.config.detection.exclusive)
-        at_once = self.classes if self.head and not exclusive else 1
-        found = first_rows(self.score(params, video, room, at_once), most)
-        if exclusive:
-            weight = params[EVIDENCE_WEIGHT]["weight"]
-            found = sharing_time(found, video.curves.action, video.steps, weight)
-        if not self.head:
-            return self.with_classes(params, video, found, room, most)
-        logits, _ = forward(self.head, params["head"], video.hidden, found.segments, video.steps)
-        return first_rows(shared_among_classes(found, logits, room), most)
+    def unlabelled(self, found: Proposals) -> Proposals:
+        """Counts the instances of several classes in one place as one."""
+        return found._replace(scores=jnp.where(found.scores > 1, 1, found.scores))
 
-    def events(self, params: Params, video: Encoded, found: Detections) -> Detections:
-        exclusive, size = resolved(self.config.detection.exclusive), len(video.hidden)
+    def labelled(
+        self, params: Params, video: Steps, encoded: Encoded, found: Proposals, capacity: int
+    ) -> Detections:
+        if self.events_exclude_each_other:
+            weight = params[EVIDENCE_WEIGHT]["weight"]
+            found = sharing_time(found, encoded.curves.action, video.length, weight)
+        if not self.head:
+            return super().labelled(params, video, encoded, found, capacity)
+        logits, _ = forward(self.head, params["head"], encoded.hidden, found.segments, video.length)
+        return shared_among_classes(found, logits, capacity)
+
+    def events(
+        self, params: Params, video: Steps, encoded: Encoded, found: Detections
+    ) -> Detections:
+        exclusive, size = self.events_exclude_each_other, len(encoded.hidden)
         chosen = choose_events(found, size, exclusive)
         if not 0 < (longest := resolved(self.config.detection.longest)) < size or self.classifier:
             return chosen
-        chances = jnp.stack([video.curves.action, 1 - video.curves.action], axis=1)
+        chances = jnp.stack([encoded.curves.action, 1 - encoded.curves.action], axis=1)
         if self.head:
             _, logits = forward(
-                self.head, params["head"], video.hidden, jnp.zeros((1, 2)), video.steps
+                self.head, params["head"], encoded.hidden, jnp.zeros((1, 2)), video.length
             )
             chances = jax.nn.softmax(logits)
-        return with_long_events(chosen, chances, video.steps, longest, exclusive)
+        return with_long_events(chosen, chances, video.length, longest, exclusive)

@@ -1,11 +1,13 @@
 """The settings of the paper's recipes, beyond those that all recipes share."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from bsn_jax.errors import InputError
 from bsn_jax.settings import Count, Fraction, NonNegative, Positive, Settings, Width
 from bsn_jax.temporal.config import Config, TemConfig
+
+_SAMPLING_KEYS = "positive_iou", "negative_iou", "negatives_per_positive"
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,11 @@ class PaperConfig(Config):
     pgm: PgmConfig = PgmConfig()
     pem: PemConfig = PemConfig()
 
-    def scorer_type(self) -> type[Any]:
-        from bsn_jax.temporal.paper.scorer import PeakScorer
-
-        return PeakScorer
+    def disabled_by(self, key: str) -> str | None:
+        section, _, name = key.partition(".")
+        # PEM's size still decides the shape of the stored weights.
+        if section == "pem" and name not in ("enabled", "hidden") and not self.pem.enabled:
+            return "pem.enabled=false"
+        if section == "pem" and name in _SAMPLING_KEYS and self.pem.sampling == "all":
+            return "pem.sampling=all"
+        return super().disabled_by(key)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,9 +11,11 @@ from jaxtyping import Array, Float, Int, Key
 
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import with_gradient_of
-from bsn_jax.ops.proposals import Proposals
+from bsn_jax.ops.proposals import Proposals, first_rows
+from bsn_jax.platforms import by_platform
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.curves import Curves, CustomTEM
+from bsn_jax.temporal.inputs import Steps
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.paper.config import PaperConfig
 from bsn_jax.temporal.paper.networks import PEM, TEM
@@ -49,11 +50,11 @@ class PeakScorer(Scorer):
 
     def encode(
         self, params: Params, values: Float[Array, "size channels"], steps: Length
-    ) -> tuple[Curves, Float[Array, "size 3"]]:
+    ) -> Encoded:
         if self.input_kind == "features":
             output = forward(self.tem, params["tem"], values, steps)
             values = jax.nn.sigmoid(output[0] if self.custom_tem else output)
-        return Curves(*values.T), values
+        return Encoded(Curves(*values.T), values)
 
     def window_logits(
         self,
@@ -62,22 +63,17 @@ class PeakScorer(Scorer):
         lengths: Int[Array, "batch"],
         keys: Key[Array, "batch"],
     ) -> Float[Array, "batch size 3"]:
-        """TEM's output in training."""
+        """Runs TEM on a batch of training windows."""
         if not self.custom_tem:
             valid = jnp.arange(windows.shape[1])[None] < lengths[:, None]
             return forward(self.tem, params, windows, valid, method="on_windows")
         run = jax.vmap(lambda x, n, key: forward(self.tem, params, x, n, rngs={"dropout": key}))
         return run(windows, lengths.clip(max=windows.shape[1]), keys)[0]
 
-    def train(self, model: Any, examples: list[Any], trainer: Any, start: Any) -> Any:
-        from bsn_jax.temporal.paper.training import train_in_stages
-
-        return train_in_stages(model, examples, trainer, start)
-
     def describe(
         self, encoded: Float[Array, "size 3"], steps: Length, count: int
     ) -> tuple[Proposals, Float[Array, "n points"]]:
-        """PGM: the strongest candidates, and their BSP features."""
+        """Runs PGM, which gives the strongest candidates and their BSP features."""
         found = self._candidates(encoded, steps, count)
         return found, bsp_features(encoded[:, 0], found.segments, steps, self.config.pgm)
 
@@ -85,16 +81,16 @@ class PeakScorer(Scorer):
         low, high = resolved(self.config.min_duration), resolved(self.config.max_duration)
         return candidates(Curves(*encoded.T), steps, high, count, low, self.config.pgm)
 
-    def score(self, params: Params, video: Encoded, count: int) -> Proposals:
-        found = self._candidates(video.hidden, video.steps, count)
+    def score(
+        self, params: Params, video: Steps, encoded: Encoded, capacity: int, count: Length
+    ) -> Proposals:
+        found = first_rows(self._candidates(encoded.hidden, video.length, capacity), count)
         if not self.config.pem.enabled:
             return found
-        inputs = params["pem"], video.hidden[:, 0], video.steps, found
+        inputs = params["pem"], encoded.curves.action, video.length, found
         fixed = jax.lax.stop_gradient(inputs)
         fused = functools.partial(self._fused_scores, *fixed[:3])
-        scores = jax.lax.platform_dependent(
-            fixed[3], cpu=functools.partial(_in_blocks, fused), default=fused
-        )
+        scores = by_platform(fixed[3], cpu=functools.partial(_in_blocks, fused), accelerator=fused)
         return found._replace(scores=with_gradient_of(self._fused_scores, scores, *inputs))
 
     def _fused_scores(
@@ -107,7 +103,7 @@ class PeakScorer(Scorer):
 def _in_blocks(
     rescore: Callable[[Proposals], Float[Array, "_"]], found: Proposals
 ) -> Float[Array, "n"]:
-    """A block stays in a CPU's cache, and the padding at the end costs nothing."""
+    """Rescores a block at a time, which stays in a CPU's cache, and skips the padding."""
     size = len(found.scores)
     used = jnp.where(found.valid, jnp.arange(size) // _BLOCK + 1, 0).max()
 
@@ -118,7 +114,9 @@ def _in_blocks(
     blocks = jax.tree.map(split, found)
 
     def rescore_block(index: Array, scores: Array) -> Array:
-        block = jax.tree.map(lambda own: jax.lax.dynamic_index_in_dim(own, index, 0, False), blocks)
+        block = jax.tree.map(
+            lambda field: jax.lax.dynamic_index_in_dim(field, index, 0, False), blocks
+        )
         return jax.lax.dynamic_update_index_in_dim(scores, rescore(block), index, 0)
 
     return jax.lax.fori_loop(0 * used, used, rescore_block, blocks.scores).ravel()[:size]

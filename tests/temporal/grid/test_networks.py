@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bsn_jax.temporal.corpus import Corpus
-from bsn_jax.temporal.grid.crops import Cropper, crop_targets
+from bsn_jax.temporal.train.corpus import Corpus
+from bsn_jax.temporal.train.crops import Cropper, crop_targets
 from bsn_jax.temporal.grid.networks import GridPEM
 from bsn_jax.temporal.grid.segments import make_grid, pyramid
 from bsn_jax.temporal.inputs import measure_scaling, standardise

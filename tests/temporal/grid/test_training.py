@@ -6,13 +6,13 @@ import pytest
 
 from bsn_jax import Config, Model
 from bsn_jax.data.timing import Timeline
-from bsn_jax.temporal.blind import blind_results
-from bsn_jax.temporal.classifier_training import classifier_task
-from bsn_jax.temporal.corpus import Corpus, Example, cut_by_time, in_steps
-from bsn_jax.temporal.grid.losses import GridTasks
-from bsn_jax.temporal.grid.training import best_weight
-from bsn_jax.temporal.preparation import continued, statistics
-from bsn_jax.temporal.training import fit_model
+from bsn_jax.temporal.train.blind import blind_results
+from bsn_jax.temporal.train.classifier import classifier_task
+from bsn_jax.temporal.train.corpus import Corpus, Example, cut_by_time, in_steps
+from bsn_jax.temporal.train.grid_tasks import GridTasks
+from bsn_jax.temporal.train.grid import best_weight
+from bsn_jax.temporal.train.preparation import continued, statistics
+from bsn_jax.temporal.train.training import fit_model
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 

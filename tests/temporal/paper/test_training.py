@@ -6,9 +6,9 @@ from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.temporal.corpus import Corpus, in_steps, make_examples
-from bsn_jax.temporal.paper.training import pem_task, tem_task
-from bsn_jax.temporal.training import fit_model
+from bsn_jax.temporal.train.corpus import Corpus, in_steps, make_examples
+from bsn_jax.temporal.train.paper import pem_task, tem_task
+from bsn_jax.temporal.train.training import fit_model
 from bsn_jax.training.fitting import Trainer
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, one_step, random_examples

@@ -8,10 +8,10 @@ from jaxtyping import Array, Float
 
 from bsn_jax.temporal.classifier import pooled_rows
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus
 from bsn_jax.temporal.inputs import Scaling, standardise
 from bsn_jax.temporal.layers import add_noise, forward
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.train.corpus import Corpus
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
@@ -35,6 +35,8 @@ def classifier_task(model: Model, corpus: Corpus) -> Task:
     known = labels >= 0
     videos = np.nonzero(corpus.truth.valid)[0][known]
     segments, labels = np.asarray(corpus.truth.instances[corpus.truth.valid])[known], labels[known]
+    classifier = model.scorer.classifier
+    assert classifier
     regions = pooled_rows(segments[:1], 1).shape
 
     def select(picked: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
@@ -50,9 +52,7 @@ def classifier_task(model: Model, corpus: Corpus) -> Task:
                 jnp.asarray(standardise(rows, scaling, model.input_kind)), _NOISE, noise_key
             )
             inputs = noisy, jnp.arange(len(rows)).reshape(regions), duration
-            return forward(model.scorer.classifier, params, *inputs, rngs={"dropout": dropout_key})[
-                0
-            ]
+            return forward(classifier, params, *inputs, rngs={"dropout": dropout_key})[0]
 
         durations, labels = batch.details
         logits = jax.vmap(logits_of)(batch.rows, durations, batch.keys)

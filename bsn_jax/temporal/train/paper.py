@@ -13,17 +13,22 @@ from jaxtyping import Array, Float, Int
 from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.ops.overlap import iou
 from bsn_jax.ops.proposals import Proposals
-from bsn_jax.temporal.batching import map_videos
-from bsn_jax.temporal.classifier_training import train_classifier
+from bsn_jax.platforms import inference_threads, jit_for_inference
 from bsn_jax.temporal.config import resolved
-from bsn_jax.temporal.corpus import Corpus, Example, Truth
 from bsn_jax.temporal.curves import tem_labels, tem_loss
-from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.inputs import Steps
+from bsn_jax.temporal.layers import forward, matrix_precision
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.paper.config import PemConfig, Schedule
 from bsn_jax.temporal.paper.networks import pem_loss
 from bsn_jax.temporal.paper.pgm import bsp_width
-from bsn_jax.temporal.preparation import continued, prepared
+from bsn_jax.temporal.paper.scorer import PeakScorer
+from bsn_jax.temporal.predict import batching
+from bsn_jax.temporal.train.classifier import train_classifier
+from bsn_jax.temporal.train.corpus import Corpus, Example, Truth
+from bsn_jax.temporal.train.preparation import continued, prepared
+from bsn_jax.threads import map_ahead
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import RowTable, SpilledRows, table_bytes
@@ -32,14 +37,15 @@ from bsn_jax.training.tasks import AXIS, Batch, Params, Task
 log = logging.getLogger(__name__)
 
 _VIDEOS_PER_ROUND = 256
-"""PEM's negatives are drawn among so many videos at a time, which bounds the memory."""
+"""PEM's negatives are drawn among this many videos at a time, which bounds the memory."""
 
 
 def train_in_stages(
     model: Model, examples: list[Example], trainer: Trainer, start: Model | None
 ) -> Model:
+    """Trains a model that has no weights yet, from `start` if there is one."""
     model, corpus = prepared(model, examples, trainer)
-    model, config = continued(model, start), model.scorer.config
+    model, config = continued(model, start), _scorer(model.network).config
     if model.input_kind == "features":
         model = _fit_stage(model, "tem", tem_task(model, corpus), config.tem.schedule, trainer)
     if config.pem.enabled:
@@ -50,9 +56,15 @@ def train_in_stages(
     return train_classifier(model, corpus, trainer)
 
 
+def _scorer(network: Network) -> PeakScorer:
+    scorer = network.scorer
+    assert isinstance(scorer, PeakScorer)
+    return scorer
+
+
 def tem_task(model: Model, corpus: Corpus) -> Task:
-    """Its examples are the videos, cut into windows that don't overlap."""
-    config = model.scorer.config.tem
+    """Makes TEM's task, whose examples are the videos, cut into windows that don't overlap."""
+    config = _scorer(model.network).config.tem
     size = resolved(model.config.rescale_to) or resolved(config.window)
     counts = -(-corpus.lengths // size)
     videos = np.repeat(np.arange(len(counts)), counts)
@@ -66,7 +78,7 @@ def tem_task(model: Model, corpus: Corpus) -> Task:
     def loss(params: Params, truth: Truth, batch: Batch) -> Float[Array, ""]:
         video, start, lengths = batch.details
         valid = jnp.arange(size)[None] < lengths[:, None]
-        logits = model.scorer.window_logits(params, batch.rows, lengths, batch.keys)
+        logits = _scorer(model.network).window_logits(params, batch.rows, lengths, batch.keys)
         labels = jax.vmap(functools.partial(tem_labels, size=size, config=config))(
             truth.instances[video] - start[:, None, None], truth.valid[video]
         )
@@ -77,8 +89,8 @@ def tem_task(model: Model, corpus: Corpus) -> Task:
 
 
 def pem_task(model: Model, examples: list[Example], trainer: Trainer) -> Task:
-    """A row is a BSP feature and its best IoU. An example is one row, or all those of a video."""
-    config = model.scorer.config.pem
+    """Makes PEM's task. An example is one candidate's BSP feature and IoU, or all of a video's."""
+    config = _scorer(model.network).config.pem
     table, counts = _candidate_table(model, examples, trainer)
     balanced, counts = config.sampling == "balanced", counts[counts > 0]
     firsts, offsets = np.cumsum(counts) - counts, np.arange(counts.max(initial=1))
@@ -89,7 +101,7 @@ def pem_task(model: Model, examples: list[Example], trainer: Trainer) -> Task:
         return firsts[picked, None] + np.minimum(offsets, counts[picked, None] - 1), counts[picked]
 
     def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
-        logits = forward(model.scorer.pem, params, batch.rows[..., :-1])
+        logits = forward(_scorer(model.network).pem, params, batch.rows[..., :-1])
         valid = jnp.arange(logits.shape[1])[None] < batch.details[:, None]
         return pem_loss(logits, batch.rows[..., -1], valid, config, AXIS)
 
@@ -108,8 +120,8 @@ def scheduled_adam(schedule: Schedule, steps_per_epoch: int) -> optax.GradientTr
 def _candidate_table(
     model: Model, examples: list[Example], trainer: Trainer
 ) -> tuple[RowTable, Int[np.ndarray, "videos"]]:
-    """PEM's rows, in memory or on disk, and how many candidates each video had."""
-    spilled, counts = SpilledRows(bsp_width(model.scorer.config.pgm) + 1), []
+    """Gathers PEM's rows, in memory or on disk, and counts each video's candidates."""
+    spilled, counts = SpilledRows(bsp_width(_scorer(model.network).config.pgm) + 1), []
     rng, held = np.random.default_rng(trainer.seed), []
     for first in range(0, len(examples), _VIDEOS_PER_ROUND):
         videos = examples[first : first + _VIDEOS_PER_ROUND]
@@ -117,8 +129,8 @@ def _candidate_table(
         counts += [len(described[video.id]) for video in videos]
         # Batches differ between devices; the order of the rows must not.
         rows = np.concatenate([described.pop(video.id) for video in videos])
-        if model.scorer.config.pem.sampling == "balanced":
-            rows = rows[_balanced_sample(rows[:, -1], model.scorer.config.pem, rng)]
+        if _scorer(model.network).config.pem.sampling == "balanced":
+            rows = rows[_balanced_sample(rows[:, -1], _scorer(model.network).config.pem, rng)]
         held.append(rows)
         if table_bytes(spilled) or sum(map(table_bytes, held)) > trainer.memory:
             spilled.append(np.concatenate(held))
@@ -128,25 +140,47 @@ def _candidate_table(
 
 
 def _describe_videos(model: Model, videos: Sequence[Example]) -> Iterator[tuple[str, np.ndarray]]:
-    instances = {video.id: video.instances for video in videos}
-    usual = resolved(model.config.rescale_to)
-    for video, (found, features) in map_videos(_describe, model, videos, usual_length=usual):
-        best_iou = iou(instances[video.id], found.segments[found.valid]).max(axis=0, initial=0)
-        yield video.id, np.column_stack([features[found.valid], best_iou.astype(np.float32)])
+    """Yields each video's id, with the BSP feature and the best IoU of each candidate."""
+    instances, config = {video.id: video.instances for video in videos}, model.config
+    smallest = resolved(config.rescale_to) or model.facts.usual_steps or batching.DEFAULT_STEPS
+    network, describe = jax.device_put(model.network), jit_for_inference(_describe)
+    # The videos are in steps already.
+    as_they_are = config.merged({"rescale_to": 0, "downsample": 1})
+
+    def shape_for(length: int) -> tuple[int, int]:
+        steps = batching.padded_steps(length, smallest, 2 if model.custom_tem else batching.GROWTH)
+        return batching.videos_per_batch(config, steps, len(videos)), steps
+
+    def rows_of(batch: batching.Batch) -> list[tuple[str, np.ndarray]]:
+        found, features = jax.device_get(describe(network, batch.arrays(as_they_are)))
+        rows = []
+        for video, segments, valid, bsp in zip(
+            batch.videos, found.segments, found.valid, features, strict=False
+        ):
+            best_iou = iou(instances[video.id], segments[valid]).max(axis=0, initial=0)
+            rows.append((video.id, np.column_stack([bsp[valid], best_iou.astype(np.float32)])))
+        return rows
+
+    for rows in map_ahead(rows_of, batching.batches(videos, shape_for), inference_threads()):
+        yield from rows
 
 
-def _describe(
-    model: Model, values: Float[Array, "size channels"], steps: Int[Array, ""]
-) -> tuple[Proposals, Float[Array, "n points"]]:
-    scorer = model.scorer
-    describe = functools.partial(scorer.describe, count=model.scorer.config.pem.training_candidates)
-    return one_by_one_on_cpu(describe)(scorer.encode(model.params, values, steps)[1], steps)
+def _describe(network: Network, batch: Steps) -> tuple[Proposals, Float[Array, "videos n points"]]:
+    scorer = _scorer(network)
+    describe = functools.partial(scorer.describe, count=scorer.config.pem.training_candidates)
+
+    def of_one(video: Steps) -> tuple[Proposals, Array]:
+        encoded = scorer.encode(network.params, video.values, video.length)
+        return one_by_one_on_cpu(describe)(encoded.hidden, video.length)
+
+    with matrix_precision(network.config.precision):
+        return jax.vmap(of_one)(batch)
 
 
 def _balanced_sample(
     best_iou: Float[np.ndarray, "n"], config: PemConfig, rng: np.random.Generator
 ) -> Int[np.ndarray, "kept"]:
-    """All positives, and a random sample of the negatives."""
+    """Keeps all positives, and a random sample of the negatives."""
     positives = np.flatnonzero(best_iou > config.positive_iou)
     negatives = np.flatnonzero(best_iou < config.negative_iou)
     wanted = round(config.negatives_per_positive * len(positives))

@@ -17,7 +17,7 @@ from bsn_jax.data.checks import clean
 from bsn_jax.data.features.sources import FeatureSequence, Stored, rows_between
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.inputs import snippets_per_step, step_count, to_steps
+from bsn_jax.temporal.inputs import in_steps, snippets_per_step, step_count
 from bsn_jax.training.row_tables import JoinedRows
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,13 @@ class Example(FeatureSequence):
     def in_steps(
         self, values: Float[np.ndarray, "steps channels"] | Stored, scale: float
     ) -> "Example":
-        """The same video, described by rows that each stand for `scale` snippets."""
+        """Returns the same video, with rows that each stand for `scale` snippets."""
         step = self.timeline.snippet_seconds * scale
         timeline = dataclasses.replace(self.timeline, snippet_seconds=step)
         return Example(self.id, values, timeline, self.instances / scale, self.labels, scale)
 
     def as_video(self) -> Video:
-        """Its annotations in seconds, to score on."""
+        """Returns its annotations in seconds, to score on."""
         segments = self.timeline.to_seconds(self.instances)
         return Video(self.id, None, Timing(self.timeline.duration), segments, self.labels)
 
@@ -51,10 +51,10 @@ class Example(FeatureSequence):
 class Truth(NamedTuple):
     """Each video's instances, for the device."""
 
-    instances: Float[np.ndarray | Array, "videos most 2"]
-    valid: Bool[np.ndarray | Array, "videos most"]
+    instances: Float[np.ndarray | Array, "videos slots 2"]
+    valid: Bool[np.ndarray | Array, "videos slots"]
     snippets_per_step: Float[np.ndarray | Array, "videos"]
-    labels: Int[np.ndarray | Array, "videos most"]
+    labels: Int[np.ndarray | Array, "videos slots"]
     """Indices into the examples' classes, or −1 for an instance without one."""
 
 
@@ -96,7 +96,7 @@ class Corpus:
     def rows(
         self, videos: Int[np.ndarray, "n"], offsets: Int[np.ndarray, "n window"]
     ) -> Int[np.ndarray, "n window"]:
-        """Where these rows of each video are in the table. Its end rows extend outward."""
+        """Finds these rows of each video in the table. A video's end rows extend outward."""
         return self.firsts[videos, None] + offsets.clip(0, self.lengths[videos, None] - 1)
 
 
@@ -124,7 +124,7 @@ def make_examples(videos: Iterable[Video], sequences: Iterable[FeatureSequence])
 
 
 def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
-    """Changes with anything about the data that training reads, but not with where it is stored."""
+    """Returns a digest of all the data that training reads, wherever that is stored."""
     digest = hashlib.sha256()
     for e in examples:
         facts = e.id, e.values.shape, checksums[e.id], e.instances.round(4).tolist(), e.labels
@@ -132,8 +132,8 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
     return digest.hexdigest()
 
 
-def in_steps(examples: list[Example], config: Config) -> list[Example]:
-    """The videos as the networks see them, converted as they are read."""
+def examples_in_steps(examples: list[Example], config: Config) -> list[Example]:
+    """Returns the videos as the networks see them. Rows are converted as they are read."""
     read = functools.partial(_steps_of, config)
 
     def convert(example: Example) -> Example:
@@ -147,14 +147,14 @@ def in_steps(examples: list[Example], config: Config) -> list[Example]:
 
 def _steps_of(config: Config, values: np.ndarray | Stored, steps: slice) -> np.ndarray:
     if config.rescale_to:
-        return np.asarray(to_steps(config, values[:], len(values))[0][steps])
+        return np.asarray(in_steps(config, values[:], len(values)).values[steps])
     factor = resolved(config.downsample)
     snippets = values[factor * steps.start : factor * steps.stop]
-    return np.asarray(to_steps(config, snippets, len(snippets))[0])
+    return np.asarray(in_steps(config, snippets, len(snippets)).values)
 
 
 def cut_by_time(example: Example, count: int) -> list[Example]:
-    """Up to `count` pieces of one recording, with about as many instances each. None is cut."""
+    """Cuts a recording between its instances, into up to `count` pieces with a like share each."""
     starts, ends = example.instances.T
     reached = np.maximum.accumulate(ends)
     [gaps] = np.nonzero(reached[:-1] <= starts[1:] + 0.5)
@@ -164,11 +164,11 @@ def cut_by_time(example: Example, count: int) -> list[Example]:
     cuts = ((reached[gaps] + starts[gaps + 1]) / 2).round().astype(int)
     edges, pieces = np.unique([0, *cuts, len(example.values)]).tolist(), []
     for first, end in itertools.pairwise(edges):
-        [own] = np.nonzero((first <= (starts + ends) / 2) & ((starts + ends) / 2 < end))
+        [inside] = np.nonzero((first <= (starts + ends) / 2) & ((starts + ends) / 2 < end))
         values = rows_between(example.values, first, end)
         timeline = Timeline(seconds := example.timeline.snippet_seconds, seconds * (end - first))
-        instances = (example.instances[own] - first).clip(0, end - first)
-        labels = tuple(example.labels[index] for index in own)
+        instances = (example.instances[inside] - first).clip(0, end - first)
+        labels = tuple(example.labels[index] for index in inside)
         pieces.append(
             Example(f"{example.id}{PIECE_MARK}{first}", values, timeline, instances, labels)
         )

@@ -10,7 +10,7 @@ from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Proposals
-from bsn_jax.temporal.corpus import Example
+from bsn_jax.temporal.train.corpus import Example
 
 _MOST_INSTANCES = 4000
 
@@ -25,7 +25,7 @@ def blind_results(
 def _best_shares(
     examples: list[Example], count: int
 ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
-    """Of the instances and a grid of fiftieths, those that together recall the most instances."""
+    """Chooses, among the instances and a grid of fiftieths, the segments that recall the most."""
     shares = [e.timeline.to_seconds(e.instances) / e.timeline.duration for e in examples]
     instances = np.random.default_rng(0).permutation(np.concatenate(shares))[:_MOST_INSTANCES]
     segments = np.concatenate([instances, np.transpose(np.triu_indices(51, 1)) / 50])

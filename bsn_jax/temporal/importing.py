@@ -9,6 +9,7 @@ from bsn_jax.data.features.torch_files import load_tensors
 from bsn_jax.data.files import AnyPath, PathName, as_path, on_disk
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.temporal.model import Model
+from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.recipes import get_config
 
 _LAYERS = {"tem": ("conv1", "conv2", "conv3"), "pem": ("fc1", "fc2")}
@@ -26,12 +27,9 @@ def import_model(pem: PathName, tem: PathName | None = None) -> Model:
     first = {name: params[name]["params"][_LAYERS[name][0]]["kernel"] for name in files}
     widths = {f"{name}.hidden": kernel.shape[-1] for name, kernel in first.items()}
     config = get_config("activitynet_release").updated(widths)
-    model = (
-        Model(params, config, "features", first["tem"].shape[1])
-        if tem
-        else Model(params, config, "curves", 3)
-    )
-    expected = jax.eval_shape(lambda: model.initial_params(jax.random.key(0)))
+    takes: Any = ("features", first["tem"].shape[1]) if tem else ("curves", 3)
+    network = Network(params, config, *takes)
+    expected = jax.eval_shape(lambda: network.initial_params(jax.random.key(0)))
     for name, path in files.items():
         shapes, wanted = (
             jax.tree.map(np.shape, tree[name]["params"]) for tree in (params, expected)
@@ -40,7 +38,7 @@ def import_model(pem: PathName, tem: PathName | None = None) -> Model:
             raise InputError(
                 f"{path} is not BSN's {name.upper()}: its shapes are {shapes}, not {wanted}."
             )
-    return model
+    return Model(network)
 
 
 def _read_layers(path: AnyPath, network: str) -> dict[str, dict[str, np.ndarray]]:

@@ -16,10 +16,10 @@ from bsn_jax.metrics.evaluation import score_results
 from bsn_jax.metrics.events import evaluate_events, judged_rows
 from bsn_jax.metrics.recall import REPORTED_NUMBERS, evaluate_proposals
 from bsn_jax.metrics.scores import Scores
-from bsn_jax.temporal.blind import blind_results
-from bsn_jax.temporal.corpus import Example, cut_by_time
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.running import Query, run_several
+from bsn_jax.temporal.predict.predictor import Predictor, Query
+from bsn_jax.temporal.train.blind import blind_results
+from bsn_jax.temporal.train.corpus import Example, cut_by_time
 from bsn_jax.training import hosts
 from bsn_jax.training.calibration import UNCUT, Calibration, fit_calibration
 
@@ -27,10 +27,9 @@ log = logging.getLogger(__name__)
 
 _DETECTIONS_PER_VIDEO = {"activitynet": 100, "thumos14": 200}
 """As in the paper."""
-_MOST_PADDED_SNIPPETS = 2**19
 
 
-class Found(NamedTuple):
+class Predictions(NamedTuple):
     """Each kind of result, by id."""
 
     proposals: dict[str, Result]
@@ -38,29 +37,33 @@ class Found(NamedTuple):
     events: dict[str, Result]
 
 
-def found_in(model: Model, videos: Sequence[FeatureSequence], examples: list[Example]) -> Found:
-    """Compiling takes longer than scoring, so one program serves all videos like the `examples`."""
+def predictor_for(model: Model) -> Predictor:
+    """Makes the predictor of all that training scores. `detect` later reuses its programs."""
     protocol = model.config.protocol
     queries = (
         Query("proposals", REPORTED_NUMBERS[protocol][-1]),
         Query("ranked", _DETECTIONS_PER_VIDEO[protocol]),
         Query("events"),
     )
-    shortest = min(max(len(e.values) for e in examples), _MOST_PADDED_SNIPPETS // len(examples))
+    return Predictor(model.network, model.metadata, queries)
+
+
+def predictions(model: Model, videos: Sequence[FeatureSequence]) -> Predictions:
+    predictor = predictor_for(model)
 
     def of_some(some: Sequence[FeatureSequence]) -> Iterator[tuple[str, list[Result]]]:
-        outputs = run_several(model, some, queries, pad_to=max(shortest, 1), runs_long=False)
-        return ((video.id, results) for video, results, _ in outputs)
+        # One at a time, since programs for batches would take longer to compile than to run.
+        return ((video.id, results) for video, results, _ in predictor.predict(some, 1))
 
     found = sorted(hosts.in_rounds(of_some, videos), key=lambda pair: pair[0])
-    return Found(*({name: results[kind] for name, results in found} for kind in range(3)))
+    return Predictions(*({name: results[kind] for name, results in found} for kind in range(3)))
 
 
 def uncalibrated(model: Model) -> Model:
     return model.replace(calibration=UNCUT, ranked_calibration=UNCUT)
 
 
-def calibrated(model: Model, examples: list[Example], raw: Found) -> Model:
+def calibrated(model: Model, examples: list[Example], raw: Predictions) -> Model:
     """Learns what its scores are worth, and the cut, from videos that the model has not seen."""
     videos, labelled = [example.as_video() for example in examples], len(model.classes) > 1
 
@@ -69,19 +72,13 @@ def calibrated(model: Model, examples: list[Example], raw: Found) -> Model:
         return fit_calibration(_log_odds(scores), hits, instances)
 
     calibration = fitted(raw.events)
-    events = {
-        name: own._replace(scores=calibration.of_logs(_log_odds(own.scores))).at_least(
-            calibration.cut
-        )
-        for name, own in raw.events.items()
-    }
-    facts = dataclasses.replace(
-        model.facts,
+    events = {}
+    for name, result in raw.events.items():
+        chances = calibration.of_logs(_log_odds(result.scores))
+        events[name] = result._replace(scores=chances).at_least(calibration.cut)
+    return model.replace(calibration=calibration, ranked_calibration=fitted(raw.ranked)).with_facts(
         held_out=evaluate_events(videos, events, labelled).figures,
         held_out_instances=sum(len(example.instances) for example in examples),
-    )
-    return model.replace(
-        calibration=calibration, ranked_calibration=fitted(raw.ranked), facts=facts
     )
 
 
@@ -91,7 +88,7 @@ def _log_odds(chances: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:
 
 
 def expectation(model: Model) -> str:
-    """A sentence on what `detect` will give."""
+    """Says in a sentence what `detect` will give."""
     if not (figures := model.facts.held_out):
         return (
             f"No videos were held out, so events have the fixed cut of {model.calibration.cut:.2f}."
@@ -106,19 +103,19 @@ def expectation(model: Model) -> str:
 def score(
     model: Model, examples: list[Example], truth: list[Video], videos: Sequence[FeatureSequence]
 ) -> Scores:
-    """The model's figures, and under `blind/` those of the blind baseline of the `examples`."""
-    protocol, found = model.config.protocol, found_in(model, videos, examples)
-    most = REPORTED_NUMBERS[protocol][-1]
+    """Scores the model and, under `blind/`, the blind baseline of the `examples`."""
+    protocol, found = model.config.protocol, predictions(model, videos)
+    rows = REPORTED_NUMBERS[protocol][-1]
     has_classes = set(model.classes) & {label for video in truth for label in video.labels}
     detections = found.ranked if has_classes else None
     scores = score_results(truth, found.proposals, protocol, "fixed", (), detections, found.events)
-    blind = evaluate_proposals(truth, blind_results(examples, videos, most), protocol, "fixed")
+    blind = evaluate_proposals(truth, blind_results(examples, videos, rows), protocol, "fixed")
     figures = scores.figures | {f"blind/{name}": value for name, value in blind.metrics().items()}
     return dataclasses.replace(scores, figures=figures)
 
 
 def split_into_folds(examples: list[Example], count: int, seed: int) -> list[list[Example]]:
-    """Too few recordings are cut by time."""
+    """Deals the videos out at random. Too few recordings are first cut by time."""
     annotated = [example for example in examples if len(example.instances)]
     if len(annotated) < count:
         annotated = [
@@ -136,7 +133,7 @@ def split_into_folds(examples: list[Example], count: int, seed: int) -> list[lis
 def cross_validate(
     parts: list[list[Example]], train: Callable[[int, list[Example]], Model]
 ) -> Scores:
-    """The mean of each figure over the folds, and under `spread/` its standard deviation."""
+    """Gives the mean of each figure over the folds, and under `spread/` its standard deviation."""
     folds, count = [], len(parts)
     for fold, videos in enumerate(parts):
         log.info("Fold %d of %d.", fold + 1, count)
@@ -150,8 +147,10 @@ def cross_validate(
         for k in folds[0]
         if "/" not in k and all(k in f for f in folds)
     }
-    figures = {name: float(np.mean(own)) for name, own in values.items()}
-    figures |= {f"spread/{name}": float(np.std(own, ddof=1)) for name, own in values.items()}
+    figures = {name: float(np.mean(by_fold)) for name, by_fold in values.items()}
+    figures |= {
+        f"spread/{name}": float(np.std(by_fold, ddof=1)) for name, by_fold in values.items()
+    }
     return Scores(
         figures,
         [f"Over {count} folds of the training videos, with the standard deviation as the spread."],

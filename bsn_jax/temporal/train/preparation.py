@@ -13,10 +13,11 @@ from bsn_jax.data.annotations.videos import respelled
 from bsn_jax.errors import InputError
 from bsn_jax.ops.overlap import cores
 from bsn_jax.temporal.config import Config, Statistics
-from bsn_jax.temporal.corpus import Corpus, Example, in_steps
-from bsn_jax.temporal.inputs import measure_scaling
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.relevance import FEWEST_CHANNELS, channel_weights
+from bsn_jax.temporal.predict.batching import usual_steps
+from bsn_jax.temporal.train.corpus import Corpus, Example, examples_in_steps
+from bsn_jax.temporal.train.relevance import FEWEST_CHANNELS, channel_weights
+from bsn_jax.temporal.train.scaling import measure_scaling
 from bsn_jax.training.fitting import Trainer
 
 log = logging.getLogger(__name__)
@@ -32,14 +33,15 @@ _ARCHITECTURE = (
 def prepared(
     model: Model, examples: list[Example], trainer: Trainer, held_out: int = 0
 ) -> tuple[Model, Corpus]:
-    """The model without any `auto` and with random weights, and the examples in its steps.
+    """Chooses every `auto` setting, draws random weights, and puts the examples in steps.
 
     The weights of the channels learn nothing from the labels of the last `held_out` examples.
     """
     given, config = model.config.flat(), model.config.with_step_size(statistics(examples, model))
-    corpus = Corpus.of(in_steps(examples, config), trainer.memory)
+    corpus = Corpus.of(examples_in_steps(examples, config), trainer.memory)
     config = config.with_choices(statistics(corpus.examples, model))
-    model = model.replace(config=config).initialised(trainer.seed)
+    model = Model(model.network.replace(config=config).initialised(trainer.seed), model.metadata)
+    model = model.with_facts(usual_steps=usual_steps(corpus.lengths.tolist()))
     if choices := [
         f"{key}={value}"
         for key, value in config.used().items()
@@ -78,31 +80,31 @@ def _has_overlaps(example: Example) -> bool:
 
 
 def _stretches(example: Example, by_class: bool) -> list[float]:
-    """How long each class lasts, with those of its instances joined that follow without a gap."""
+    """Measures how long each class lasts. Instances that follow without a gap count as one."""
     by_label: dict[str, list[list[float]]] = {}
     for (start, end), label in zip(example.instances.tolist(), example.labels, strict=True):
-        own = by_label.setdefault(label if by_class else "", [])
-        if own and start < own[-1][1] + _NO_GAP:
-            own[-1][1] = max(own[-1][1], end)
+        stretches = by_label.setdefault(label if by_class else "", [])
+        if stretches and start < stretches[-1][1] + _NO_GAP:
+            stretches[-1][1] = max(stretches[-1][1], end)
         else:
-            own.append([start, end])
-    return [end - start for own in by_label.values() for start, end in own]
+            stretches.append([start, end])
+    return [end - start for stretches in by_label.values() for start, end in stretches]
 
 
 def continued_config(config: Config, start: Model) -> Config:
-    """The recipe for training on from a model: its own scorer, and networks of the same shape."""
-    default, own = Config().flat(), start.config.flat()
+    """Fits the recipe to the model to start from: its scorer, and networks of the same shape."""
+    default, stored = Config().flat(), start.config.flat()
     if config.scorer != start.config.scorer:
         changes = {k: v for k, v in config.flat().items() if v != default.get(k)}
         if changes.get("scorer"):
             raise InputError(f"`init=` has scorer={start.config.scorer}. Leave out `config=`.")
-        return start.config.updated({"min_duration": "auto", "max_duration": "auto"} | changes)
-    kept = {key: own[key] for key in _ARCHITECTURE if key in own}
-    return config.updated(kept)
+        return start.config.merged({"min_duration": "auto", "max_duration": "auto"} | changes)
+    kept = {key: stored[key] for key in _ARCHITECTURE if key in stored}
+    return config.merged(kept)
 
 
 def continued(model: Model, start: Model | None) -> Model:
-    """The model with every weight of `start` that fits it. New classes keep their own."""
+    """Copies every weight of `start` that fits the model. New classes stay random."""
     if not start:
         return model
     params, old = (flatten_dict(jax.tree.map(np.array, m.params)) for m in (model, start))
@@ -119,7 +121,7 @@ def continued(model: Model, start: Model | None) -> Model:
 
 
 def _class_columns(path: tuple[str, ...], classes: Sequence[str]) -> list[Any]:
-    """What each column of a layer's output stands for, if the layer has some for each class."""
+    """Says what each column of a layer's output stands for, if the layer has some for each class."""
     layers: dict[tuple[str, str], list[Any]] = {
         ("head", "roles"): [(role, name) for role in range(3) for name in classes],
         ("head", "duration"): [*classes],

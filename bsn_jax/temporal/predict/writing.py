@@ -1,4 +1,4 @@
-"""Runs a `Model` over a data set, on every host, and collects or writes what it finds."""
+"""Runs a model over a data set, on every host, and collects or writes what it finds."""
 
 import dataclasses
 import functools
@@ -11,8 +11,6 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.annotations.writing import STANDARD_OUTPUT, output_files, write_videos
 from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.features.curves import CURVES_FORM, write_curves
-from bsn_jax.data.features.reading import InputSummary, in_order, misfit
-from bsn_jax.data.features.sources import FeatureSequence, array_source
 from bsn_jax.data.files import AnyPath, PathName, as_path, optional_path, remove_tree
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.outputs import check_new_folder, check_outputs
@@ -21,42 +19,28 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.data.results.summary import SUMMARY_FORM, summary_rows, write_summary
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
-from bsn_jax.encoders.extraction import with_unsaved_encoder
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
 from bsn_jax.progress import Progress
-from bsn_jax.temporal.running import FEWEST_ROWS, Query, run
-from bsn_jax.temporal.streams import events_in_video
+from bsn_jax.temporal.metadata import Metadata
+from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.predictor import FEWEST_ROWS, Predictor, Query
+from bsn_jax.temporal.predict.streams import events_in_video
 from bsn_jax.training import hosts
 
 log = logging.getLogger(__name__)
 
 
-def run_on_array(model: Any, features: Any, timing: Timing, query: Query) -> Result:
-    """One video on this host alone. Whoever hands in an array vouches for its encoder."""
-    expected = model.expected_input()._replace(encoder="")
-    values, timeline, _, names = array_source(model.input_kind, {"": features}).load(
-        "", timing, expected
-    )
-    if not (names and expected.names):
-        model.check_width(values.shape[1])
-    if problem := misfit(
-        InputSummary(len(values), values.shape[1], timeline, 0, "", names), expected, "the model"
-    ):
-        raise InputError(f"The table of features {problem}")
-    values = in_order(values, names, expected.names)
-    for error in wrong_stride([(len(values), timeline)]):
-        raise InputError(error)
-    video = FeatureSequence("", values[: timeline.snippets_inside()], timeline)
-    [(_, result, _)] = run(model, [video], query)
-    return result
-
-
-class Inference:
+class DatasetPass:
     """One pass of a model over a data set, whose results are collected or written."""
 
     def __init__(
-        self, model: Any, data: Dataset, query: Query, output: PathName | None = None
+        self,
+        network: Network,
+        metadata: Metadata,
+        data: Dataset,
+        query: Query,
+        output: PathName | None = None,
     ) -> None:
         """Beside the `output`, finished videos' features are kept until all are written."""
         path = optional_path(output)
@@ -65,24 +49,28 @@ class Inference:
         if path and path != STANDARD_OUTPUT and data.clips and not self._piped:
             self._unfinished = path.with_name(f".{path.name}.features")
         if data.source and data.source.kind == "curves":
-            model = model.without_tem()
-        elif model.input_kind == "curves":
+            metadata = metadata if network.input_kind == "curves" else metadata.for_curves()
+            network = network.without_tem()
+        elif network.input_kind == "curves":
             raise InputError("This model was trained on curves, so it needs `curves=`.")
         if data.clips:
-            data = with_unsaved_encoder(data, model.encoder.load(), self._unfinished)
-        self._data, self._reader = data, data.reader(model.expected_input())
+            from bsn_jax.encoders.extraction import with_unsaved_encoder  # It is slow to import.
+
+            data = with_unsaved_encoder(data, metadata.encoder.load(), self._unfinished)
+        self._data, self._reader = data, data.reader(metadata.expected_input(network.channels))
         self._class_scores = None
         if query.class_scores:
             self._class_scores = read_class_scores(query.class_scores, sorted(self._reader.names))
             # A video's classes are the same all along it, so one suppression serves them all.
-            suppression = model.config.detection.suppression
-            model = model.replace(config=dataclasses.replace(model.config, suppression=suppression))
+            config = network.config
+            config = dataclasses.replace(config, suppression=config.detection.suppression)
+            network = network.replace(config=config)
             query = dataclasses.replace(query, kind="proposals")
-        elif query.kind != "proposals" and not model.classes:
+        elif query.kind != "proposals" and not metadata.classes:
             log.info(
                 "This model knows no classes, so its rows have no labels. See `class_scores=`."
             )
-        self._model, self._query = model, query
+        self._network, self._metadata, self._query = network, metadata, query
 
     def collect(self) -> dict[str, Result]:
         found = {name: result for name, result, _ in self._results(False, None, stops_at_bad=False)}
@@ -119,13 +107,13 @@ class Inference:
 
         def results() -> Iterator[Video]:
             # Videos are slow to read, so a bad one must not cost the results of the others.
-            for name, result, own in self._results(
+            for name, result, timed_curves in self._results(
                 bool(curves), clips_folder, not reader.source.is_video
             ):
                 if curves_folder and hosts.is_first():
-                    write_curves(_curves_file(curves_folder, name), *own)
+                    write_curves(_curves_file(curves_folder, name), *timed_curves)
                 if summary_file:
-                    table.extend(summary_rows(name, result, self._model.classes or ("",)))
+                    table.extend(summary_rows(name, result, self._metadata.classes or ("",)))
                 labels = result.labels or ("",) * len(result.scores)
                 found = Video(
                     name, None, reader.timings[name], result.segments, labels, result.scores
@@ -143,7 +131,8 @@ class Inference:
 
     def _live_events(self, clip: Clip) -> Iterator[Video]:
         clip = dataclasses.replace(clip, fps=self._data.timing.fps)
-        for events in events_in_video(self._model, clip, min_score=self._query.min_score):
+        model = self._network, self._metadata
+        for events in events_in_video(*model, clip, min_score=self._query.min_score):
             labels = events.labels or ()
             yield Video(
                 self._reader.names[0], None, Timing(), events.segments, labels, events.scores
@@ -152,12 +141,13 @@ class Inference:
     def _results(
         self, with_curves: bool, clips_folder: AnyPath | None, stops_at_bad: bool
     ) -> Iterator[tuple[str, Result, Any]]:
-        """Each video's id and result, and its curves with their edges as fractions of the video."""
-        model, reader = self._model, self._reader
+        """Yields each id and result, and the curves with their edges as fractions of the video."""
+        reader = self._reader
+        predictor = Predictor(self._network, self._metadata, [self._query], with_curves)
 
         def on_some(names: Sequence[str]) -> Iterator[tuple[str, Result, Any]]:
             videos = reader.stream(names)
-            for video, result, curves in run(model, videos, self._query, with_curves):
+            for video, [result], curves in predictor.predict(videos, len(names)):
                 whole = video.timeline.duration * (reader.timings[video.id].covered or 1)
                 if clips_folder:
                     self._cut_clips(clips_folder, video.id, result)
@@ -186,7 +176,7 @@ class Inference:
     def _labelled(self, name: str, result: Result) -> Result:
         if not self._class_scores:
             return result
-        config, count = self._model.config.detection, self._query.max_proposals
+        config, count = self._network.config.detection, self._query.max_proposals
         rule = (
             config.top_classes,
             config.rule == "multiply",

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,11 +15,14 @@ from bsn_jax.metrics.events import same_label_pairs
 from bsn_jax.metrics.matching import partners
 from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.config import power_of_two, resolved
+from bsn_jax.temporal.inputs import step_count
+from bsn_jax.temporal.metadata import TrainingFacts
+from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.scorer import SAME_EVENT_IOU
 
 WINDOW_STEPS = 2**14
-_TOO_LONG = 1.5
-"""A model of clips takes a video in windows if it is so many times as long as any in training."""
+TOO_LONG = 1.5
+"""A model of clips takes a video in windows from this multiple of the longest one in training."""
 NO_EVENTS = Result(np.empty((0, 2)), np.empty(0, np.float32), ())
 
 
@@ -35,30 +38,38 @@ class Margins(NamedTuple):
     """Windows begin at multiples of this, so that their grids coincide."""
 
 
-def margins_of(model: Any, snippet_seconds: float) -> Margins:
-    if longest := model.facts.longest_video:
+def margins_of(network: Network, facts: TrainingFacts, snippet_seconds: float) -> Margins:
+    if longest := facts.longest_video:
         quarter = math.ceil(longest / snippet_seconds / 6)
         return Margins(quarter, quarter, quarter // 4, 1)
-    reach, duration, alignment = model.scorer.extent()
-    steps = reach + 2 * duration, reach + duration, reach, alignment
-    return Margins(*(resolved(model.config.downsample) * count for count in steps))
+    return Margins(*(resolved(network.config.downsample) * n for n in _margins_in_steps(network)))
 
 
-def windows_of(model: Any, video: FeatureSequence) -> list[FeatureSequence]:
-    """The video itself, unless it is too long for a model of clips, or for constant memory."""
-    length, stride, config = len(video.values), video.timeline.snippet_seconds, model.config
-    if longest := model.facts.longest_video:
-        margins = margins_of(model, stride)
-        size = (
-            2 * (margins.before + margins.after)
-            if length * stride > _TOO_LONG * longest
-            else length
-        )
-    elif config.rescale_to or model.custom_tem or length <= WINDOW_STEPS * config.downsample:
+def _margins_in_steps(network: Network) -> Margins:
+    reach, longest_event, widest_stride = network.scorer.extent()
+    return Margins(reach + 2 * longest_event, reach + longest_event, reach, widest_stride)
+
+
+def window_steps(network: Network) -> int:
+    """Finds the length of a window. It is longer than usual only for very long events."""
+    return max(WINDOW_STEPS, power_of_two(4 * _margins_in_steps(network).before))
+
+
+def windows_of(
+    network: Network, facts: TrainingFacts, video: FeatureSequence
+) -> list[FeatureSequence]:
+    """Cuts up a video that is too long for a model of clips, or for constant memory."""
+    length, stride, config = len(video.values), video.timeline.snippet_seconds, network.config
+    if facts.longest_video:
+        if length * stride <= TOO_LONG * facts.longest_video:
+            return [video]
+    elif config.rescale_to or network.custom_tem or step_count(config, length) <= WINDOW_STEPS:
         return [video]  # Nothing is known of how far a user's TEM sees.
+    margins = margins_of(network, facts, stride)
+    if facts.longest_video:
+        size = 2 * (margins.before + margins.after)
     else:
-        margins = margins_of(model, stride)
-        size = power_of_two(max(WINDOW_STEPS * config.downsample, 4 * margins.before))
+        size = window_steps(network) * resolved(config.downsample)
     if length <= size:
         return [video]
     unit = margins.alignment
@@ -74,24 +85,27 @@ def window_at(video: FeatureSequence, first: int, end: int) -> FeatureSequence:
 
 
 def borders(spans: Float[np.ndarray, "windows 2"]) -> list[float]:
-    """The middles of the overlaps, between −∞ and ∞."""
+    """Finds the middles of the overlaps, between −∞ and ∞."""
     return [-np.inf, *(spans[:-1, 1] + spans[1:, 0]) / 2, np.inf]
 
 
 def joined_list(windows: Sequence[FeatureSequence], parts: Sequence[Result]) -> Result:
-    """Each window gives the rows that are nearer to its middle than to another's."""
-    spans, own = np.array([window.timeline.span(len(window.values)) for window in windows]), []
+    """Takes from each window the rows that are nearer to its middle than to another's."""
+    spans, kept = np.array([window.timeline.span(len(window.values)) for window in windows]), []
     for part, (low, high) in zip(parts, itertools.pairwise(borders(spans)), strict=True):
         centres = part.segments.mean(axis=1)
-        own.append(part.at((low <= centres) & (centres < high)))
-    return Result.joined(own)
+        kept.append(part.at((low <= centres) & (centres < high)))
+    return Result.joined(kept)
 
 
 def joined_events(
-    model: Any, windows: Sequence[FeatureSequence], parts: Sequence[Result]
+    network: Network,
+    facts: TrainingFacts,
+    windows: Sequence[FeatureSequence],
+    parts: Sequence[Result],
 ) -> Result:
-    margins = margins_of(model, windows[0].timeline.snippet_seconds)
-    joiner, waits = EventJoiner(model, margins), [margins.after] * (len(windows) - 1)
+    margins = margins_of(network, facts, windows[0].timeline.snippet_seconds)
+    joiner, waits = EventJoiner(network, margins), [margins.after] * (len(windows) - 1)
     final = [joiner.add(*job) for job in zip(windows, parts, [*waits, None], strict=True)]
     return Result.joined(final).in_order_of_time()
 
@@ -99,15 +113,15 @@ def joined_events(
 class EventJoiner:
     """Is given one window's events after another's, and passes on each event once."""
 
-    def __init__(self, model: Any, margins: Margins) -> None:
-        self._is_exclusive = getattr(model.config.detection, "exclusive", False) is True
+    def __init__(self, network: Network, margins: Margins) -> None:
+        self._is_exclusive = network.scorer.events_exclude_each_other
         self._edge = margins.edge
         self._horizon = -np.inf
         """The events that end by this second have been passed on."""
         self._passed = self._unfinished = NO_EVENTS
 
     def add(self, window: FeatureSequence, events: Result, wait: int | None) -> Result:
-        """The events that end `wait` snippets before the window does; in the last one, all."""
+        """Returns the events that end `wait` snippets before the window, or without it, all."""
         timeline = window.timeline
         places = np.array([0.0, self._edge, len(window.values) - (wait or 0)])
         begin, trusted, horizon = timeline.to_seconds(places).tolist()
@@ -123,7 +137,7 @@ class EventJoiner:
         return final
 
     def _with_earlier_starts(self, events: Result, trusted: float) -> Result:
-        """A long event may have begun before this window, and an earlier one saw where."""
+        """Gives an event that began before this window the start that an earlier one saw."""
         earlier, segments = self._unfinished, events.segments.copy()
         shared = intersection(segments, earlier.segments) * _same_labels(events, earlier)
         for row in np.flatnonzero((segments[:, 0] < trusted) & shared.any(axis=1)):

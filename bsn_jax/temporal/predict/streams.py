@@ -15,10 +15,12 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
-from bsn_jax.temporal.config import power_of_two
-from bsn_jax.temporal.rates import known_stride, resampled
-from bsn_jax.temporal.running import Query, run_several
-from bsn_jax.temporal.windows import NO_EVENTS, EventJoiner, margins_of
+from bsn_jax.temporal.config import resolved
+from bsn_jax.temporal.metadata import Metadata
+from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.predictor import Predictor, Query
+from bsn_jax.temporal.predict.rates import known_stride, resampled
+from bsn_jax.temporal.predict.windows import NO_EVENTS, EventJoiner, margins_of
 
 _DELAY_STEPS = 32
 
@@ -29,39 +31,42 @@ class Stream:
     Make one with `Model.stream`. Its memory does not grow with the recording.
 
     Attributes:
-        delay_seconds: An event is final once so much of the recording after its end has come.
+        delay_seconds: An event is final once the recording has gone on this long after its end.
     """
 
     def __init__(
-        self, model: Any, timing: Timing, delay_seconds: float | None, min_score: float | None
+        self,
+        network: Network,
+        metadata: Metadata,
+        timing: Timing,
+        delay_seconds: float | None = None,
+        min_score: float | None = None,
     ) -> None:
-        timing = resolve_timing(timing, remembered=model.stride)
+        timing, facts = resolve_timing(timing, remembered=metadata.stride), metadata.facts
         if not (timing.snippet_seconds or timing.snippet_frames):
             raise InputError(
-                "A stream needs its stride: snippet_seconds, or snippet_frames and fps."
+                "A stream needs its stride: `snippet_seconds=`, or `snippet_frames=` and `fps=`."
             )
-        if model.config.rescale_to and not model.facts.longest_video:
+        if network.config.rescale_to and not facts.longest_video:
             raise InputError("This model rescales each whole video, so it cannot take a stream.")
         if not (delay_seconds is None or delay_seconds >= 0):
-            raise InputError(f"delay_seconds must be at least 0, not {delay_seconds}.")
-        own, step = timing.of_even_snippets(1), model.config.downsample
-        stride = known_stride(model, own.snippet_seconds)
-        self._scale, self._timeline = (
-            stride / own.snippet_seconds,
-            Timeline(stride, math.inf, own.offset),
-        )
-        self._margins = margins = margins_of(model, stride)
-        wait = _DELAY_STEPS * step if delay_seconds is None else delay_seconds / stride
+            raise InputError(f"`delay_seconds=` must be at least 0, not {delay_seconds}.")
+        given, self._step = timing.of_even_snippets(1), resolved(network.config.downsample)
+        stride = known_stride(facts, given.snippet_seconds)
+        self._scale = stride / given.snippet_seconds
+        self._timeline = Timeline(stride, math.inf, given.offset)
+        self._margins = margins = margins_of(network, facts, stride)
+        wait = _DELAY_STEPS * self._step if delay_seconds is None else delay_seconds / stride
         self._wait = math.ceil(min(wait, margins.after) - 1e-9)
         self.delay_seconds = self._wait * stride
+        self._predictor = Predictor(network, metadata, [Query("events", min_score=min_score)])
         self._size = 2 * (margins.before + margins.after)
-        self._size = (
-            self._size if model.facts.longest_video else power_of_two(self._size) // step * step
-        )
-        self._footage, self._query = model.facts.footage, Query("events", min_score=min_score)
-        self._model = model.replace(facts=dataclasses.replace(model.facts, footage=None))
-        self._joiner, self._is_closed = EventJoiner(model, margins), False
-        self._given = np.empty((0, model.channels), np.float32)
+        if not facts.longest_video:
+            # The smallest program of `detect` in which a window still gets on by a third.
+            steps = math.ceil(0.75 * self._size / self._step)
+            self._size = self._step * self._predictor.padded_steps(steps)
+        self._joiner, self._is_closed = EventJoiner(network, margins), False
+        self._given = np.empty((0, network.channels), np.float32)
         """The rows that are still needed, from number `_first` on."""
         self._first = self._seen = self._settled = 0
         """The other two count rows at the model's stride, which it has run on and is done with."""
@@ -73,15 +78,15 @@ class Stream:
         if not len(rows):
             return NO_EVENTS
         values = as_rows(np.asarray(rows), "The array of rows")
-        names, known = channel_names(getattr(rows, "columns", ())), self._model.facts.channel_names
+        names = channel_names(getattr(rows, "columns", ()))
+        known = self._predictor.metadata.facts.channel_names
         if names and (missing := sorted(set(known) - set(names))):
             raise InputError(f"These rows lack the model's column {missing[0]!r}.")
-        self._model.check_width((values := in_order(values, names, known)).shape[1])
+        self._predictor.network.check_width((values := in_order(values, names, known)).shape[1])
         self._given = np.concatenate([self._given, values])
         # A resampled row reads a snippet beyond its own.
         complete = (self._first + len(self._given) - (self._scale != 1)) / self._scale
-        step = self._model.config.downsample
-        return self._advance(int(complete) // step * step)
+        return self._advance(int(complete) // self._step * self._step)
 
     def close(self) -> Result:
         """Ends the recording, and gives the rest of its events."""
@@ -111,18 +116,21 @@ class Stream:
             values = resampled(self._given, self._scale, range(start, end), self._first)
         offset = self._timeline.offset + start * self._timeline.snippet_seconds
         window = FeatureSequence("", values, dataclasses.replace(self._timeline, offset=offset))
-        [(_, [found], _)] = run_several(self._model, [window], [self._query], pad_to=self._size)
-        final = self._joiner.add(window, found, wait)
-        cut = (
-            self._model.calibration.cut if self._query.min_score is None else self._query.min_score
+        [found] = self._predictor.predict_window(window, self._size)
+        final, footage = (
+            self._joiner.add(window, found, wait),
+            self._predictor.metadata.facts.footage,
         )
-        return self._footage.doubted(window, final, cut) if self._footage else final
+        return footage.doubted(window, final, self._predictor.cut) if footage else final
 
 
-def events_in_video(model: Any, clip: Clip, **options: Any) -> Iterator[Result]:
+def events_in_video(
+    network: Network, metadata: Metadata, clip: Clip, **options: float | None
+) -> Iterator[Result]:
     """Yields the events that have become final, whenever there are any."""
-    encoder = model.encoder.load()
-    stream = model.stream(snippet_seconds=encoder.config.snippet_seconds, **options)
+    encoder = metadata.encoder.load()
+    timing = Timing(snippet_seconds=resolved(encoder.config.snippet_seconds))
+    stream = Stream(network, metadata, timing, **options)
     for rows, duration in encoder.encode_in_parts(clip, is_live=True):
         if len((events := stream.push(rows)).scores):
             yield events

@@ -1,0 +1,48 @@
+"""What a model remembers beside its network: names, timing, its encoder, and its training data."""
+
+import dataclasses
+
+from bsn_jax.data.features.sources import Expected
+from bsn_jax.data.timing import UNKNOWN, Timing
+from bsn_jax.encoders.encoder_files import EncoderLink
+from bsn_jax.temporal.familiarity import Footage
+
+# Every field is compared, since `jit` hands back the static parts of an earlier, equal argument.
+# The long ones are only left out of the hash.
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingFacts:
+    """What a model remembers of its training data."""
+
+    snippet_seconds: tuple[float, float] | None = None
+    """The shortest and the longest stride. Features of another are resampled to the nearer."""
+    longest_video: float | None = None
+    """In seconds. A model that relies on position takes longer videos in windows."""
+    usual_steps: int | None = None
+    """A length that holds videos like those in training. They share the smallest program."""
+    held_out: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
+    """The scores of the events in the videos that the validation run left out."""
+    held_out_instances: int = 0
+    videos: tuple[str, ...] = dataclasses.field(default=(), hash=False, repr=False)
+    channel_names: tuple[str, ...] = dataclasses.field(default=(), hash=False, repr=False)
+    """If the features had named columns, the columns of later ones are matched to these."""
+    footage: Footage | None = dataclasses.field(default=None, hash=False, repr=False)
+    """For features of the default encoder, what the training videos look like."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """All of a model that the pure functions ignore. `Model` describes the fields."""
+
+    classes: tuple[str, ...] = ()
+    stride: Timing = UNKNOWN
+    encoder: EncoderLink = dataclasses.field(default_factory=EncoderLink)
+    facts: TrainingFacts = TrainingFacts()
+
+    def for_curves(self) -> "Metadata":
+        """Forgets what concerns the features, for a network whose TEM is left out."""
+        return Metadata(stride=self.stride)
+
+    def expected_input(self, channels: int) -> Expected:
+        return Expected(self.stride, channels, self.facts.channel_names, self.encoder.identity)

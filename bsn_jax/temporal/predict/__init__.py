@@ -1,0 +1,1 @@
+"""Runs a `Network` on recordings: compiled programs, windows, streams, writing and the export."""

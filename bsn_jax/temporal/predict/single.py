@@ -1,0 +1,63 @@
+"""Runs a model on one recording that the caller holds: an array of features, or a video."""
+
+import os
+from typing import Any
+
+from bsn_jax.data.checks import wrong_stride
+from bsn_jax.data.features.provenance import own_timeline
+from bsn_jax.data.features.reading import InputSummary, in_order, misfit
+from bsn_jax.data.features.sources import FeatureSequence, array_source
+from bsn_jax.data.files import PathName, as_path
+from bsn_jax.data.results.reading import Result
+from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.errors import InputError, blamed_on
+from bsn_jax.media.clips import find_clips
+from bsn_jax.temporal.config import resolved
+from bsn_jax.temporal.metadata import Metadata
+from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.predictor import Predictor, Query
+
+
+def predict_one(
+    network: Network, metadata: Metadata, recording: Any, timing: Timing, query: Query
+) -> Result:
+    """Answers a query for features or for a video's path, on this host alone."""
+    if isinstance(recording, str | os.PathLike):
+        video = _encoded(metadata, recording, timing)
+    else:
+        video = _checked(network, metadata, recording, timing)
+    [prediction] = Predictor(network, metadata, [query]).predict([video], 1)
+    return prediction.results[0]
+
+
+def _checked(
+    network: Network, metadata: Metadata, features: Any, timing: Timing
+) -> FeatureSequence:
+    # Whoever hands in an array vouches for its encoder.
+    expected = metadata.expected_input(network.channels)._replace(encoder="")
+    source = array_source(network.input_kind, {"": features})
+    values, timeline, _, names = source.load("", timing, expected)
+    if not (names and expected.names):
+        network.check_width(values.shape[1])
+    summary = InputSummary(len(values), values.shape[1], timeline, 0, "", names)
+    if problem := misfit(summary, expected, "the model"):
+        raise InputError(f"The table of features {problem}")
+    values = in_order(values[:], names, expected.names)
+    for error in wrong_stride([(len(values), timeline)]):
+        raise InputError(error)
+    return FeatureSequence("", values[: timeline.snippets_inside()], timeline)
+
+
+def _encoded(metadata: Metadata, path: PathName, timing: Timing) -> FeatureSequence:
+    encoder, clips = metadata.encoder.load(), find_clips(as_path(path))
+    if len(clips) > 1:
+        raise InputError(
+            f"{path} holds {len(clips)} videos. Give one, or give `detect_all` a Dataset of them."
+        )
+    [(name, clip)] = clips.items()
+    stride = resolved(encoder.config.snippet_seconds)
+    with blamed_on(path):
+        own_timeline(stride, 1, timing)
+    features, duration = encoder.encode(clip, timing.fps)
+    timeline = Timeline(stride, duration)
+    return FeatureSequence(name, features[: timeline.snippets_inside()], timeline)

@@ -1,0 +1,118 @@
+"""Writes a model's run folder, and reads those of every release."""
+
+import dataclasses
+import json
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from bsn_jax.caching import remembered
+from bsn_jax.data.files import AnyPath
+from bsn_jax.data.timing import Timing
+from bsn_jax.encoders.encoder_files import EncoderLink, check_replaceable
+from bsn_jax.errors import InputError
+from bsn_jax.temporal.config import Config
+from bsn_jax.temporal.familiarity import Footage
+from bsn_jax.temporal.metadata import Metadata, TrainingFacts
+from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.scorer import Params
+from bsn_jax.training import run_files
+from bsn_jax.training.calibration import Calibration
+from bsn_jax.training.checkpoints import load_weights
+
+FORMAT_VERSION = 3
+"""Format 2 lacks the fact `usual_steps`. Format 1 lacks all facts, and the calibration."""
+_FORMAT_1_SETTINGS = {
+    "rescale_by_mean": False,
+    "tem.classes": False,
+    "grid.input_dropout": 0.0,
+    "grid.input_offset": 0.0,
+    "detection.exclusive": False,
+    "detection.longest": 0,
+}
+"""These settings came with format 2. Earlier runs behave as if they had these values."""
+
+
+def save_run(network: Network, metadata: Metadata, folder: AnyPath, overwrite: bool) -> None:
+    check_replaceable(folder, metadata.encoder.identity, overwrite)
+    with run_files.emptied(folder, overwrite):
+        write_run(network, metadata, folder)
+
+
+def write_run(network: Network, metadata: Metadata, folder: AnyPath) -> None:
+    """Writes into a folder that the caller has already checked and locked."""
+    metadata.encoder.copy_to(folder, overwrite=True)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "takes": network.input_kind,
+        "channels": network.channels,
+        "classes": metadata.classes,
+        "stride": metadata.stride.given(),
+        "encoder": metadata.encoder.identity,
+        "custom_tem": network.custom_tem and type(network.custom_tem).__name__,
+        "calibration": _plain(network.calibration),
+        "ranked_calibration": _plain(network.ranked_calibration),
+        "config": network.config.flat(),
+        "facts": dataclasses.asdict(metadata.facts),
+    }
+    run_files.write_model(folder, network.params, description)
+
+
+def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]:
+    with run_files.described(folder, "temporal", FORMAT_VERSION) as description:
+        if bool(name := description.get("custom_tem")) != bool(tem):
+            raise InputError(
+                f"it has a TEM of its own. Load it with bsn_jax.load(folder, tem={name}(...))."
+                if name
+                else "it has the recipe's TEM, so leave out `tem`."
+            )
+        metadata = Metadata(
+            tuple(description["classes"]),
+            Timing(**description["stride"]),
+            EncoderLink(description.get("encoder", ""), folder.resolve()),
+            _facts(description.get("facts", {})),
+        )
+        ranked = description.get("ranked_calibration")
+        network = Network(
+            {},
+            Config().merged(_FORMAT_1_SETTINGS | description["config"]),
+            description["takes"],
+            description["channels"],
+            len(metadata.classes),
+            tem,
+            Calibration(**description.get("calibration", {})),
+            Calibration(**ranked) if ranked else None,
+        )
+        shapes = _weight_shapes(network)
+    params = jax.device_put(load_weights(folder / run_files.WEIGHTS, shapes))
+    return network.replace(params=params), metadata
+
+
+def _plain(calibration: Calibration | None) -> dict[str, float] | None:
+    return {k: float(v) for k, v in calibration._asdict().items()} if calibration else None
+
+
+def _facts(stored: dict[str, Any]) -> TrainingFacts:
+    facts: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+    if footage := facts.get("footage"):
+        facts["footage"] = Footage(tuple(footage[0]), footage[1])
+    return TrainingFacts(**facts)
+
+
+def _weight_shapes(network: Network) -> Params:
+    """Finds the shapes that the weights must have. That takes longer than reading them."""
+
+    def traced() -> Params:
+        return jax.eval_shape(lambda: network.initial_params(jax.random.key(0)))
+
+    def as_json() -> bytes:
+        leaves = flatten_dict(traced()).items()
+        return json.dumps([(path, leaf.shape, leaf.dtype.name) for path, leaf in leaves]).encode()
+
+    if not (recipe := network.recipe_key):
+        return traced()
+    leaves = json.loads(remembered(f"shapes {recipe}", as_json))
+    return unflatten_dict({tuple(path): np.empty(shape, dtype) for path, shape, dtype in leaves})

@@ -1,0 +1,1 @@
+"""From a data set to a `Model`: settings, each recipe's stages, calibration and scores."""
