@@ -1,19 +1,18 @@
 """Very long videos, many different lengths, and one short file."""
 
 import dataclasses
+import functools
 import statistics
 
-import jax.monitoring
 import numpy as np
 
-from benchmarks.measuring import Row, python_process, warm
-from benchmarks.workload import Workload
+from benchmarks.measuring import Row, compilations, python_process, seconds, warm
+from benchmarks.workload import STRIDE, Workload, proposals_of
 from bsn_jax import Dataset, Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import RECALL_THRESHOLDS, match
-from bsn_jax.temporal.predict.predictor import Query, results_of
 
 _PER_REPEAT = 40
 
@@ -21,7 +20,7 @@ _PER_REPEAT = 40
 def long_recording(work: Workload) -> list[Row]:
     if not work.data:
         return [Row("A HAPT recording, repeated", "needs --data")]
-    data, model = work.hapt, work.hapt_model
+    data, model = work.recordings, work.recording_model
     truth = data.subset("validation").videos[0]
     single = data.select([truth.id]).reader().scan()[0][truth.id]
     rows, times = [], []
@@ -55,9 +54,7 @@ def _time_and_recall(
     model: Model, video: FeatureSequence, instances: np.ndarray, count: int
 ) -> tuple[float, float, float]:
     results: dict[str, Result] = {}
-    ours, compiling = warm(
-        lambda: results.update(results_of(model, [video], Query("proposals", count)))
-    )
+    ours, compiling = warm(lambda: results.update(proposals_of(model, [video], count)))
     matches = match([instances], [results["long"].segments], RECALL_THRESHOLDS["activitynet"])
     return ours, compiling, 100 * float(np.isfinite(matches.needed).mean())
 
@@ -69,17 +66,22 @@ def many_lengths(work: Workload) -> list[Row]:
     test = Dataset.open(folder / "annotations.json", curves=folder / "curves").subset("test")
     videos = list(test.reader().scan()[0].values())
     model = Model.create(get_config("thumos14_paper").updated({"min_duration": 1}), "curves", 3)
-    compiled = []
-
-    def listen(event: str, duration_secs: float, **_: str | int) -> None:
-        if event.endswith("backend_compile_duration"):
-            compiled.append(duration_secs)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    ours, compiling = warm(lambda: dict(results_of(model, videos, Query("proposals", 100))), 1)
-    jax.monitoring.unregister_event_duration_listener(listen)
+    with compilations() as compiled:
+        ours, compiling = warm(lambda: proposals_of(model, videos, 100), 1)
     what = f"Compilations for THUMOS14's {len(videos)} lengths"
     return [Row(what, str(len(compiled)), ours, compiling=compiling)]
+
+
+def after_warm_up(work: Workload) -> list[Row]:
+    model, rows = work.recording_model, []
+    with compilations() as compiled:
+        warming = seconds(model.warm_up)
+        compiled.clear()
+        for snippets in (30, 1000, 5000, 16_384, 100_000):
+            features = work.recording(snippets)
+            took = seconds(functools.partial(model.detect, features, snippet_seconds=STRIDE))
+            rows.append(Row(f"The first `detect` of {snippets:,} snippets", "", took))
+    return [Row("Compilations after `warm_up`", str(len(compiled)), compiling=warming), *rows]
 
 
 def short_file(work: Workload) -> list[Row]:

@@ -1,13 +1,16 @@
 """Timing, and the rows of the table."""
 
+import contextlib
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import jax
 
 ROOT = Path(__file__).parents[1]
 # A child's peak memory starts from its parent's, so a small process in between measures it.
@@ -52,22 +55,38 @@ def seconds(function: Callable[[], Any]) -> float:
 
 
 def warm(function: Callable[[], Any], repeats: int = 3) -> tuple[float, float]:
-    """The median time of later calls, and how much longer the first one took."""
+    """Measures the median time of later calls, and how much longer the first one took."""
     first = seconds(function)
     usual = statistics.median(seconds(function) for _ in range(repeats))
     return usual, max(first - usual, 0)
+
+
+@contextlib.contextmanager
+def compilations() -> Iterator[list[float]]:
+    """Lists the seconds of each compilation in the block, also of those that the cache serves."""
+    durations: list[float] = []
+
+    def listen(event: str, duration_secs: float, **_: str | int) -> None:
+        if event.endswith("backend_compile_duration"):
+            durations.append(duration_secs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield durations
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def bsn(*arguments: str) -> None:
     subprocess.run([sys.executable, "-m", "bsn_jax", *arguments], check=True, stdout=sys.stderr)
 
 
-def python_process(arguments: list[str], cache: Path, checkout: Path = ROOT) -> tuple[float, int]:
-    """The seconds and peak bytes of a new Python process, with its caches in this folder."""
+def python_process(arguments: list[str], cache: Path) -> tuple[float, int]:
+    """Measures the seconds and peak bytes of a new Python process, with this folder as its cache."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     environment |= {"XDG_CACHE_HOME": str(cache), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     command = [sys.executable, "-c", _MEASURE, sys.executable, *arguments]
-    done = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"python {' '.join(arguments)} failed:\n{done.stderr}")
     elapsed, peak = done.stdout.split()[-2:]

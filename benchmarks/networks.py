@@ -10,10 +10,9 @@ import torch
 
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, seconds, warm
-from benchmarks.workload import CHANNELS, STEPS, Workload
+from benchmarks.workload import CHANNELS, STEPS, Workload, proposals_of
 from bsn_jax.temporal.train.corpus import Corpus
 from bsn_jax.temporal.train.paper import scheduled_adam, tem_task
-from bsn_jax.temporal.predict.predictor import Query, results_of
 from bsn_jax.training.loop import initial_state, train_steps
 
 _MOST_VIDEOS = 1024
@@ -22,8 +21,8 @@ _MOST_VIDEOS = 1024
 def features_to_proposals(work: Workload) -> list[Row]:
     videos, times = work.examples(min(work.count, _MOST_VIDEOS)), {}
     for recipe in ("activitynet_release", "activitynet_paper", "default"):
-        run = functools.partial(results_of, work.model(recipe), videos, Query("proposals", 100))
-        total, compiling = warm(lambda run=run: dict(run()))  # type: ignore[misc]
+        run = functools.partial(proposals_of, work.model(recipe), videos, 100)
+        total, compiling = warm(run)
         times[recipe] = total / len(videos), compiling
     products, release = _tem_products(), times["activitynet_release"][0]
     rows = []

@@ -10,12 +10,11 @@ import numpy as np
 import bsn_jax
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, python_process, seconds, warm
-from benchmarks.workload import STEPS, Workload
+from benchmarks.workload import STEPS, Workload, proposals_of
 from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.layers import forward
-from bsn_jax.temporal.model import suppress
-from bsn_jax.temporal.predict.predictor import Query, results_of
+from bsn_jax.temporal.network import suppress
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -33,7 +32,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
         halves = pool.map(functools.partial(peer.propose_many, **files), [names[::2], names[1::2]])
         paired = sum(halves) / 2 / len(names)
     videos = work.examples(work.count, curves=True)
-    total, compiling = warm(lambda: dict(results_of(model, videos, Query("proposals", 100))))
+    total, compiling = warm(lambda: proposals_of(model, videos, 100))
     ours = total / work.count
     what = f"Curves → proposals ({np.mean([len(s.bsp) for s in theirs]):.0f} candidates), a video"
     rows += [
@@ -91,9 +90,7 @@ def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stage
 
 def scoring(work: Workload) -> list[Row]:
     model = work.model("activitynet_release").without_tem()
-    results: dict[str, Result] = dict(
-        results_of(model, work.examples(work.count, curves=True), Query("proposals", 100))
-    )
+    results: dict[str, Result] = proposals_of(model, work.examples(work.count, curves=True), 100)
     truths = {video.id: video.segments for video in work.videos if len(video.segments)}
     tables = {name: np.column_stack(result[:2]) for name, result in results.items()}
     areas = []

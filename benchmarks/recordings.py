@@ -16,8 +16,8 @@ _DELAYS = None, 4.0
 def detection_memory(work: Workload) -> list[Row]:
     if not work.data:
         return [Row("Peak memory of `bsn detect`", "needs --data")]
-    work.hapt_model.save(work.scratch / "memory")
-    [single, *_] = work.hapt.subset("validation").reader().scan()[0].values()
+    work.recording_model.save(work.scratch / "memory")
+    [single, *_] = work.recordings.subset("validation").reader().scan()[0].values()
     command = ["-m", "bsn_jax", "detect", f"--model={work.scratch}/memory"]
     command += [f"--features={work.scratch}/rows.npy", f"--output={work.scratch}/events.json"]
     command += [f"--snippet_seconds={single.timeline.snippet_seconds}"]
@@ -37,7 +37,9 @@ def stream_agreement(work: Workload) -> list[Row]:
         return [Row("A stream against the whole recording", "needs --data")]
     rows = []
     for delay in _DELAYS:
-        f1, median, per_push = streamed(work.hapt_model, work.hapt.subset("validation"), delay)
+        f1, median, per_push = streamed(
+            work.recording_model, work.recordings.subset("validation"), delay
+        )
         what = f"A stream of HAPT against the whole recordings, `delay_seconds={delay}`"
         rows.append(Row(what, f"F1 {f1:.1f} at tIoU 0.9; {median:.1f} s late", per_push))
     return rows

@@ -1,22 +1,28 @@
-"""All of `bsn train` with a cold cache, beside the release before."""
+"""All of `bsn train` with a cold cache, and the first calls of `bsn detect` after it."""
 
-from benchmarks.measuring import ROOT, Row, python_process
+from benchmarks.measuring import Row, python_process
 from benchmarks.workload import Workload
 
 _SETS = "hapt", "salads/fold1", "gtea/fold1"
 
 
-def training_before(work: Workload) -> list[Row]:
-    if not (work.data and work.before):
-        raise ValueError("This part needs --data and --before.")
+def training_time(work: Workload) -> list[Row]:
+    if not work.data:
+        return [Row("All of `bsn train`", "needs --data")]
     rows = []
     for name in _SETS:
-        folder, times = work.data / name, []
-        command = ["-m", "bsn_jax", "train", f"--annotations={folder}/annotations.json"]
-        command += [f"--features={folder}/features"]
-        for side, code in (("ours", ROOT), ("before", work.before)):
-            own = work.scratch / side / name
-            times.append(python_process([*command, f"--workdir={own}/run"], own / "cache", code)[0])
-        what = f"All of `bsn train` on `{name}`, against 0.1.0"
-        rows.append(Row(what, f"{times[1] / times[0]:.1f}×", *times))
+        folder, scratch = work.data / name, work.scratch / name
+        inputs = f"--annotations={folder}/annotations.json", f"--features={folder}/features"
+        train = ["-m", "bsn_jax", "train", *inputs, f"--workdir={scratch}/run"]
+        detect = ["-m", "bsn_jax", "detect", *inputs, f"--model={scratch}/run"]
+        detect += ["--subset=validation", f"--output={scratch}/events.csv"]
+        training, first, second, bare = (
+            python_process(command, scratch / "cache")[0]
+            for command in (train, detect, detect, ["-c", "import jax"])
+        )
+        what = "Then `bsn detect` on its `validation`, first and second, over `import jax`"
+        rows.append(Row(f"All of `bsn train` on `{name}`", f"{training:.0f} s", process=training))
+        rows.append(
+            Row(what, f"{first / bare:.1f}; {second / bare:.1f}", first, bare, None, second)
+        )
     return rows

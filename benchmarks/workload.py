@@ -1,19 +1,25 @@
-"""Inputs of ActivityNet's size. They are generated, so they say nothing about accuracy."""
+"""Clips of ActivityNet's size and recordings of HAPT's. Generated ones say nothing of accuracy."""
 
 import dataclasses
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bsn_jax import Dataset, Model, get_config, train
+from bsn_jax import Dataset, Model, Result, get_config, train
 from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.temporal.predict.predictor import Predictor, Query
 from bsn_jax.temporal.train.corpus import Example
-from bsn_jax.temporal.train.training import fit_model
+from bsn_jax.temporal.train.fitting import fit_model
 
 STEPS, CHANNELS = 100, 400
+STRIDE = 0.4
+"""The seconds in a snippet of the recordings."""
 _BRIEF_TRAINING: dict[str, dict[str, float]] = {
     "activitynet_release": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 5},
     "activitynet_paper": {"tem.schedule.epochs": 3, "pem.schedule.epochs": 2},
@@ -33,8 +39,6 @@ class Workload:
     scratch: Path
     count: int
     peer_count: int
-    before: Path | None = None
-    """A checkout of an earlier release, to compare with."""
     objects: Path | None = None
     """The run folder of an object detector."""
 
@@ -76,17 +80,41 @@ class Workload:
         (path := self.scratch / "annotations.json").write_text(json.dumps({"database": database}))
         return path
 
-    @functools.cached_property
-    def hapt(self) -> Dataset:
-        assert self.data
-        return Dataset.open(self.data / "hapt/annotations.json", self.data / "hapt/features")
+    @property
+    def is_small(self) -> bool:
+        """Whether this run only checks that the benchmark works."""
+        return self.count <= 16
 
     @functools.cached_property
-    def hapt_model(self) -> Model:
-        return train(self.hapt.subset("training"))
+    def recordings(self) -> Dataset:
+        """HAPT or, without the public data, as many generated recordings of its size."""
+        if self.data:
+            return Dataset.open(self.data / "hapt/annotations.json", self.data / "hapt/features")
+        rng, features, annotations = np.random.default_rng(0), {}, dict[str, list[Any]]()
+        patterns = rng.normal(0, 0.5, (12, 60))
+        for name in map(str, range(8 if self.is_small else 48)):
+            edges = np.cumsum(rng.integers([0, 8], [30, 60], (20, 2)))
+            labels = rng.integers(len(patterns), size=20)
+            features[name], annotations[name] = rng.normal(size=(edges[-1], 60)), []
+            for (start, end), label in zip(edges.reshape(-1, 2), labels, strict=True):
+                features[name][start:end] += patterns[label]
+                annotations[name].append((STRIDE * start, STRIDE * end, str(label)))
+        subsets = {name: "training" if int(name) % 4 else "validation" for name in features}
+        return Dataset.from_arrays(features, annotations, subsets=subsets, snippet_seconds=STRIDE)
+
+    @functools.cached_property
+    def recording_model(self) -> Model:
+        brief = {"grid.steps": 40, "grid.prior_steps": 50} if self.is_small else {}
+        return train(self.recordings.subset("training"), get_config().updated(brief))
+
+    def recording(self, snippets: int) -> np.ndarray:
+        """Joins and repeats the recordings that are not trained on, up to this length."""
+        videos = self.recordings.subset("validation").reader().scan()[0].values()
+        rows = np.concatenate([video.values[:] for video in videos])
+        return np.resize(rows, (snippets, rows.shape[1]))
 
     def examples(self, count: int, curves: bool = False) -> list[Example]:
-        """So many videos, repeated if need be. Features are a mix of the curves, under noise."""
+        """Makes `count` videos, repeated if need be. Features are a mix of the curves, under noise."""
         rng, examples = np.random.default_rng(1), []
         mixing = rng.normal(0, 0.3, (3, CHANNELS)).astype("f")
         for index in range(count):
@@ -105,7 +133,15 @@ class Workload:
     def model(self, recipe: str) -> Model:
         """Briefly trained, since the number of candidates and picks depends on the weights."""
         config = get_config(recipe).updated(_BRIEF_TRAINING[recipe])
+        if self.is_small and recipe == "default":
+            config = config.updated({"grid.steps": 10})
         return fit_model(config, self.examples(min(self.count, 256)), "features")
+
+
+def proposals_of(model: Model, videos: Sequence[FeatureSequence], count: int) -> dict[str, Result]:
+    """Does the work of `propose_all` that comes after reading the videos."""
+    predictor = Predictor(model.network, model.metadata, [Query("proposals", count)])
+    return {video.id: result for video, [result], _ in predictor.predict(videos, len(videos))}
 
 
 def _instances(video: Video) -> np.ndarray:

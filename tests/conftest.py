@@ -4,9 +4,9 @@ from pathlib import Path
 import jax
 import pytest
 
+from bsn_jax.caching import enable_cache
 from bsn_jax.cli.main import main
 from bsn_jax.data.synthetic import write_synthetic
-from bsn_jax.caching import enable_cache
 
 # Parallel workers share a GPU, where there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

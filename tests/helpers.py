@@ -1,5 +1,6 @@
 """Seeded inputs, and conversions between padded arrays and plain rows."""
 
+import contextlib
 import functools
 import json
 
@@ -119,3 +120,19 @@ def arrays_of(folder):
         for name, video in database.items()
     }
     return features, annotations, {name: video["subset"] for name, video in database.items()}
+
+
+@contextlib.contextmanager
+def compiler_work():
+    """Lists each lowering and each compilation, whether or not the cache has its result."""
+    events = []
+
+    def listen(event, *_, **__):
+        if event.endswith(("jaxpr_to_mlir_module_duration", "backend_compile_duration")):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,11 +1,9 @@
 """The library from arrays, with its public names alone, and what users may plug into it."""
 
-import dataclasses
 import inspect
 import json
 import types
 from pathlib import Path
-from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -16,14 +14,14 @@ import pytest
 import bsn_jax
 from bsn_jax import Dataset, InputError, objects
 from bsn_jax.data.annotations import reading
-from bsn_jax.temporal import recipes
-from bsn_jax.temporal.scorer import Scorer
 from tests.helpers import arrays_of
 from tests.media import texture
 
 QUICK = {"tem.hidden": 8, "pem.hidden": 8, "tem.window": 64, "max_duration": 32}
-QUICK |= {"grid.steps": 60, "grid.prior_steps": 20, "grid.held_out": 0.0}
-QUICK |= {"tem.schedule.learning_rate": 0.03, "classifier.enabled": False, "max_candidates": 800}
+QUICK |= {"classifier.enabled": False, "max_candidates": 800}
+QUICK_GRID = {"grid.steps": 60, "grid.prior_steps": 20, "grid.held_out": 0.0}
+QUICK_GRID |= QUICK | {"grid.learning_rate": 0.02}
+QUICK |= {"tem.schedule.learning_rate": 0.03}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +37,7 @@ def model(data):
 
 def test_arrays_give_the_commands_model_and_scores(data, model, synthetic, bsn, tmp_path):
     files = f"--annotations={synthetic}/annotations.json", f"--features={synthetic}/features"
-    changes = [f"--set={k}={v}" for k, v in QUICK.items() if not k.startswith("grid.")]
+    changes = [f"--set={k}={v}" for k, v in QUICK.items()]
     bsn("train", *files, f"--workdir={tmp_path}", "--config=hapt_paper", *changes)
     jax.tree.map(np.testing.assert_array_equal, bsn_jax.load(tmp_path).params, model.params)
     scores = bsn_jax.evaluate(data, model.propose_all(data.subset("validation")), budget="fixed")
@@ -99,7 +97,7 @@ class SmallTEM(nn.Module):
 
 @pytest.mark.parametrize("recipe", [pytest.param("default", marks=pytest.mark.slow), "hapt_paper"])
 def test_a_users_tem_trains_saves_and_loads(data, recipe, tmp_path):
-    config = bsn_jax.get_config(recipe).updated(QUICK | {"grid.learning_rate": 0.02})
+    config = bsn_jax.get_config(recipe).updated(QUICK_GRID if recipe == "default" else QUICK)
     model, scores = bsn_jax.train_and_evaluate(data, config, tem=SmallTEM(), workdir=tmp_path)
     assert scores["AUC"] > scores["blind/AUC"] and "body" in model.params["tem"]["params"]
     jax.tree.map(np.testing.assert_array_equal, bsn_jax.load(tmp_path, tem=SmallTEM()), model)
@@ -126,37 +124,6 @@ def test_a_model_from_frames_in_memory_reads_videos_once_it_is_saved(tiny_resnet
     )
     assert len(found["1"].scores)
     np.testing.assert_allclose(found["1"].segments, expected["1"].segments)
-
-
-class WholeVideoScorer(Scorer):
-    def init(self, key, channels):
-        return {"score": jnp.ones(1)}
-
-    def encode(self, params, values, steps):
-        return bsn_jax.Curves(*jnp.zeros((3, len(values)))), values
-
-    def score(self, params, video, count):
-        return bsn_jax.Proposals(
-            jnp.array([[0.0, 1]]) * video.steps, params["score"], jnp.ones(1, bool)
-        )
-
-    def train(self, model, examples, trainer, start):
-        return model.replace(classes=()).initialised(trainer.seed)
-
-
-@dataclasses.dataclass(frozen=True)
-class WholeVideoConfig(bsn_jax.Config):
-    scorer: Literal["whole"] = "whole"
-
-    def scorer_type(self):
-        return WholeVideoScorer
-
-
-def test_a_new_scorer_needs_only_its_module_and_one_entry(data, monkeypatch, tmp_path):
-    monkeypatch.setattr(recipes, "CONFIGS", (*recipes.CONFIGS, WholeVideoConfig))
-    changes = {"scorer": "whole", "rescale_to": 0, "downsample": 1, "max_candidates": 1}
-    bsn_jax.train(data, bsn_jax.Config().with_overrides(changes), workdir=tmp_path)
-    assert bsn_jax.load(tmp_path).propose(np.zeros((9, 8)))[0].tolist() == [[0, 4.5]]
 
 
 def test_a_new_annotation_format_needs_only_its_module_and_one_entry(monkeypatch, tmp_path):

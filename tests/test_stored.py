@@ -3,14 +3,13 @@
 They hold synthetic data, and tiny models trained on it.
 """
 
-import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from bsn_jax import Dataset, load, load_encoder
+from bsn_jax import Dataset, InputError, load, load_encoder, train
 from bsn_jax.data.boxes import read_boxes
 from bsn_jax.data.results.reading import read_results
 
@@ -27,6 +26,7 @@ VIDEO = f"--videos={STORED}/clip.mkv", "--max_proposals=2"
         ("run_1_video", VIDEO),
         ("run_2_default", DATASET[:2]),
         ("run_2_video", VIDEO),
+        ("run_3_default", DATASET[:2]),
     ],
 )
 def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
@@ -34,6 +34,7 @@ def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
     bsn("detect", f"--model={STORED / run}", *inputs, f"--output={tmp_path}/found.json")
     [found] = read_results(tmp_path / "found.json", {}).values()
     [expected] = read_results(STORED / run / "expected.json", {}).values()
+    assert len(expected.scores)
     np.testing.assert_allclose(
         found.segments, expected.segments, atol=0.02 if inputs is VIDEO else 1e-3
     )
@@ -68,24 +69,35 @@ def test_a_stored_object_detector_finds_the_same_box(bsn, tmp_path, run, more):
     )
 
 
-@pytest.mark.parametrize("run", ["run_1_default", "run_1_release"])
-def test_runs_of_format_1_give_events_by_the_fixed_cut(run):
-    model = load(STORED / run)
-    features = np.random.default_rng(0).normal(size=(60, 3))
-    events, uncut = (model.detect(features, 30, min_score=score) for score in (None, 0))
-    assert model.calibration.cut == 0.4 and (np.diff(uncut.segments[:, 0]) >= 0).all()
-    np.testing.assert_array_equal(events.segments, uncut.segments[uncut.scores >= 0.4])
+def stored_features():
+    """Strong enough that the tiny models score some rows above the cut, and some below."""
+    return 5 * np.random.default_rng(0).normal(size=(60, 3))
 
 
-def test_a_run_of_format_1_answers_to_its_command_only_if_it_is_finished(bsn, refusal, tmp_path):
-    pytest.importorskip("tensorflow_datasets")
-    folder = shutil.copytree(STORED / "run_1_default", tmp_path / "run")
-    settings = {"format_version": 1, "seed": 0, "scorer": "grid", "grid.noise": 0.2}
-    (folder / "training.json").write_text(json.dumps(settings))
-    train = "train", DATASET[0], f"--workdir={folder}", "--eval_subset=none"
-    assert "trained already" in bsn(*train).err
-    (folder / "run.json").unlink()
-    assert "--overwrite" in refusal(*train)
+def test_a_default_run_of_format_1_gives_its_events_by_the_fixed_cut():
+    model = load(STORED / "run_1_default")
+    events, uncut = (model.detect(stored_features(), 30, min_score=cut) for cut in (None, 0))
+    expected = [[1.289, 8.32], [4.102, 11.836], [7.617, 15.117]]
+    np.testing.assert_allclose(events.segments, expected, atol=1e-3)
+    np.testing.assert_allclose(uncut.scores, [0.6184, 0.3332, 0.9134, 0.2442, 0.588], atol=1e-3)
+    assert model.calibration.cut == 0.4 and events.labels == ("wave",) * 3
+
+
+def test_a_release_run_of_format_1_gives_its_events_by_the_fixed_cut():
+    model = load(STORED / "run_1_release")
+    events = model.detect(stored_features(), 30, min_score=0.3)
+    np.testing.assert_allclose(events.segments[:2], [[3.45, 13.95], [6.45, 29.25]], atol=1e-3)
+    np.testing.assert_allclose(events.scores[:2], [0.3758, 0.3374], atol=1e-3)
+    assert model.calibration.cut == 0.4
+
+
+def test_a_run_with_a_separate_classifier_is_saved_again_but_its_config_is_not_trained(tmp_path):
+    model, features = load(STORED / "run_1_default"), stored_features()
+    model.save(tmp_path)
+    again, expected = (m.detect(features, 30, min_score=0) for m in (load(tmp_path), model))
+    np.testing.assert_array_equal(again.scores, expected.scores)
+    with pytest.raises(InputError, match="only read from stored runs"):
+        train(Dataset.from_arrays({"a": features}, {"a": [(1, 2)]}, duration=30), model.config)
 
 
 def test_a_prepared_set_of_format_2_keeps_its_names_gaps_and_details():

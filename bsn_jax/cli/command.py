@@ -59,11 +59,11 @@ class Command:
         with contextlib.ExitStack() as stack:
             if "distributed" in values:
                 from bsn_jax.caching import enable_cache
-                from bsn_jax.training import hosts
+                from bsn_jax.cli.cluster import joined
 
                 cluster = values.coordinator_address, values.num_processes, values.process_id
                 if values.distributed or cluster != (None, None, None):
-                    stack.enter_context(hosts.joined(*cluster))
+                    stack.enter_context(joined(*cluster))
                 enable_cache()
             self.function(values)
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from bsn_jax.data.outputs import begins_like
+from bsn_jax.display import html_table
 from bsn_jax.metrics.detection import DetectionScores
 from bsn_jax.metrics.recall import RecallScores
 
@@ -12,9 +13,12 @@ SCORES_FORM = begins_like(r'\{\n "(F1|AR|mAP|precision|recall)@[\d.]+": ')
 
 _COLUMNS = "blind", "folds", "spread"
 """Figures under these prefixes are printed beside the main ones. Others are by class."""
+_HEADLINES = "F1@0.5", "mAP", "AUC"
+_Table = dict[str, dict[str, float]]
+"""By column, then by row."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scores(Mapping[str, float]):
     """A mapping from names such as "F1@0.5" and "mAP" to figures in percent. `print` gives a table.
 
@@ -27,8 +31,8 @@ class Scores(Mapping[str, float]):
 
     figures: dict[str, float]
     notes: list[str]
-    recall: RecallScores | None = dataclasses.field(default=None, repr=False)
-    detection: DetectionScores | None = dataclasses.field(default=None, repr=False)
+    recall: RecallScores | None = None
+    detection: DetectionScores | None = None
 
     def __getitem__(self, name: str) -> float:
         return self.figures[name]
@@ -39,22 +43,40 @@ class Scores(Mapping[str, float]):
     def __len__(self) -> int:
         return len(self.figures)
 
+    def __repr__(self) -> str:
+        headlines = [name for name in _HEADLINES if name in self] or list(self)[:3]
+        shown = ", ".join(f"{name} {self[name]:.1f}" for name in headlines)
+        return f"<Scores: {shown}; {len(self)} figures in all>"
+
     def __str__(self) -> str:
-        groups: dict[str, dict[str, float]] = {"": {}}
+        columns, by_class = self._tables()
+        lines = self.notes + [" " * 16 + "".join(f"{k:>8}" for k in columns)] * (len(columns) > 1)
+        for name, *cells in _rows(columns):
+            lines.append(f"  {name:14}{''.join(f'{cell:>8}' for cell in cells)}".rstrip())
+        if by_class:
+            widths = [max(len(figure) + 2, 8) for figure in by_class]
+            for name, *cells in [["by class", *by_class], *_rows(by_class)]:
+                lines.append(f"{''.join(map(str.rjust, cells, widths))}  {name}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        tables = zip(("figure", "class"), self._tables(), strict=True)
+        parts = [html_table([corner, *table], _rows(table)) for corner, table in tables if table]
+        return "".join(parts) + html_table([], ([note] for note in self.notes))
+
+    def _tables(self) -> tuple[_Table, _Table]:
+        """Sorts the figures into the main table, and the one by class."""
+        groups: _Table = {"": {}}
         for key, value in self.items():
             group, name = key.split("/", 1) if "/" in key else ("", key)
             groups.setdefault(group, {})[name] = value
         columns = {"model": groups.pop("")} | {k: groups.pop(k) for k in _COLUMNS if k in groups}
-        lines = self.notes + [" " * 16 + "".join(f"{k:>8}" for k in columns)] * (len(columns) > 1)
-        for name in columns["model"]:
-            cells = (f"{own[name]:8.2f}" if name in own else " " * 8 for own in columns.values())
-            lines.append(f"  {name:14}{''.join(cells)}".rstrip())
-        if groups:
-            widths = {group: max(len(group) + 2, 8) for group in groups}
-            lines.append(
-                "".join(f"{group:>{width}}" for group, width in widths.items()) + "  by class"
-            )
-            for name in next(iter(groups.values())):
-                cells = (f"{groups[group][name]:{width}.2f}" for group, width in widths.items())
-                lines.append(f"{''.join(cells)}  {name}")
-        return "\n".join(lines)
+        return columns, groups
+
+
+def _rows(table: _Table) -> list[list[str]]:
+    """Makes a row of text for each name in the first column."""
+    return [
+        [name, *(f"{column[name]:.2f}" if name in column else "" for column in table.values())]
+        for name in next(iter(table.values()))
+    ]

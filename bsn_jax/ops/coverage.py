@@ -1,11 +1,14 @@
 """Chooses segments by the recall that each is expected to add."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Int, Num
 
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import sharded_like, with_gradient_of
@@ -16,12 +19,13 @@ from bsn_jax.platforms import by_platform
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
 _BLOCK, _NEIGHBOURS = 128, 512
+_BLOCKS_PER_TRIP, _TRIPS_ON_ACCELERATORS = 4, 8
 
 
 class _State(NamedTuple):
-    bounds: Float[Array, "tiles tile"]
+    bounds: Float[Array, "tiles rows lanes"]
     """Each candidate's gain when it was last computed. Gains only fall, so these bound them."""
-    tile_bounds: Float[Array, "tiles"]
+    lane_bounds: Float[Array, "tiles lanes"]
     covered: Float[Array, "padded"]
     """Each candidate's best IoU with the picks so far, within the range that is served."""
     done: Int[Array, ""]
@@ -54,7 +58,7 @@ def cover(
         count: How many to pick at most.
         lowest_iou: The lowest threshold of intersection over union (IoU) that is served.
         highest_iou: The highest one.
-        tile: With over twice so many candidates, each is compared only with its neighbours in
+        tile: With over twice this many candidates, each is compared only with its neighbours in
             time, at least `tile` / 2 on either side. A pick then costs the same in any video.
         least: A pick has to gain more than this.
         limit: Stops after this many picks. Unlike `count`, it may be traced.
@@ -82,7 +86,7 @@ class _Tiling(NamedTuple):
     highest_iou: float
 
     def padded(self, found: Found) -> tuple[Columns, Float[Array, "padded"]]:
-        """The candidates, and the recall that each adds for a unit of IoU."""
+        """Pads the candidates, and the recall that each adds for a unit of IoU."""
         widths = self.margin, self.tiles * self.tile - len(found.scores) + self.margin
         weights = jnp.where(found.valid, found.scores, 0) / (self.highest_iou - self.lowest_iou)
         parts = Columns.of(found), weights
@@ -92,14 +96,14 @@ class _Tiling(NamedTuple):
         return jnp.full_like(weights, self.lowest_iou)
 
     def near(self, which: Any, tree: Any) -> Any:
-        """One tile of each padded array, with its margins."""
+        """Slices one tile from each padded array, with its margins."""
         first, size = which * self.tile, self.tile + 2 * self.margin
         return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, first, size), tree)
 
     def added_overlap(
         self, columns: Columns, covered: Float[Array, "padded"], which: Any, rows: Int[Array, "n"]
     ) -> Float[Array, "n near"]:
-        """How much more each of these candidates overlaps its neighbours than the picks so far."""
+        """Says how much more these candidates overlap their neighbours than the picks so far."""
         overlap = columns.at(self.margin + rows).signed_overlap(self.near(which, columns))
         served = jnp.minimum(overlap, self.highest_iou)
         return jnp.maximum(served - self.near(which, covered)[None], 0)
@@ -115,39 +119,38 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length
     wanted = count if limit is None else jnp.minimum(count, limit)
     tile, tiles = tiling.tile, tiling.tiles
     columns, weights = tiling.padded(found)
-    lanes = jnp.arange(_REFRESHED)
-    rows = jnp.arange(tile // _REFRESHED)[:, None]
+    lanes, rows = jnp.arange(_REFRESHED), jnp.arange(tile // _REFRESHED)[:, None]
 
     def refresh_and_pick(state: _State) -> _State:
-        which = first_maximum(state.tile_bounds)[1] if tiles > 1 else 0
-        added_by = functools.partial(tiling.added_overlap, columns, state.covered, which)
+        which = first_maximum(state.lane_bounds.max(axis=1))[1] if tiles > 1 else 0
         # The best of each lane stands in for the tile's best few, without a sort.
-        bounds = state.bounds[which].reshape(-1, _REFRESHED)
-        stale = bounds.max(axis=0)
-        row = jnp.where(bounds == stale[None], rows, len(rows) - 1).min(axis=0)
+        bounds, stale = state.bounds[which], state.lane_bounds[which]
+        row = _by_lane(jnp.minimum, jnp.where(bounds == stale[None], rows, len(rows) - 1))
         indices = which * tile + row * _REFRESHED + lanes
+        added_by = functools.partial(tiling.added_overlap, columns, state.covered, which)
         fresh = jnp.minimum(_weighted_sums(added_by(indices), tiling.near(which, weights)), stale)
-        bounds = jnp.where(rows == row[None], fresh[None], bounds)
-        gain, lane = first_maximum(fresh)
-        # A pick's own gain stays as its tile's bound until the next round lowers that.
-        tile_bounds = state.tile_bounds.at[which].set(bounds.max())
-        take = (gain >= tile_bounds.max()) & (gain > least)
-        bounds = jnp.where(take & (rows == row[lane]) & (lanes[None] == lane), 0, bounds)
+        is_fresh = rows == row[None]
+        others = _by_lane(jnp.maximum, jnp.where(is_fresh, 0, bounds))
+        gain = state.lane_bounds.at[which].set(jnp.maximum(others, fresh)).max()
+        lane = jnp.where((fresh == gain) & (gain > least), lanes, _REFRESHED).min()
+        take, pick = lane < _REFRESHED, _row(indices, lane)
+        fresh = jnp.where(lanes == lane, 0, fresh)
         return _State(
-            state.bounds.at[which].set(bounds.ravel()),
-            tile_bounds,
-            tiling.plus(state.covered, which, take * added_by(indices[lane][None])[0]),
+            state.bounds.at[which].set(jnp.where(is_fresh, fresh[None], bounds)),
+            state.lane_bounds.at[which].set(jnp.maximum(others, fresh)),
+            tiling.plus(state.covered, which, take * added_by(pick[None])[0]),
             state.done + take,
-            state.picks.at[state.done].set(indices[lane]),
-            state.gains.at[state.done].set(jnp.where(take, gain, -jnp.inf)),
+            _with_row(state.picks, state.done, pick),
+            _with_row(state.gains, state.done, jnp.where(take, gain, -jnp.inf)),
         )
 
     def goes_on(state: _State) -> Array:
-        return (state.done < wanted) & (state.tile_bounds.max() > least)
+        return (state.done < wanted) & (state.lane_bounds.max() > least)
 
-    first_gains = _first_gains(tiling, columns, weights, _REFRESHED)[: len(found.valid)]
+    first_gains = _first_gains(tiling, columns, weights, _REFRESHED, 1)[: len(found.valid)]
     first_gains = jnp.where(found.valid, first_gains, 0)
-    bounds = jnp.pad(first_gains, (0, tiles * tile - len(first_gains))).reshape(tiles, tile)
+    bounds = jnp.pad(first_gains, (0, tiles * tile - len(first_gains)))
+    bounds = bounds.reshape(tiles, -1, _REFRESHED)
     start = _State(
         bounds,
         bounds.max(axis=1),
@@ -160,8 +163,22 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length
     return end.picks, end.gains
 
 
+def _by_lane(operation: Any, values: Num[Array, "rows lanes"]) -> Num[Array, "lanes"]:
+    """Reduces the rows in two stages, the first of which is wide enough for a CPU's vectors."""
+    wide = operation.reduce(values.reshape(math.gcd(len(values), 8), -1), axis=0)
+    return operation.reduce(wide.reshape(-1, values.shape[1]), axis=0)
+
+
+def _row(values: Array, index: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
+
+
+def _with_row(values: Array, index: Array, row: Array) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(values, row, index, 0, allow_negative_indices=False)
+
+
 def _gains_of(tiling: _Tiling, found: Found, picks: Int[Array, "count"]) -> Float[Array, "count"]:
-    """The gains of picks that are already known, in a form that can be differentiated."""
+    """Computes the gains of known picks, in a form that can be differentiated."""
     columns, weights = sharded_like(picks, tiling.padded(found))
 
     def take(covered: Array, pick: Array) -> tuple[Array, Array]:
@@ -174,27 +191,43 @@ def _gains_of(tiling: _Tiling, found: Found, picks: Int[Array, "count"]) -> Floa
 
 
 def expected_recalls(found: Found, lowest_iou: float, highest_iou: float) -> Found:
-    """The candidates in a new order, each scored by its gain as the first pick of `cover`.
+    """Reorders the candidates, and scores each by its gain as the first pick of `cover`.
 
     Each is compared only with its neighbours in time, so the cost is linear in their number.
     """
     found, size = _in_order_of_time(found), len(found.scores)
     tiling = _Tiling(_BLOCK, -(-size // _BLOCK), _NEIGHBOURS, lowest_iou, highest_iou)
-    gains = _first_gains(tiling, *tiling.padded(found), _BLOCK)[:size]
+    gains = _first_gains(tiling, *tiling.padded(found), _BLOCK, _BLOCKS_PER_TRIP)[:size]
     return found._replace(scores=jnp.where(found.valid, gains, 0))
 
 
 def _first_gains(
-    tiling: _Tiling, columns: Columns, weights: Float[Array, "padded"], block: int
+    tiling: _Tiling,
+    columns: Columns,
+    weights: Float[Array, "padded"],
+    block: int,
+    blocks_on_cpu: int,
 ) -> Float[Array, "rows"]:
-    """Each candidate's gain before any pick, a `block` at a time. That must divide a tile."""
+    """Computes each candidate's gain before any pick, in blocks whose size divides a tile's.
+
+    A CPU takes a few blocks at a time, which stay in its cache. An accelerator never stores the
+    overlaps, and pays for each trip of a loop.
+    """
 
     def gains_from(first: Int[Array, ""]) -> Float[Array, "block"]:
         which, rows = first // tiling.tile, first + jnp.arange(block)
         added = tiling.added_overlap(columns, tiling.uncovered(weights), which, rows)
         return _weighted_sums(added, tiling.near(which, weights))
 
-    return jax.lax.map(gains_from, jnp.arange(0, tiling.tiles * tiling.tile, block)).ravel()
+    def in_trips(blocks: int) -> Callable[[], Array]:
+        # A remainder would be compiled apart, so the last trip repeats some blocks instead.
+        blocks = min(blocks, len(firsts))
+        trips = np.resize(firsts, (-(-len(firsts) // blocks), blocks))
+        return lambda: jax.lax.map(jax.vmap(gains_from), trips).ravel()[: block * len(firsts)]
+
+    firsts = np.arange(0, tiling.tiles * tiling.tile, block)
+    many = -(-len(firsts) // _TRIPS_ON_ACCELERATORS)
+    return by_platform(cpu=in_trips(blocks_on_cpu), accelerator=in_trips(many))
 
 
 def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:
@@ -205,7 +238,7 @@ def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> F
 
 
 def _in_order_of_time(found: Found) -> Found:
-    """By class, then by centre, with the padding last."""
+    """Sorts by class, then by centre, with the padding last."""
     classes: list[Array] = [found.labels] if isinstance(found, Detections) else []
     centres = jax.lax.stop_gradient(found.segments).sum(axis=1)
     return rows_at(found, jnp.lexsort([centres, *classes, ~found.valid]))

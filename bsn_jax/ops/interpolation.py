@@ -46,7 +46,11 @@ def sample_rows(
     # XLA may compute `at` twice, rounded differently. On a whole row, both must still agree.
     left = (at + 2**-14).astype("int32")
     before, after = rows[left], rows[xp.minimum(left + 1, last)]
-    return before + (at - left).astype(rows.dtype)[:, None] * (after - before)
+    # NumPy does these in place, which takes half the time.
+    after -= before
+    after *= (at - left).astype(rows.dtype)[:, None]
+    after += before
+    return after
 
 
 def mean_inside(

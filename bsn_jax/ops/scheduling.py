@@ -1,50 +1,94 @@
-"""The best set of segments that don't overlap, found exactly by dynamic programming."""
+"""The best set of segments that don't overlap, found exactly, in a few parallel passes."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, Int
 
 from bsn_jax.ops.loops import sharded_like
 from bsn_jax.ops.overlap import cores
-from bsn_jax.ops.proposals import Found, picked, rows_at
+from bsn_jax.ops.proposals import Found, picked
+
+Links = Int[Array, "nodes"]
+"""For each node, the one before it in its chain. All chains end at node 0, which is no row."""
+
+
+class _Policy(NamedTuple):
+    links: Links
+    best: Int[Array, "nodes"]
+    """Among the nodes up to each, the one whose chain was worth most before the last change."""
+    has_changed: Bool[Array, ""]
 
 
 def best_disjoint(found: Found, count: int, cost: float) -> Found:
-    """The rows with the highest sum of score − `cost` whose cores are apart, in order of time.
+    """Finds the rows with the highest sum of score − `cost` whose cores are apart.
 
-    This is weighted interval scheduling: one pass over the rows in order of their ends, and one
-    back. Neighbours that overlap in their margins then meet halfway. The first `count` are kept.
+    This is weighted interval scheduling. Its usual recurrence takes a step for each row, so it is
+    solved by policy iteration (Howard, 1960) instead: every row links to one that ends before it,
+    and all links are improved at once until none can be. Real candidates need a few rounds,
+    whatever their number.
+
+    The first `count` rows are kept, in order of time. Neighbours that overlap in their margins meet
+    halfway.
     """
-    worthwhile = found.valid & (found.scores > cost)
     segments, worth = jax.lax.stop_gradient((found.segments, found.scores - cost))
+    worthwhile = found.valid & (worth > 0)
     starts, ends = jnp.where(worthwhile[:, None], cores(segments), jnp.inf).T
     order = jnp.argsort(ends)
-    found, worth, rows = rows_at(found, order), worth[order], worthwhile.sum()
-    # How many rows end before each begins. Rounding must not let a row follow itself.
-    earlier = jnp.searchsorted(ends[order], starts[order], side="right", method="sort")
-    earlier = jnp.minimum(earlier, jnp.arange(len(order)))
-
-    def extend(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        row, best = state
-        with_row = best[earlier[row]] + worth[row]
-        return row + 1, best.at[row + 1].set(jnp.maximum(best[row], with_row))
-
-    start = sharded_like(rows, (jnp.zeros_like(rows), jnp.zeros(len(order) + 1, worth.dtype)))
-    _, best = jax.lax.while_loop(lambda state: state[0] < rows, extend, start)
-
-    def step_back(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        left, taken = state
-        take = best[left] > best[left - 1]
-        return jnp.where(take, earlier[left - 1], left - 1), taken.at[left - 1].set(take)
-
-    _, taken = jax.lax.while_loop(
-        lambda state: state[0] > 0,
-        step_back,
-        sharded_like(rows, (rows, jnp.zeros_like(worthwhile))),
+    # Node i + 1 is the row with the i-th end. Rounding must not let a row follow itself.
+    latest = jnp.searchsorted(ends[order], starts[order], side="right", method="scan_unrolled")
+    latest = jnp.where(worthwhile[order], jnp.minimum(latest, jnp.arange(len(order))), 0)
+    latest, worth = (
+        jnp.pad(x, (1, 0)) for x in (latest, _whole(jnp.where(worthwhile, worth, 0))[order])
     )
-    [indices] = jnp.nonzero(taken, size=count)
-    scores = jnp.where(jnp.arange(count) < taken.sum(), found.scores[indices], -jnp.inf)
-    return _meeting_halfway(picked(found, indices, scores))
+
+    def improve(policy: _Policy) -> _Policy:
+        totals = _chain_sums(policy.links, worth)
+        records = jax.lax.cummax(totals)
+        is_record = totals > jnp.pad(records[:-1], (1, 0))
+        best = jax.lax.cummax(jnp.where(is_record, jnp.arange(len(totals), dtype="int32"), 0))
+        links = best[latest]
+        return _Policy(links, best, (links != policy.links).any())
+
+    start = sharded_like(worth, _Policy(latest, latest, jnp.array(True)))
+    links, best, _ = jax.lax.while_loop(lambda policy: policy.has_changed, improve, start)
+    nodes = _chain_of(best[-1], links, count)
+    rows = order[nodes - 1]
+    return _meeting_halfway(picked(found, rows, jnp.where(nodes > 0, found.scores[rows], -jnp.inf)))
+
+
+def _whole(worth: Float[Array, "n"]) -> Int[Array, "n"]:
+    """Scales to whole numbers, whose sums are the same in any order, so that the rounds end."""
+    _, exponent = jnp.frexp(worth.sum())
+    return jnp.ceil(jnp.ldexp(worth, 30 - exponent)).astype("int32")
+
+
+def _chain_sums(links: Links, values: Int[Array, "nodes"]) -> Int[Array, "nodes"]:
+    """Adds up the values along each node's chain. Each pass doubles how far the links reach."""
+
+    def double(state: tuple[Links, Array]) -> tuple[Links, Array]:
+        links, sums = state
+        return _at(links, links), sums + _at(sums, links)
+
+    return jax.lax.while_loop(lambda state: state[0].any(), double, (links, values))[1]
+
+
+def _chain_of(last: Int[Array, ""], links: Links, count: int) -> Int[Array, "{count}"]:
+    """Lists the first nodes of the chain that ends at `last`, followed by zeros."""
+    is_row = sharded_like(links, (jnp.arange(len(links)) > 0).astype("int32"))
+    hops = _chain_sums(links, is_row)[last] - 1 - jnp.arange(count, dtype="int32")
+
+    def follow(state: tuple[Array, Array, Links]) -> tuple[Array, Array, Links]:
+        nodes, hops, links = state
+        return jnp.where(hops % 2 == 1, _at(links, nodes), nodes), hops // 2, _at(links, links)
+
+    start = jnp.where(hops >= 0, last, 0), jnp.maximum(hops, 0), links
+    return jax.lax.while_loop(lambda state: state[1].any(), follow, start)[0]
+
+
+def _at(values: Int[Array, "nodes"], nodes: Int[Array, "n"]) -> Int[Array, "n"]:
+    return values.at[nodes].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _meeting_halfway(found: Found) -> Found:

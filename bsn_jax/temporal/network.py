@@ -71,6 +71,10 @@ class Network(flax.struct.PyTreeNode):
     calibration: Calibration = DEFAULT_CALIBRATION
     ranked_calibration: Calibration | None = None
 
+    def __repr__(self) -> str:
+        takes = f"{self.input_kind} of {self.channels} channels"
+        return f"<Network: takes {takes}; scorer {self.config.scorer}; {', '.join(self.params)}>"
+
     @property
     def scorer(self) -> Scorer:
         """The recipe's Flax modules, and how they are joined."""

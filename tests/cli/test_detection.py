@@ -1,12 +1,12 @@
 """The default recipe from the command line: train, detect, evaluate."""
 
 import csv
-import dataclasses
 import json
 import re
 import shutil
 from pathlib import Path
 
+import jax
 import matplotlib.image
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ import pytest
 import bsn_jax
 from benchmarks.events import joined
 from bsn_jax.cli.main import main
-from tests.helpers import arrays_of
+from tests.helpers import arrays_of, compiler_work
 
 QUICK = ["tem.hidden=24", "tem.dilations=[1, 2]", "tem.window=64", "max_duration=32"]
 QUICK += ["grid.steps=200", "grid.prior_steps=60", "max_candidates=800"]
@@ -105,7 +105,7 @@ def test_an_event_longer_than_any_in_training_is_one_event(model, synthetic):
 def test_a_model_that_relies_on_position_takes_a_long_video_in_windows(model, synthetic):
     features, annotations, _ = arrays_of(synthetic)
     long = joined(bsn_jax.Dataset.from_arrays(features, annotations, snippet_seconds=0.5))
-    model = model.replace(facts=dataclasses.replace(model.facts, longest_video=90.0))
+    model = model.with_facts(longest_video=90.0)
     found = model.detect_all(long)
     assert bsn_jax.evaluate(long, found)["F1@0.5"] > 80
     assert (np.diff(found["joined"].segments[:, 0]) > 0).all()
@@ -157,7 +157,11 @@ def test_seen_and_unseen_classes_split_the_instances(flags, bsn, tmp_path):
             "--set=suppression.threshold=0.5",
             "no effect with suppression.method=coverage",
         ),
-        ("detect", "--set=suppression.method=soft", "Here --set takes: max_candidates, precision"),
+        (
+            "detect",
+            "--set=suppression.method=soft",
+            "Here these may change: max_candidates, precision",
+        ),
         ("detect", "--clips=nowhere", "needs --videos"),
         ("detect", "--class_scores=nowhere.json", "Cannot read nowhere.json"),
     ],
@@ -172,11 +176,44 @@ def test_the_examples_in_the_library_docs_run(flags, synthetic, bsn, tmp_path, m
     shutil.copytree(flags[0].partition("=")[2], tmp_path / "runs/mine")
     monkeypatch.chdir(tmp_path)
     bsn("export", "--model=runs/mine", "--output=mine.jax", "--max_snippets=128")
+    bsn("export", "--model=runs/mine", "--events", "--output=events.jax", "--max_snippets=1024")
     names = {"features": np.load(synthetic / "features/synthetic_003.npy")}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     expected, _ = names["model"].propose(names["features"], snippet_seconds=0.5)
     np.testing.assert_allclose(names["segments"][:5], expected[:5], atol=1e-3)
+    events = names["model"].detect(names["features"], snippet_seconds=0.5)
+    assert events.labels and tuple(label for *_, label in names["events"]) == events.labels
+
+
+@pytest.mark.slow
+def test_an_export_of_events_gives_what_detect_gives_for_any_length_and_rate(
+    flags, model, synthetic, bsn, refusal, tmp_path
+):
+    export = "export", flags[0], "--events", f"--output={tmp_path}/f", "--max_snippets=512"
+    bsn(*export, "--dtype=float16", "--offset_seconds=1")
+    program = jax.jit(jax.export.deserialize(bytearray((tmp_path / "f").read_bytes())).call)
+    arrays = [*arrays_of(synthetic)[0].values()]
+    inputs = (arrays[3], 0.5), (np.vstack(arrays[4:7]), 0.5), (arrays[7].repeat(2, axis=0), 0.25)
+    for rows, stride in (*inputs, (arrays[3][::2], 1.0)):
+        padded = np.full((512, 8), np.nan, np.float16)
+        padded[: len(rows)] = rows
+        segments, scores, valid, labels, classes = program(padded, np.float32(stride))
+        expected = model.detect(padded[: len(rows)], snippet_seconds=stride, offset_seconds=1)
+        assert expected.labels
+        assert labels[valid].tolist() == [classes[name] for name in expected.labels]
+        np.testing.assert_allclose(segments[valid], expected.segments, atol=1e-2)
+        np.testing.assert_allclose(scores[valid], expected.scores, atol=1e-3)
+    assert "not for --events" in refusal(*export, "--labels")
+    assert "--dtype must be one of" in refusal(*export, "--dtype=int8")
+
+
+def test_detect_reuses_the_programs_of_training(model, synthetic):
+    features = arrays_of(synthetic)[0]["synthetic_003"]
+    with compiler_work() as events:
+        assert model.detect(features[:50].repeat(3, axis=0), snippet_seconds=0.5).labels
+        model.propose(features, snippet_seconds=0.5)
+    assert not events
 
 
 @pytest.fixture(scope="module")
@@ -243,7 +280,7 @@ def test_a_large_file_is_read_in_parts_to_the_same_events(
     monkeypatch.setattr("bsn_jax.data.features.folders._LARGE_BYTES", 2**14)
     np.save(tmp_path / "a.npy", long_recording)
     data = bsn_jax.Dataset.open(features=tmp_path, snippet_seconds=0.5)
-    [video] = data.reader(model.expected_input()).stream(["a"])
+    [video] = data.reader(model.metadata.expected_input(8)).stream(["a"])
     assert not isinstance(video.values, np.ndarray)
     expected = model.detect(long_recording, snippet_seconds=0.5)
     np.testing.assert_array_equal(model.detect_all(data)["a"].segments, expected.segments)

@@ -199,8 +199,9 @@ def test_the_pod_script_runs_the_arguments_as_typed_once_if_ssh_drops(tmp_path):
 @pytest.mark.slow
 def test_open_mpi_5_is_joined_and_a_slow_host_is_waited_for():
     code = """import jax, time
+from bsn_jax.cli.cluster import joined
 from bsn_jax.training import hosts
-with hosts.joined(None, None, None):
+with joined(None, None, None):
     assert hosts.each(lambda: time.sleep(33 * jax.process_index()) or 1) == [1, 1]"""
     job = {"PMIX_NAMESPACE": "prterun-a-1@1", "JAX_COORDINATOR_PORT": str(free_port())}
     job |= dict.fromkeys(["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"], "2")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bsn_jax
-from bsn_jax.temporal import training
+from bsn_jax.temporal.train import training
 from tests.report.driving import click, counts, drag, listed, save
 from tests.test_stored import STORED
 

@@ -34,6 +34,24 @@ def test_bad_settings_are_refused_with_the_valid_choices(changes, message):
         Config().updated(changes)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "changes", "reason"),
+    [
+        ("default", {"classifier.hidden": 8}, "scorer=grid"),
+        ("default", {"pgm.threshold": 0.1}, "scorer=grid"),
+        ("default", {"suppression.epsilon": 0.1}, "suppression.method=coverage"),
+        ("hapt_paper", {"grid.steps": 9}, "scorer=peaks"),
+        ("hapt_paper", {"classifier.enabled": False, "classifier.steps": 9}, "classifier.enabled"),
+        ("hapt_paper", {"pem.enabled": False, "pem.schedule.epochs": 9}, "pem.enabled"),
+        ("activitynet_release", {"pem.positive_iou": 0.9}, "pem.sampling=all"),
+    ],
+)
+@pytest.mark.parametrize("method", ["updated", "with_overrides"])
+def test_a_change_without_effect_is_refused(method, recipe, changes, reason):
+    with pytest.raises(InputError, match=f"{[*changes][-1]} has no effect with {reason}"):
+        getattr(get_config(recipe), method)(changes)
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_flat_values_rebuild_the_config(name):
     assert Config().updated(RECIPES[name].flat()) == RECIPES[name]

@@ -2,8 +2,8 @@ import numpy as np
 
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.corpus import Example
-from bsn_jax.temporal.inputs import measure_scaling
 from bsn_jax.temporal.train.relevance import channel_weights
+from bsn_jax.temporal.train.scaling import measure_scaling
 
 
 def test_the_weights_follow_the_variance_between_the_classes():

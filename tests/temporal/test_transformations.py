@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from tests.helpers import assert_same_when_sharded, padded
+from bsn_jax import Model, get_config
+from bsn_jax.temporal.familiarity import Footage
+from bsn_jax.training.calibration import UNCUT
+from tests.helpers import assert_same_when_sharded, padded, perturbed
 from tests.temporal.grid import test_model as grid
 from tests.temporal.paper import test_model as paper
 
@@ -36,6 +39,52 @@ def test_the_gradient_is_the_slope_of_the_scores_whatever_the_padding_holds(name
     nudge = 1e-3 * gradient / jnp.linalg.norm(gradient)
     slope = (evaluate(start + nudge)[0] - evaluate(start - nudge)[0]) / 2e-3
     np.testing.assert_allclose(slope, jnp.linalg.norm(gradient), rtol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "method", "channels", "length"),
+    [
+        ("default", "apply", 60, 100),
+        ("default", "apply", 60, 256),
+        ("default", "apply_events", 128, 1000),
+        ("activitynet_release", "apply", 400, 256),
+    ],
+)
+def test_gradients_at_real_widths(recipe, method, channels, length):
+    """XLA's fused products depend on the sizes, and one of them read beyond its buffer."""
+    changes = {"downsample": 1, "max_duration": 128}
+    if recipe == "default":
+        changes |= {"rescale_to": 0, "min_duration": 1, "max_candidates": 4096}
+        changes |= {"grid.durations": 16, "grid.position": False}
+        changes |= {"detection.exclusive": True, "detection.longest": 102}
+    model = Model.create(get_config(recipe).updated(changes), "features", channels, 0, ("a", "b"))
+    model = model.replace(params=perturbed(model.params), calibration=UNCUT)
+    features = np.random.default_rng(0).normal(size=(length, channels)).astype("f")
+    gradient = jax.jit(jax.grad(lambda x: getattr(model, method)(x, length).scores.sum()))(features)
+    assert np.isfinite(gradient).all() and np.abs(gradient).max() > 0
+
+
+def test_models_that_differ_only_in_what_they_remember_stay_apart_through_jit():
+    model, identity = paper.random_model("release"), jax.jit(lambda model: model)
+    identity(model)
+    for facts in (
+        {"channel_names": ("x", "y", "z")},
+        {"channel_names": ("z", "y", "x")},
+        {"videos": ("a",)},
+        {"held_out": {"F1@0.5": 1.0}},
+        {"footage": Footage((1.0,), 0.5)},
+    ):
+        returned = identity(model.with_facts(**facts)).facts
+        assert {name: getattr(returned, name) for name in facts} == facts
+
+
+@pytest.mark.parametrize("method", ["apply", "apply_with_labels", "curves"])
+def test_a_user_can_serialise_an_export_of_their_own(method):
+    function = jax.jit(getattr(paper.random_model("release"), method))
+    stored = jax.export.export(function)(grid.noise(32), 32).serialize()
+    expected = jax.eval_shape(function, grid.noise(32), 32)
+    assert jax.export.deserialize(stored).out_tree == jax.tree.structure(expected)
 
 
 @pytest.mark.slow

@@ -32,10 +32,14 @@ def load_tensors(path: Path) -> Any:
         raise InputError(
             f"Reading {path} takes PyTorch: pip install torch, or the extra bsn-jax[torch]."
         ) from None
+
+    def view_of(storage: Any, offset: int, shape: Any, strides: Any, *_: Any) -> Any:
+        return torch.empty(0, dtype=storage.dtype).set_(storage, offset, shape, strides)
+
     allowed: dict[tuple[str, str], Any] = {
         ("collections", "OrderedDict"): collections.OrderedDict,
-        ("torch._utils", "_rebuild_tensor_v2"): lambda *a: torch._utils._rebuild_tensor(*a[:4]),
-        ("torch._utils", "_rebuild_tensor"): lambda *a: torch._utils._rebuild_tensor(*a[:4]),
+        ("torch._utils", "_rebuild_tensor_v2"): view_of,
+        ("torch._utils", "_rebuild_tensor"): view_of,
         ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     }
 

@@ -1,59 +1,21 @@
-"""Proposals and detections in memory, and read from files."""
+"""Reads proposals and detections, from files or from plain lists."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
 
 from bsn_jax.data.annotations.context import Context
 from bsn_jax.data.annotations.reading import read_annotations
 from bsn_jax.data.annotations.videos import parse_label
 from bsn_jax.data.files import MAX_FILE_BYTES, AnyPath, PathName, as_path, read_json
 from bsn_jax.data.ids import match_ids
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
-
-
-class Result(NamedTuple):
-    """What was found in one video. Events are in order of time, and ranked lists best first.
-
-    Attributes:
-        segments: Each row's start and end, in seconds.
-        scores: Each row's score.
-        labels: Each row's class, or None for proposals.
-    """
-
-    segments: Float[np.ndarray, "n 2"]
-    scores: Float[np.ndarray, "n"]
-    labels: tuple[str, ...] | None = None
-
-    @classmethod
-    def joined(cls, parts: Sequence["Result"]) -> "Result":
-        """The rows of all these `parts`, in their order."""
-        segments, scores, labels = zip(*parts, strict=True)
-        names = None if labels[0] is None else tuple(name for own in labels for name in own)
-        return cls(np.concatenate(segments), np.concatenate(scores), names)
-
-    def at(self, rows: Shaped[np.ndarray, "_"]) -> "Result":
-        """These `rows`, which are indices or a mask."""
-        labels = self.labels and tuple(self.labels[i] for i in np.arange(len(self.scores))[rows])
-        return Result(self.segments[rows], self.scores[rows], labels)
-
-    def at_least(self, score: float) -> "Result":
-        """The rows with this `score` or a higher one."""
-        return self.at(self.scores >= score)
-
-    def best(self, count: int | None = None) -> "Result":
-        """The `count` rows with the highest scores, or all, best first."""
-        return self.at(np.argsort(-self.scores, kind="stable")[:count])
-
-    def in_order_of_time(self) -> "Result":
-        """The same rows, by their starts."""
-        return self.at(np.argsort(self.segments[:, 0], kind="stable"))
 
 
 def read_results(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 from bsn_jax.ops.interpolation import Length
+from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.ops.proposals import Detections, Proposals, first_rows, strongest
 from bsn_jax.temporal.classifier import Classifier
 from bsn_jax.temporal.config import resolved
@@ -142,7 +143,8 @@ class GridScorer(Scorer):
     def encode(
         self, params: Params, values: Float[Array, "size channels"], steps: Length
     ) -> Encoded:
-        logits, hidden = self.run_tem(params, values, steps)
+        # The products are narrow, so a CPU gains more from its cache than from a batch.
+        logits, hidden = one_by_one_on_cpu(self.run_tem)(params, values, steps)
         return Encoded(Curves(*jax.nn.sigmoid(logits).T), hidden)
 
     def score(

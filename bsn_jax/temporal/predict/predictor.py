@@ -98,7 +98,9 @@ class Predictor:
                 )
         self.cut = network.calibration.cut
         # A Python number would be a weak type, and so need another program.
-        self.network = jax.tree.map(lambda x: np.array(x, np.float32) if np.isscalar(x) else x, network)
+        self.network = jax.tree.map(
+            lambda x: np.array(x, np.float32) if np.isscalar(x) else x, network
+        )
         self.metadata, self._queries, self._with_curves = metadata, queries, with_curves
         self._weights: dict[Any, list[jax.Array]] = {}
         self._programs: dict[Any, tuple[list[Stage], dict[Stage, jax.stages.Compiled]]] = {}

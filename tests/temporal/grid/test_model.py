@@ -7,12 +7,11 @@ import pytest
 
 from bsn_jax import Config, InputError, Model
 from bsn_jax.temporal.classifier import label, pooled_rows
-from bsn_jax.temporal.inputs import standardise
-from bsn_jax.temporal.scorer import Encoded
+from bsn_jax.temporal.inputs import in_steps, standardise
 from tests import reference
 from tests.helpers import as_proposals, padded, perturbed, rows_of
 
-SMALL = {"tem.hidden": 8, "tem.dilations": [1, 4], "pem.hidden": 8, "classifier.hidden": 8}
+SMALL = {"tem.hidden": 8, "tem.dilations": [1, 4], "pem.hidden": 8}
 SMALL |= {"rescale_to": 0, "downsample": 1, "min_duration": 1, "max_duration": 32}
 SMALL |= {"max_candidates": 1024, "grid.durations": 8, "grid.position": False}
 SMALL |= {"detection.exclusive": False, "detection.longest": 20}
@@ -59,10 +58,7 @@ def test_detections_equal_the_plain_greedy_choice_among_labelled_candidates():
 
     @jax.jit
     def candidates(values):
-        encoded = Encoded(
-            values, *model.scorer.encode(model.params, values, 256), 256, jnp.float32(1)
-        )
-        found = model.scorer.score(model.params, encoded, 2500)
+        found = model.network.candidates(in_steps(model.config, values, 256), 2500, 2500).found
         scaled = standardise(values, model.params["scaling"], "features")
         pooling = pooled_rows(found.segments, 256), jnp.diff(found.segments)[:, 0]
         logits = model.scorer.classifier.apply(model.params["classifier"], scaled, *pooling)

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bsn_jax.temporal.train.corpus import Corpus
-from bsn_jax.temporal.train.crops import Cropper, crop_targets
 from bsn_jax.temporal.grid.networks import GridPEM
 from bsn_jax.temporal.grid.segments import make_grid, pyramid
-from bsn_jax.temporal.inputs import measure_scaling, standardise
+from bsn_jax.temporal.inputs import standardise
 from bsn_jax.temporal.layers import add_noise
+from bsn_jax.temporal.train.corpus import Corpus
+from bsn_jax.temporal.train.crops import Cropper, crop_targets
+from bsn_jax.temporal.train.scaling import measure_scaling
 from tests import reference
 from tests.helpers import padded, perturbed, random_examples
 
@@ -65,12 +66,12 @@ def crops():
     example = random_examples([300, 1, 1, 1, 1, 1])[0]
     example = example.in_steps(np.arange(300, dtype="f")[:, None] + 0.5, 1.0)
     cropper = Cropper.create(corpus := Corpus.of([example]), 128, 0.3)
-    cuts = cropper.cut(np.zeros(30, int), np.random.default_rng(0).random((30, 2)))
+    cuts = cropper.origins(np.zeros(30, int), np.random.default_rng(0).random((30, 2)))
 
     def one(rows, cut):
-        crop = cropper.crop(jax.device_put(corpus.truth), cut)
+        crop = cropper.shape.crop(jax.device_put(corpus.truth), cut)
         grid = make_grid(pyramid(128, 16), 128, crop.length)
-        return crop, grid, crop_targets(grid, crop, 0.025), cropper.values(rows, cut)
+        return crop, grid, crop_targets(grid, crop, 0.025), cropper.shape.values(rows, cut)
 
     batch = jax.device_get(jax.jit(jax.vmap(one))(corpus.table[cropper.rows(cuts)], cuts))
     return example, [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(30)]

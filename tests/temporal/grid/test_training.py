@@ -1,18 +1,19 @@
 import dataclasses
+import gc
+import weakref
 
 import jax
 import numpy as np
 import pytest
 
-from bsn_jax import Config, Model
+from bsn_jax import Config, Model, Network
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.blind import blind_results
-from bsn_jax.temporal.train.classifier import classifier_task
-from bsn_jax.temporal.train.corpus import Corpus, Example, cut_by_time, in_steps
+from bsn_jax.temporal.train.corpus import Corpus, Example, cut_by_time, examples_in_steps
+from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.grid_tasks import GridTasks
-from bsn_jax.temporal.train.grid import best_weight
 from bsn_jax.temporal.train.preparation import continued, statistics
-from bsn_jax.temporal.train.training import fit_model
+from bsn_jax.temporal.train.validation import best_weight
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 
@@ -26,9 +27,9 @@ def videos_of(length, instances, count=6, channels=1):
 
 
 def with_choices(examples, config=SMALL):
-    model = Model({}, config, "features", examples[0].values.shape[1])
+    model = Model(Network({}, config, "features", examples[0].values.shape[1]))
     config = config.with_step_size(statistics(examples, model))
-    return config.with_choices(statistics(in_steps(examples, config), model))
+    return config.with_choices(statistics(examples_in_steps(examples, config), model))
 
 
 @pytest.mark.parametrize(
@@ -52,12 +53,11 @@ def test_a_value_that_the_user_set_stays():
     assert own.items() <= with_choices(videos_of(30, [[2, 12]]), SMALL.updated(own)).flat().items()
 
 
-@pytest.mark.parametrize("stage", ["prior", "evidence", "classifier"])
+@pytest.mark.parametrize("stage", ["prior", "evidence"])
 @pytest.mark.four_devices
 def test_a_step_is_the_same_on_1_and_4_devices(stage):
     corpus = Corpus.of(examples := random_examples([50, 20, 40, 30, 70]))
     changes = {"rescale_to": 0, "max_duration": 16, "tem.window": 32, "grid.batch_size": 7}
-    changes["tem.classes"] = stage != "classifier"
     model = Model.create(
         with_choices(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b")
     )
@@ -68,7 +68,7 @@ def test_a_step_is_the_same_on_1_and_4_devices(stage):
             {k: params[k] for k in ("tem", "pem", "head")},
         )
     else:
-        task = tasks.prior_task(params) if stage == "prior" else classifier_task(model, corpus)
+        task = tasks.prior_task(params)
         own = params[stage]
     assert_same_step_on_1_and_4_devices(task, own)
 
@@ -91,6 +91,21 @@ def test_useless_features_fall_back_on_where_instances_usually_are():
     assert model.config.rescale_to == 0 and model.config.grid.position
     segments, _ = model.propose(np.random.default_rng(1).normal(size=(200, 32)), 200.0)
     assert max(reference.iou(segment, (120, 132)) for segment in segments[:3]) > 0.7
+
+
+@pytest.mark.slow
+def test_training_keeps_none_of_its_data_alive(monkeypatch):
+    tables, make = [], Corpus.of
+
+    def watched(*arguments):
+        tables.append(weakref.ref((corpus := make(*arguments)).table))
+        return corpus
+
+    monkeypatch.setattr(Corpus, "of", watched)
+    quick = SMALL.updated({"grid.steps": 2, "grid.prior_steps": 2, "grid.position": False})
+    model = fit_model(quick, videos_of(200, [[120, 132]]), "features")
+    gc.collect()
+    assert model.facts.held_out and tables and not any(table() is not None for table in tables)
 
 
 def test_one_short_video_is_enough_to_train_on():

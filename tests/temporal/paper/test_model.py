@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bsn_jax import Dataset, InputError, Model, get_config
+from bsn_jax.temporal.layers import MaskedConv
 from tests import reference
 from tests.helpers import padded, perturbed, random_curves, rows_of
 
@@ -150,3 +151,11 @@ def test_precision_reaches_every_product(precision):
     text = jax.jit(jax.vmap(model.apply)).lower(jnp.zeros((2, 32, 3)), jnp.array([9, 32])).as_text()
     products = {"bf16" in line for line in text.splitlines() if "dot_general" in line}
     assert products == {precision == "bfloat16"}
+
+
+@pytest.mark.parametrize(("platform", "products"), [("cpu", 4), ("cuda", 1), ("tpu", 1)])
+def test_only_a_cpu_convolves_by_winograds_method(platform, products):
+    layer, inputs = MaskedConv(128), (jnp.zeros((9, 128)), jnp.ones(9, bool))
+    params = jax.eval_shape(layer.init, jax.random.key(0), *inputs)
+    exported = jax.export.export(jax.jit(layer.apply), platforms=[platform])(params, *inputs)
+    assert exported.mlir_module().count("stablehlo.dot_general") == products

@@ -6,9 +6,10 @@ from bsn_jax import Model, get_config
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
-from bsn_jax.temporal.train.corpus import Corpus, in_steps, make_examples
+from bsn_jax.temporal.train.classifier import classifier_task
+from bsn_jax.temporal.train.corpus import Corpus, examples_in_steps, make_examples
+from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.paper import pem_task, tem_task
-from bsn_jax.temporal.train.training import fit_model
 from bsn_jax.training.fitting import Trainer
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, one_step, random_examples
@@ -32,6 +33,14 @@ def test_a_step_is_the_same_on_1_and_4_devices(stage, batch_size):
         else pem_task(model, examples, Trainer())
     )
     assert_same_step_on_1_and_4_devices(task, model.params[stage])
+
+
+@pytest.mark.four_devices
+def test_a_step_of_the_classifier_is_the_same_on_1_and_4_devices():
+    config = get_config("hapt_paper").updated(SMALL | {"classifier.hidden": 8})
+    model = Model.create(config, "features", 4, 0, ("a", "b"))
+    task = classifier_task(model, Corpus.of(random_examples([50, 20, 40, 30, 70])))
+    assert_same_step_on_1_and_4_devices(task, model.params["classifier"])
 
 
 def test_tem_trains_on_windows_that_tile_each_video():
@@ -65,7 +74,7 @@ def test_curves_without_candidates_still_give_a_finite_model():
 
 def test_rescaling_keeps_each_instance_at_its_time():
     examples = random_examples([250, 20, 3])
-    rescaled = in_steps(examples, get_config("charades_paper").updated({"rescale_to": 20}))
+    rescaled = examples_in_steps(examples, get_config("charades_paper").updated({"rescale_to": 20}))
     for old, new in zip(examples, rescaled, strict=True):
         np.testing.assert_allclose(new.values[:], reference.rescale(old.values, 20), atol=1e-4)
         seconds = new.timeline.to_seconds(new.instances)
