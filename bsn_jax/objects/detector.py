@@ -1,43 +1,47 @@
-"""The trained networks, and what they say about one image. Boxes are in pixels."""
+"""The trained networks, and what they say about a batch of images. Boxes are in pixels."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int
 
-from bsn_jax.data.files import PathName, as_path
-from bsn_jax.encoders.backbones import resnet
-from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.data.files import AnyPath, PathName, as_path
+from bsn_jax.errors import some_of
 from bsn_jax.media.images import Image, resized
+from bsn_jax.objects import classifier
 from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
-from bsn_jax.objects.crops import crop
-from bsn_jax.objects.geometry import in_image
-from bsn_jax.objects.proposals.appearance import Shape, appearance, resnet_maps
-from bsn_jax.objects.proposals.pool import Pool, describe, edge_boxes
-from bsn_jax.objects.proposals.ranker import Ranker, RankerInput
+from bsn_jax.objects.geometry import corner_scale, in_image
+from bsn_jax.objects.programs import Program, map_rows, row_of, stacked
+from bsn_jax.objects.proposals.appearance import Shape, appearance, shape_entries
+from bsn_jax.objects.proposals.pool import Pool, describe, padded_edge_boxes
+from bsn_jax.objects.proposals.ranker import Ranker, RankerInput, Scene, Weights
 from bsn_jax.ops.proposals import Proposals
-from bsn_jax.platforms import jit_for_inference
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration
 
+FORMAT_VERSION = 2
 _CLASSIFIER_WEIGHT = 0.1
-NO_BOXES = np.empty((0, 4))
+
+Refiner = Callable[[Float[Array, "n 4"]], Float[Array, "n 4"]]
+"""Moves boxes, in fractions of an image, onto the objects there. It waits for no device."""
 
 
 class RankedBoxes(NamedTuple):
+    """The best boxes of one image, best first."""
+
     boxes: Float[np.ndarray, "n 4"]
     objectness: Float[np.ndarray, "n"]
     classes: Float[np.ndarray, "n classes"]
-    """The ranker's guess, given that the box is on an object."""
-    refined: Float[np.ndarray, "followed 4"]
-    """The boxes that a tracker brought to this image, moved onto their objects."""
+    """The ranker's probability of each class, given that the box is on an object."""
+    refine: Refiner
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Detector:
     """The trained networks that find and label objects. `train` and `load_detector` give one.
 
@@ -52,19 +56,23 @@ class Detector:
     config: ObjectsConfig
     classes: tuple[str, ...]
     shape: Shape
-    params: dict[str, Any]
+    params: Weights
     calibration: Calibration = DEFAULT_CALIBRATION
 
+    def __repr__(self) -> str:
+        return (
+            f"Detector(classes=[{some_of(map(repr, self.classes))}], "
+            f"backbone={self.config.backbone!r}, cut={self.calibration.cut:.2f})"
+        )
+
     def with_settings(self, changes: Mapping[str, Any]) -> "Detector":
-        """The same detector, with `changes` to the settings of shots, tracking and detection."""
+        """Returns a copy with `changes` to the settings of shots, tracking and detection."""
         return dataclasses.replace(self, config=self.config.with_overrides(changes, INFERENCE_KEYS))
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Writes a run `folder`. With `overwrite`, that may replace the run that it holds."""
-        from bsn_jax.objects.runs import write
-
         with run_files.emptied(path := as_path(folder), overwrite):
-            write(self, path)
+            write_detector(self, path)
 
     @property
     def ranker(self) -> Ranker:
@@ -72,97 +80,119 @@ class Detector:
 
     @property
     def input_side(self) -> int:
+        """The side in pixels of the square that the backbone reads."""
         return self.config.ranker.size // self.shape.patch * self.shape.patch
 
-    def resnet_maps(self, image: Image) -> list[Array]:
-        square = resized(image, (self.input_side,) * 2)
-        return jit_for_inference(resnet_maps, (0,))(self.shape, self._backbone, square)
-
-    def ranker_input(self, image: Image) -> RankerInput:
-        config, maps, pool = self.config.ranker, None, None
+    def ranker_inputs(self, images: Sequence[Image], batch: int) -> RankerInput:
+        """Describes the images for the ranker, as a batch that is padded to the size `batch`."""
+        config, maps, pools = self.config.ranker, None, None
         if config.appearance:
-            square, program = (
-                resized(image, (self.input_side,) * 2),
-                jit_for_inference(appearance, (0,)),
-            )
-            maps = program(self.shape, self._backbone, self._projection, square)
+            squares = stacked([resized(image, (self.input_side,) * 2) for image in images], batch)
+            maps = _appearance(self.shape, self._backbone, self._projection, squares)
         if config.source == "edges":
-            boxes, scores = edge_boxes(image, config.pool)
-            valid = np.arange(config.pool) < len(scores)
-            pool = _describe(
-                np.resize(boxes, (config.pool, 4)), np.resize(scores, config.pool), valid
-            )
-        return RankerInput(maps, pool)
+            pools = _pools(stacked([padded_edge_boxes(i, config.pool) for i in images], batch))
+        return RankerInput(maps, pools)
 
     def propose(
-        self,
-        inputs: RankerInput,
-        size: tuple[int, int],
-        count: int,
-        followed: Float[np.ndarray, "followed 4"] = NO_BOXES,
-    ) -> RankedBoxes:
-        """The best boxes of an image of this width and height, best first."""
-        program, sides = jit_for_inference(_propose, (0,)), np.tile(size, 2)
-        padded = np.resize(followed / sides, (count, 4)).astype(np.float32)
-        outputs = program(self.ranker, self._ranker_params, inputs, padded)
-        *found, valid, refined = jax.device_get(outputs)
-        boxes, objectness, classes = (part[valid] for part in found)
-        return RankedBoxes(boxes * sides, objectness, classes, refined[: len(followed)] * sides)
+        self, inputs: RankerInput, images: Sequence[Image], count: int
+    ) -> list[RankedBoxes]:
+        """Finds up to `count` boxes in each image of a batch, and waits for the device once."""
+        *outputs, scenes = _propose(self.ranker, count, self._ranker_params, inputs)
+        (boxes, objectness, valid), classes = jax.device_get(outputs)
+        return [
+            RankedBoxes(
+                boxes[row, valid[row]] * corner_scale(image),
+                objectness[row, valid[row]],
+                classes[row, valid[row]],
+                functools.partial(_refine, self.ranker, self._ranker_params, scenes, row),
+            )
+            for row, image in enumerate(images)
+        ]
 
-    def classify(self, image: Image, boxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n _"]:
-        """The probability of each class. The rest is the background's."""
-        crops = np.stack([crop(image, box, self.config.classifier.size) for box in boxes])
-        batch = 4 if jax.default_backend() == "cpu" else 32
-        batches = np.resize(crops, (-(-len(crops) // batch), batch, *crops.shape[1:]))
-        program = jit_for_inference(_classify, (0,))
-        parts = [program(self.shape, *self._classifier, some) for some in batches]
-        return np.concatenate(parts)[: len(boxes), 1:]
-
-    def class_scores(self, image: Image, ranked: RankedBoxes) -> Float[np.ndarray, "n classes"]:
+    def class_scores(
+        self, images: Sequence[Image], ranked: Sequence[RankedBoxes]
+    ) -> list[Float[np.ndarray, "_ classes"]]:
+        """Returns, for each image, the raw score of each of its boxes for each class."""
         if not self.config.classifier.enabled:
-            return ranked.objectness[:, None] * ranked.classes
-        scores = self.classify(image, ranked.boxes)
+            return [found.objectness[:, None] * found.classes for found in ranked]
+        boxes, size = [found.boxes for found in ranked], self.config.classifier.size
+        scores = classifier.classify(self.shape, self._classifier, images, boxes, size)
         if not self.config.detection.use_ranker:
             return scores
-        # The ranker tells objects from their parts and the background far better than a crop can.
-        anything = scores.sum(axis=1, keepdims=True) + 1e-12
-        presence = ranked.objectness[:, None] * anything**_CLASSIFIER_WEIGHT
-        return presence * (scores / anything + ranked.classes) / 2
+        return [_combined_scores(*pair) for pair in zip(scores, ranked, strict=True)]
+
+    def chances(self, scores: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:
+        """Turns raw scores into the chances that their boxes are right."""
+        return self.calibration.of_logs(np.log(np.maximum(scores, 1e-30)))
 
     @functools.cached_property
-    def _backbone(self) -> Any:
+    def _backbone(self) -> Weights:
         return jax.device_put(self.shape.for_inference(self.params["backbone"]))
 
     @functools.cached_property
-    def _projection(self) -> Any:
+    def _projection(self) -> list[Weights] | None:
         return jax.device_put(self.params.get("projection"))
 
     @functools.cached_property
-    def _ranker_params(self) -> Any:
+    def _ranker_params(self) -> Weights:
         return jax.device_put(self.params["ranker"])
 
     @functools.cached_property
-    def _classifier(self) -> Any:
-        own = self.params["classifier"]
-        tuned = resnet.for_inference(own["body"])
-        return jax.device_put(({k: v | tuned[k] for k, v in self._backbone.items()}, own["head"]))
+    def _classifier(self) -> Weights:
+        return jax.device_put(classifier.for_inference(self._backbone, self.params["classifier"]))
 
 
-@jax.jit
-def _describe(boxes: Array, scores: Array, valid: Array) -> Pool:
-    return describe(Proposals(boxes, scores, valid))
+def write_detector(detector: Detector, folder: AnyPath) -> None:
+    """Writes `run.json` and `weights/` into a folder that the caller has checked and locked."""
+    description = {
+        "format_version": FORMAT_VERSION,
+        "pipeline": "objects",
+        "classes": detector.classes,
+        "calibration": detector.calibration._asdict(),
+        **shape_entries(detector.shape),
+        "config": detector.config.flat(),
+    }
+    run_files.write_model(folder, detector.params, description)
 
 
-def _propose(
-    ranker: Ranker, params: Any, inputs: RankerInput, followed: Float[Array, "count 4"]
-) -> tuple[Array, ...]:
-    scene = ranker.scene(params, inputs)
-    boxes, objectness, valid = ranker.propose(params, scene, len(followed))
-    classes = jax.nn.softmax(ranker.predict(params, scene, boxes).classes)
-    return boxes, objectness, classes, valid, ranker.refine(params, scene, in_image(followed))
+def _combined_scores(
+    crop_scores: Float[np.ndarray, "n classes"], ranked: RankedBoxes
+) -> Float[np.ndarray, "n classes"]:
+    """Averages both networks' classes, and mostly trusts the ranker on whether there is an object.
+
+    The ranker tells objects from their parts and from the background far better than a crop can.
+    """
+    any_class = crop_scores.sum(axis=1, keepdims=True) + 1e-12
+    presence = ranked.objectness[:, None] * any_class**_CLASSIFIER_WEIGHT
+    return presence * (crop_scores / any_class + ranked.classes) / 2
 
 
-def _classify(
-    shape: resnet.Shape, body: Any, head: Any, crops: UInt8[Array, "n size size 3"]
-) -> Array:
-    return jax.nn.softmax(resnet.class_logits(shape, body, head, normalise(crops)))
+def _described_pools(edge_boxes: Proposals) -> Pool:
+    return map_rows(describe, edge_boxes)
+
+
+def _best_boxes(
+    ranker: Ranker, count: int, params: Weights, inputs: RankerInput
+) -> tuple[Proposals, Float[Array, "images count classes"], Scene]:
+    def of_image(image: RankerInput) -> tuple[Proposals, Array, Scene]:
+        scene = ranker.scene(params, image)
+        found = ranker.propose(params, scene, count)
+        return found, jax.nn.softmax(ranker.predict(params, scene, found.segments).classes), scene
+
+    return map_rows(of_image, inputs)
+
+
+def _refined_boxes(
+    ranker: Ranker,
+    params: Weights,
+    scenes: Scene,
+    row: int | Int[Array, ""],
+    boxes: Float[Array, "n 4"],
+) -> Float[Array, "n 4"]:
+    return ranker.refine(params, row_of(scenes, row), in_image(jnp.clip(boxes, 0, 1)))
+
+
+_appearance = Program(appearance, (0,))
+_pools = Program(_described_pools)
+_propose = Program(_best_boxes, (0, 1))
+_refine = Program(_refined_boxes, (0,))

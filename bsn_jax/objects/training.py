@@ -2,32 +2,36 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from bsn_jax.data.boxes import Still, of_classes, selected_classes
+from bsn_jax.data.boxes import Boxes, Still, of_classes, selected_classes
 from bsn_jax.data.files import MAX_IMAGE_BYTES, PathName, optional_path, read_bytes
-from bsn_jax.encoders.backbones.backbone import normalise
 from bsn_jax.encoders.backbones.pretrained import load_backbone
-from bsn_jax.encoders.backbones.resnet import Shape, stage_of
-from bsn_jax.encoders.backbones.tuning import LabelledImages, fine_tune
+from bsn_jax.encoders.backbones.tuning import LabelledImages
 from bsn_jax.errors import InputError
-from bsn_jax.media.images import Image, read_image
+from bsn_jax.media.images import Image, read_image, resized
 from bsn_jax.metrics.scores import Scores
-from bsn_jax.objects import runs
+from bsn_jax.objects import classifier
 from bsn_jax.objects.calibration import calibrated, held_out
 from bsn_jax.objects.config import ObjectsConfig, get_config
-from bsn_jax.objects.crops import crop, training_boxes
-from bsn_jax.objects.detector import Detector
+from bsn_jax.objects.detector import Detector, RankedBoxes, write_detector
 from bsn_jax.objects.evaluation import score_boxes
 from bsn_jax.objects.formats.image_sets import ImageSet
-from bsn_jax.objects.inference import find_all_objects
-from bsn_jax.objects.proposals.appearance import fit_projection
-from bsn_jax.objects.proposals.training import MOST_OBJECTS, Sample, train_ranker
+from bsn_jax.objects.geometry import corner_scale
+from bsn_jax.objects.loading import load_detector
+from bsn_jax.objects.many_videos import find_all_objects
+from bsn_jax.objects.programs import images_per_batch
+from bsn_jax.objects.proposals.appearance import Projection, fit_projection, needs_projection
+from bsn_jax.objects.proposals.ranker import Weights
+from bsn_jax.objects.proposals.training import MAX_OBJECTS, Sample, train_ranker
 from bsn_jax.progress import Progress
 from bsn_jax.threads import map_ahead, usable_cores
 from bsn_jax.training import hosts
@@ -40,6 +44,7 @@ log = logging.getLogger(__name__)
 _R = TypeVar("_R")
 _PROJECTION_IMAGES = 64
 _PROPOSALS = 20
+_MAX_THREADS = 16
 
 
 def train(
@@ -78,7 +83,7 @@ def train_and_evaluate(
 
     Args:
         images: The annotated frames to train on.
-        scored: Those to score on, if any. `ImageSet.open_split` gives both.
+        scored: The frames to score on, if any. `ImageSet.open_split` gives both.
         config: A recipe, or its name.
         classes: The classes to find. All else is background. By default, all that are annotated.
         seed: It decides all random choices.
@@ -99,7 +104,7 @@ def train_and_evaluate(
     with Run(optional_path(workdir), settings, trainer, overwrite) as run:
         digest = hashlib.sha256("".join(hosts.spread(_checked_digest, stills)).encode()).hexdigest()
         detector = run.trained(
-            digest, lambda: _fit(recipe, stills, names, trainer), runs.write, runs.load_detector
+            digest, lambda: _fit(recipe, stills, names, trainer), write_detector, load_detector
         )
         if not scored:
             return detector, None
@@ -118,22 +123,25 @@ def train_and_evaluate(
 def _fit(
     config: ObjectsConfig, stills: Sequence[Still], classes: tuple[str, ...], trainer: Trainer
 ) -> Detector:
+    """Trains the ranker and any classifier, and calibrates them on images that were held out."""
     stills, unseen = held_out(stills, trainer.seed)
-    detector = untrained(config, stills, classes)
-    table, form = ranker_table(detector, stills)
-    detector = _with(detector, ranker=train_ranker(detector.ranker, table, form, trainer))
+    detector = _untrained(config, stills, classes)
+    table, form = _ranker_table(detector, stills)
+    detector = _with_params(detector, ranker=train_ranker(detector.ranker, table, form, trainer))
     if config.classifier.enabled:
-        images = classifier_images(detector, stills, table, form, trainer.seed)
+        crops = _classifier_crops(detector, stills, table, form, trainer.seed)
         del table
-        detector = with_classifier(detector, images, trainer)
+        shape, backbone = detector.shape, detector.params["backbone"]
+        tuned = classifier.train_classifier(shape, backbone, crops, config.classifier, trainer)
+        detector = _with_params(detector, classifier=tuned)
     return calibrated(detector, unseen)
 
 
 def _checked_digest(still: Still) -> str:
-    """Of an image and its truth, which have to fit each other."""
+    """Checks that an image and its annotation fit each other, and returns a digest of both."""
     image, truth = read_image(still.image), still.truth
     name = still.video if isinstance(still.image, np.ndarray) else still.image
-    if still.size not in (None, size := _size(image)) or np.any(truth.corners[:, :2] >= size):
+    if still.size not in (None, size := image.shape[1::-1]) or np.any(truth.corners[:, :2] >= size):
         raise InputError(
             f"{name} is {size[0]} × {size[1]} pixels, which does not fit its annotation. "
             "Was it scaled or turned after it was labelled?"
@@ -147,33 +155,45 @@ def _checked_digest(still: Still) -> str:
     return hashlib.sha256(content + repr(facts).encode()).hexdigest()
 
 
-def untrained(config: ObjectsConfig, stills: Sequence[Still], classes: tuple[str, ...]) -> Detector:
+def _untrained(
+    config: ObjectsConfig, stills: Sequence[Still], classes: tuple[str, ...]
+) -> Detector:
+    """Makes a detector that has only its pretrained backbone, and any projection of its maps."""
     shape, backbone = hosts.on_first(lambda: load_backbone(config.backbone))
-    if config.classifier.enabled and not isinstance(shape, Shape):
-        raise InputError("The classifier needs a ResNet. Add backbone=timm/resnet50.a1_in1k.")
+    if config.classifier.enabled:
+        classifier.as_resnet(shape)
     detector = Detector(config, classes, shape, {"backbone": backbone})
-    if not (config.ranker.appearance and isinstance(shape, Shape)):
+    if not (config.ranker.appearance and needs_projection(shape)):
         return detector
-    some = stills[:: -(-len(stills) // _PROJECTION_IMAGES)]
-    maps = (jax.device_get(detector.resnet_maps(read_image(still.image))) for still in some)
-    return _with(detector, projection=hosts.on_first(lambda: fit_projection(maps)))
+    spaced = stills[:: -(-len(stills) // _PROJECTION_IMAGES)]
+    squares = (resized(read_image(still.image), (detector.input_side,) * 2) for still in spaced)
+    projection = hosts.on_first(lambda: fit_projection(shape, backbone, squares))
+    return _with_params(detector, projection=projection)
 
 
-def ranker_table(detector: Detector, stills: Sequence[Still]) -> tuple[SpilledRows, Sample]:
-    """Two rows for each still, itself and its mirror image; and one of the samples."""
+def _ranker_table(detector: Detector, stills: Sequence[Still]) -> tuple[SpilledRows, Sample]:
+    """Describes each still and its mirror image, as two rows of a table.
 
-    def samples(index: int) -> list[Sample]:
-        image, truth = read_image(stills[index].image), stills[index].truth
-        truth = truth.at(np.argsort(truth.difficult, kind="stable")[:MOST_OBJECTS])
-        boxes, labels = np.zeros((MOST_OBJECTS, 4), np.float32), np.full(MOST_OBJECTS, -1, np.int32)
-        boxes[: len(truth.labels)] = (truth.corners / np.tile(_size(image), 2)).clip(0, 1)
-        labels[: len(truth.labels)] = [*map(detector.classes.index, truth.labels)]
-        mirrored = np.stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]], axis=1)
-        pairs = (image, boxes), (np.ascontiguousarray(image[:, ::-1]), mirrored)
-        return [Sample(detector.ranker_input(picture), own, labels) for picture, own in pairs]
+    The second result is one of the samples, which tells how to unpack a row.
+    """
+    batch = images_per_batch()
+
+    def samples(indices: range) -> list[tuple[Sample, Sample]]:
+        images = [read_image(stills[index].image) for index in indices]
+        mirrored = [np.ascontiguousarray(image[:, ::-1]) for image in images]
+        inputs = jax.device_get(
+            [detector.ranker_inputs(side, batch) for side in (images, mirrored)]
+        )
+        pairs = []
+        for row, (index, image) in enumerate(zip(indices, images, strict=True)):
+            boxes, labels = _padded_truth(stills[index].truth, image, detector.classes)
+            flipped = np.stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]], axis=1)
+            plain, mirror = jax.tree.map(operator.itemgetter(row), inputs)
+            pairs.append((Sample(plain, boxes, labels), Sample(mirror, flipped, labels)))
+        return pairs
 
     table = None
-    for pair in _each("Describing", samples, len(stills)):
+    for pair in _in_batches("Describing", samples, len(stills)):
         rows = np.concatenate([sample.as_row() for sample in pair])
         table = table or SpilledRows(rows.shape[1], np.float16)
         table.append(rows)
@@ -181,47 +201,57 @@ def ranker_table(detector: Detector, stills: Sequence[Still]) -> tuple[SpilledRo
     return table, pair[0]
 
 
-def classifier_images(
+def _padded_truth(
+    truth: Boxes, image: Image, classes: tuple[str, ...]
+) -> tuple[Float[np.ndarray, "objects 4"], Int[np.ndarray, "objects"]]:
+    """Returns a fixed number of boxes, in fractions, and classes. Difficult ones are cut first."""
+    truth = truth.at(np.argsort(truth.difficult, kind="stable")[:MAX_OBJECTS])
+    boxes, labels = np.zeros((MAX_OBJECTS, 4), np.float32), np.full(MAX_OBJECTS, -1, np.int32)
+    boxes[: len(truth.labels)] = (truth.corners / corner_scale(image)).clip(0, 1)
+    labels[: len(truth.labels)] = [*map(classes.index, truth.labels)]
+    return boxes, labels
+
+
+def _classifier_crops(
     detector: Detector, stills: Sequence[Still], table: SpilledRows, form: Sample, seed: int
 ) -> LabelledImages:
-    config, unpack = detector.config.classifier, jax.jit(form.like)
+    """Crops the true boxes and the trained ranker's proposals, and mirrors half of the crops."""
+    config, unpack = detector.config.classifier, jax.jit(jax.vmap(form.like))
 
-    def crops(index: int) -> list[tuple[Image, int]]:
-        image, rng = read_image(stills[index].image), np.random.default_rng([seed, index])
-        sample = unpack(table[np.array([[2 * index]])][0, 0])
-        found = detector.propose(sample.inputs, _size(image), _PROPOSALS)
-        boxes, labels = training_boxes(
+    def crops_of(index: int, image: Image, found: RankedBoxes) -> list[tuple[Image, int]]:
+        rng = np.random.default_rng([seed, index])
+        boxes, labels = classifier.training_boxes(
             found.boxes, stills[index].truth, detector.classes, config, rng
         )
-        pairs = zip(boxes, labels.tolist(), rng.choice([1, -1], len(boxes)), strict=True)
-        return [(crop(image, box, config.size)[:, ::way], label) for box, label, way in pairs]
+        rows = zip(boxes, labels.tolist(), rng.choice([1, -1], len(boxes)), strict=True)
+        return [
+            (classifier.crop(image, box, config.size)[:, ::way], label) for box, label, way in rows
+        ]
 
-    images = LabelledImages(config.size, 3, len(detector.classes) + 1)
-    for some in _each("Cropping", crops, len(stills)):
-        images.videos += 1
-        for pair in some:
-            images.add(*pair)
-    return images
+    def batch_crops(indices: range) -> list[list[tuple[Image, int]]]:
+        images = [read_image(stills[index].image) for index in indices]
+        samples = unpack(table[2 * np.resize(indices, (images_per_batch(), 1))][:, 0])
+        found = detector.propose(samples.inputs, images, _PROPOSALS)
+        return list(map(crops_of, indices, images, found))
+
+    crops = LabelledImages(config.size, 3, len(detector.classes) + 1)
+    for image_crops in _in_batches("Cropping", batch_crops, len(stills)):
+        crops.videos += 1
+        for pixels, label in image_crops:
+            crops.add(pixels, label)
+    return crops
 
 
-def with_classifier(detector: Detector, images: LabelledImages, trainer: Trainer) -> Detector:
-    assert isinstance(detector.shape, Shape)
-    config, backbone = detector.config.classifier.tuning, detector.params["backbone"]
-    tuned = fine_tune("Classifier", detector.shape, backbone, images, normalise, config, trainer)
-    own = {key: part for key, part in tuned["body"].items() if stage_of(key) >= config.first_stage}
-    return _with(detector, classifier=tuned | {"body": own})
-
-
-def _each(work: str, function: Callable[[int], _R], count: int) -> Iterator[_R]:
+def _in_batches(work: str, function: Callable[[range], list[_R]], count: int) -> Iterator[_R]:
+    """Applies the function to batches of indices in threads, and yields each image's result."""
+    size = images_per_batch()
+    batches = (range(first, min(first + size, count)) for first in range(0, count, size))
+    results = map_ahead(function, batches, usable_cores(_MAX_THREADS))
     with Progress(work, count, "images") as progress:
-        for done, result in enumerate(map_ahead(function, range(count), usable_cores()), start=1):
+        for done, result in enumerate(itertools.chain.from_iterable(results), start=1):
             progress.update(done)
             yield result
 
 
-def _with(detector: Detector, **params: Any) -> Detector:
+def _with_params(detector: Detector, **params: Weights | Projection) -> Detector:
     return dataclasses.replace(detector, params=detector.params | params)
-
-
-def _size(image: Image) -> tuple[int, int]:
-    return image.shape[1], image.shape[0]

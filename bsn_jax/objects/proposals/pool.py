@@ -16,7 +16,7 @@ from bsn_jax.ops.overlap import intersection, iou
 from bsn_jax.ops.proposals import Proposals
 
 _SIDE = 256
-"""The longer one, in pixels. Larger images cost time and gain little, as boxes are refined."""
+"""Images are scaled to this longer side. More pixels gain little, as boxes are refined."""
 _LAB_WEIGHTS = np.array([1, 2, 2], np.float32)
 FEATURES = 14
 _INSIDE = 0.9
@@ -26,7 +26,7 @@ _INSIDE = 0.9
 def edge_boxes(
     image: UInt8[np.ndarray, "height width 3"], count: int
 ) -> tuple[Float[np.ndarray, "n 4"], Float[np.ndarray, "n"]]:
-    """Up to `count` boxes in fractions of the image, best first, and their scores."""
+    """Finds up to `count` boxes in fractions of the image, best first, and their scores."""
     if not hasattr(getattr(cv2, "ximgproc", None), "createEdgeBoxes"):
         raise InputError(
             "Another package of OpenCV has replaced the contrib build, which has Edge Boxes. Run: "
@@ -46,10 +46,17 @@ def edge_boxes(
     return boxes.clip(0, 1).astype(np.float32), np.ravel(scores).astype(np.float32)
 
 
+def padded_edge_boxes(image: UInt8[np.ndarray, "height width 3"], count: int) -> Proposals:
+    """Returns the image's Edge Boxes as exactly `count` rows, in NumPy arrays."""
+    boxes, scores = edge_boxes(image, count)
+    valid = np.arange(count) < len(scores)
+    return Proposals(np.resize(boxes, (count, 4)), np.resize(scores, count), valid)  # type: ignore[arg-type]
+
+
 def thin_edges(
     image: UInt8[np.ndarray, "height width 3"],
 ) -> tuple[Float[np.ndarray, "height width"], Float[np.ndarray, "height width"]]:
-    """Strengths from 0 to 1, kept only at the ridge of each edge; and the angle of its normal."""
+    """Returns the edges' strengths from 0 to 1, kept only at their ridges, and their normals."""
     smooth = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2Lab) * _LAB_WEIGHTS, (0, 0), 1.2)
     dx, dy = cv2.Sobel(smooth, cv2.CV_32F, 1, 0), cv2.Sobel(smooth, cv2.CV_32F, 0, 1)
     xx, yy, xy = ((a * b).sum(axis=2) for a, b in ((dx, dx), (dy, dy), (dx, dy)))
@@ -64,9 +71,9 @@ def thin_edges(
 
 class Forest(NamedTuple):
     inside: Bool[Array, "n n"]
-    """[i, j]: whether box j is inside box i."""
+    """At [i, j], whether box j is inside box i."""
     parents: Int[Array, "n"]
-    """The smallest box that each is inside; −1 for none."""
+    """The smallest box that each box is inside, or −1."""
 
 
 class Pool(NamedTuple):
@@ -77,11 +84,12 @@ class Pool(NamedTuple):
     valid: Bool[Array, "n"]
 
     def trees_near(self, boxes: Float[Array, "m 4"]) -> Float[Array, "m features"]:
-        """A box that is not in the pool borrows the tree of the one most like it."""
+        """Returns, for any boxes, the tree of the box in the pool that overlaps each best."""
         return self.trees[jnp.where(self.valid[None], iou(boxes, self.boxes), -1).argmax(axis=1)]
 
 
 def forest(boxes: Float[Array, "n 4"], valid: Bool[Array, "n"]) -> Forest:
+    """Finds which boxes lie inside which."""
     areas = sizes(boxes).prod(axis=1)
     inside = intersection(boxes, boxes) >= _INSIDE * areas[None]
     inside &= (areas[:, None] > areas[None]) & valid[:, None] & valid[None]
@@ -90,7 +98,7 @@ def forest(boxes: Float[Array, "n 4"], valid: Bool[Array, "n"]) -> Forest:
 
 
 def describe(found: Proposals) -> Pool:
-    """`found` is best first. Each feature is roughly of unit size."""
+    """Describes the tree of each box by features of about unit size. The best box comes first."""
     boxes, scores, valid = found
     inside, parents = forest(boxes, valid)
     sides = jnp.maximum(sizes(boxes), 1e-3)

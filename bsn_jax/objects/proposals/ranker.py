@@ -1,6 +1,6 @@
 """Ranks and labels boxes by their appearance or their trees, and moves them onto their objects."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -16,13 +16,15 @@ from bsn_jax.ops.proposals import Proposals
 from bsn_jax.ops.suppression import greedy_nms
 
 _BINS = np.array([-0.4, -0.1, 0.1, 0.35, 0.65, 0.9, 1.1, 1.4], np.float32)
-"""Their edges, in shares of a box's side. Two of them straddle its sides."""
+"""The edges of the bins, in shares of a box's side. Two of the bins straddle its sides."""
 _MIDDLE = np.array([0.1, 0.9], np.float32)
 _WIDTH, _POOLED_WIDTH, _DILATIONS = 96, 32, (1, 2)
 _MOVE_SCALE = 0.2
 _SHORTLIST, _SHORTLIST_IOU = 96, 0.7
 
 Maps = Float[Array, "cells cells channels"]
+Weights = dict[str, Any]
+"""A network's parameters, as a tree of arrays."""
 
 
 class RankerInput(NamedTuple):
@@ -46,11 +48,14 @@ class BoxPredictions(NamedTuple):
     """The logit of the box's IoU with an object."""
     moves: Float[Array, "n 4"]
     classes: Float[Array, "n classes"]
-    """Logits, given that the box is on an object."""
+    """The logits of the classes, given that the box is on an object."""
 
 
 class SceneNetwork(nn.Module):
-    """Runs once for an image. Convolutions are products of shifted copies, for speed in loops."""
+    """Computes an image's `Scene`.
+
+    Its convolutions are products of shifted copies, whose gradients stay quick inside a loop.
+    """
 
     classes: int
 
@@ -75,6 +80,8 @@ class SceneNetwork(nn.Module):
 
 
 class BoxNetwork(nn.Module):
+    """Scores, moves and labels boxes, from the part of a `Scene` that each covers."""
+
     classes: int
     hidden: int
 
@@ -97,10 +104,10 @@ class BoxNetwork(nn.Module):
 def pool_bins(
     maps: Maps, boxes: Float[Array, "n 4"], bins: Float[np.ndarray, "edges"]
 ) -> Float[Array, "n bins bins channels"]:
-    """The mean of the maps in a grid of bins over each box. Outside the image, it is 0."""
+    """Averages the maps in a grid of bins over each box. Outside the image, they count as 0."""
     cells = len(maps)
 
-    def weights(low: Array, high: Array) -> Array:
+    def weights(low: Float[Array, "n"], high: Float[Array, "n"]) -> Float[Array, "n bins cells"]:
         edges = cells * (low[:, None] + bins[None] * (high - low)[:, None])
         # A bin is at least a cell wide, which makes this linear interpolation for small boxes.
         middle = (edges[:, 1:, None] + edges[:, :-1, None]) / 2
@@ -114,10 +121,12 @@ def pool_bins(
 
 
 class Ranker(NamedTuple):
+    """Both networks without their weights. Its methods take one image, and boxes in fractions."""
+
     config: RankerConfig
     classes: int
 
-    def init(self, key: Array, inputs: RankerInput) -> dict[str, Any]:
+    def init(self, key: Array, inputs: RankerInput) -> Weights:
         scene_key, box_key = jax.random.split(key)
         params = {}
         if inputs.appearance is not None:
@@ -125,22 +134,26 @@ class Ranker(NamedTuple):
         scene = self.scene(params, inputs)
         return params | {"boxes": self._boxes.init(box_key, scene, jnp.ones((1, 4)))}
 
-    def scene(self, params: Any, inputs: RankerInput, **options: Any) -> Any:
+    def scene(self, params: Weights, inputs: RankerInput, **options: Any) -> Scene:
         if inputs.appearance is None:
             return Scene(None, None, None, inputs.pool)
-        return SceneNetwork(self.classes).apply(params["scene"], *inputs, **options)
+        return cast(Scene, SceneNetwork(self.classes).apply(params["scene"], *inputs, **options))
 
-    def predict(self, params: Any, scene: Scene, boxes: Array, **options: Any) -> Any:
-        return self._boxes.apply(params["boxes"], scene, boxes, **options)
+    def predict(
+        self, params: Weights, scene: Scene, boxes: Float[Array, "n 4"], **options: Any
+    ) -> BoxPredictions:
+        return cast(BoxPredictions, self._boxes.apply(params["boxes"], scene, boxes, **options))
 
-    def refine(self, params: Any, scene: Scene, boxes: Float[Array, "n 4"]) -> Float[Array, "n 4"]:
+    def refine(
+        self, params: Weights, scene: Scene, boxes: Float[Array, "n 4"]
+    ) -> Float[Array, "n 4"]:
         """Moves the boxes onto their objects, `refinements` times."""
         for _ in range(self.config.refinements):
             boxes = moved(boxes, self.predict(params, scene, boxes).moves)
         return boxes
 
-    def propose(self, params: Any, scene: Scene, count: int) -> Proposals:
-        """The best boxes of the image, in fractions of it."""
+    def propose(self, params: Weights, scene: Scene, count: int) -> Proposals:
+        """Returns the `count` best boxes of the image, best first."""
         found = self._first_guesses(params, scene)
         if self.config.refinements:
             found = greedy_nms(found, max(_SHORTLIST, 2 * count), _SHORTLIST_IOU)
@@ -149,7 +162,7 @@ class Ranker(NamedTuple):
             found = Proposals(boxes, objectness, found.valid)
         return greedy_nms(found, count, self.config.overlap)
 
-    def _first_guesses(self, params: Any, scene: Scene) -> Proposals:
+    def _first_guesses(self, params: Weights, scene: Scene) -> Proposals:
         if scene.cells is not None:
             boxes, logits = scene.cells
             return Proposals(in_image(boxes), nn.sigmoid(logits), jnp.ones(len(boxes), bool))

@@ -1,13 +1,13 @@
 """Fits the ranker: objectness is a box's IoU with the nearest object, and moves lead there."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from bsn_jax.objects.geometry import in_image, moved, moves_to
 from bsn_jax.objects.proposals.cells import cell_loss
@@ -17,27 +17,27 @@ from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import SpilledRows
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
-MOST_OBJECTS = 64
+MAX_OBJECTS = 64
 _BOXES = 40
-"""In one step, so many boxes of an image are proposed, and as many made by shaking true ones."""
+"""A step takes this many proposed boxes of an image, and as many shaken copies of true boxes."""
 _CELL_WEIGHT = 0.5
 _NEAR = 0.3
 """The IoU from which a box learns to move to an object."""
 
 
 class Sample(NamedTuple):
-    """One image. In a table, it is one row."""
+    """One image with its true boxes, which is one row of the training table."""
 
     inputs: RankerInput
     truth: Float[Array | np.ndarray, "objects 4"]
-    labels: Any
-    """Indices of classes; −1 pads."""
+    labels: Int[Array | np.ndarray, "objects"]
+    """The index of each object's class, or −1 for padding."""
 
     def as_row(self) -> Float[np.ndarray, "1 width"]:
         return np.concatenate([np.ravel(x) for x in jax.tree.leaves(self)], dtype=np.float32)[None]
 
-    def like(self, row: Any) -> "Sample":
-        """The sample in this row, which has the same shapes as this one."""
+    def like(self, row: Float[Array, "width"]) -> "Sample":
+        """Unpacks a row into a sample that has the same shapes as this one."""
         leaves, tree = jax.tree.flatten(self)
         ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
         parts = (
@@ -48,7 +48,7 @@ class Sample(NamedTuple):
 
 
 def train_ranker(ranker: Ranker, table: SpilledRows, form: Sample, trainer: Trainer) -> Params:
-    """`form` is any of the table's samples."""
+    """Trains the ranker on a table of samples. `form` is any of them, and gives the shapes."""
     config, images = ranker.config, table.shape[0]
 
     def loss(params: Params, _: None, batch: Batch) -> Float[Array, ""]:
@@ -77,9 +77,8 @@ def _loss(ranker: Ranker, params: Params, sample: Sample, key: Array) -> Float[A
     wanted = moves_to(boxes, jnp.asarray(sample.truth)[nearest])
     labels = jnp.maximum(sample.labels[nearest], 0)
     # A part of an object is no better than the background.
-    objectness = optax.sigmoid_binary_cross_entropy(
-        predicted.objectness, (1.5 * best - 0.375).clip(0, 1)
-    )
+    target = (1.5 * best - 0.375).clip(0, 1)
+    objectness = optax.sigmoid_binary_cross_entropy(predicted.objectness, target)
     moving = optax.huber_loss(predicted.moves, wanted, delta=0.05).sum(axis=1) / 0.05
     naming = optax.softmax_cross_entropy_with_integer_labels(predicted.classes, labels)
     loss = jnp.mean(objectness + (best > _NEAR) * best * (2 * moving + 0.3 * naming))
@@ -108,12 +107,11 @@ def _training_boxes(
 
 
 def _proposed(scene: Scene, key: Array) -> Float[Array, "n 4"]:
-    """Random boxes of those that the ranker starts from. The best of them matter most."""
+    """Draws some of the boxes that the ranker starts from, and prefers the better ones."""
     if scene.cells is not None:
         boxes, logits = scene.cells
-        chosen = jax.lax.top_k(
-            logits / 2 + jax.random.gumbel(key, logits.shape), min(_BOXES, len(logits))
-        )[1]
+        noisy = logits / 2 + jax.random.gumbel(key, logits.shape)
+        _, chosen = jax.lax.top_k(noisy, min(_BOXES, len(logits)))
         return in_image(boxes[jnp.resize(chosen, (_BOXES,))])
     assert scene.pool is not None
     count = jnp.maximum(scene.pool.valid.sum(), 1)

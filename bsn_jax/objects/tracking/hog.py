@@ -11,17 +11,19 @@ from bsn_jax.objects.geometry import centres, sizes
 SIDE, _LEVELS = 512, 5
 """Every frame is squashed to this square, so that all videos share one compiled program."""
 BOX_CELLS, CELLS, _CELL_PIXELS = 10, 24, 4
-"""Across a box and across its window, whatever its size."""
+"""The cells across a box and across its window, whatever its size, and the pixels of a cell."""
 _ORIENTATIONS = 12
+_ANGLES = np.arange(_ORIENTATIONS, dtype="f")[:, None, None] * np.float32(2 * np.pi / _ORIENTATIONS)
+CHANNELS = _ORIENTATIONS + 3
 _COLOUR_WEIGHT = 1.0
 _PIXELS = CELLS * _CELL_PIXELS
-_FIRSTS = np.cumsum([0] + [(SIDE >> level) ** 2 for level in range(_LEVELS)])
+_LEVEL_STARTS = np.cumsum([0] + [(SIDE >> level) ** 2 for level in range(_LEVELS)])
 
 Pyramid = UInt32[Array | np.ndarray, "pixels"]
 
 
 def pyramid(image: Image) -> Pyramid:
-    """The frame at five sizes, end to end. A pixel's colours share a word, for one gather."""
+    """Lays five sizes of the frame end to end. A pixel's colours share a word, for one gather."""
     levels = [resized(image, (SIDE, SIDE))]
     for level in range(1, _LEVELS):
         levels.append(resized(levels[-1], (SIDE >> level,) * 2))
@@ -29,15 +31,12 @@ def pyramid(image: Image) -> Pyramid:
 
 
 def window_features(frame: Pyramid, box: Float[Array, "4"]) -> Float[Array, "channels cells cells"]:
-    """The box is in fractions of the frame."""
+    """Describes each cell of the window around a box, which is in fractions of the frame."""
     colours = colours_around(frame, box, _PIXELS + 2, BOX_CELLS * _CELL_PIXELS)
     grey = colours[0] + colours[1] + colours[2]
     dx, dy = grey[1:-1, 2:] - grey[1:-1, :-2], grey[2:, 1:-1] - grey[:-2, 1:-1]
-    angles = np.arange(_ORIENTATIONS, dtype=np.float32)[:, None, None] * np.float32(
-        2 * np.pi / _ORIENTATIONS
-    )
-    along = np.cos(angles) * dx[None] + np.sin(angles) * dy[None]
-    # A gradient votes for the two orientations nearest to its own.
+    along = np.cos(_ANGLES) * dx[None] + np.sin(_ANGLES) * dy[None]
+    # A gradient votes for the two orientations nearest to its direction.
     spacing = float(np.cos(2 * np.pi / _ORIENTATIONS))
     votes = jnp.maximum(along - spacing * jnp.sqrt(dx * dx + dy * dy)[None], 0) / (1 - spacing)
     histograms = smoothed(votes, _CELL_PIXELS, _CELL_PIXELS)
@@ -51,14 +50,13 @@ def window_features(frame: Pyramid, box: Float[Array, "4"]) -> Float[Array, "cha
 def colours_around(
     frame: Pyramid, box: Float[Array, "4"], pixels: int, box_pixels: int
 ) -> Float[Array, "3 side side"]:
-    """A square with the box in its middle, from the level that has about as many pixels there."""
+    """Samples a square with the box in its middle, from the level of the nearest resolution."""
     step = sizes(box) / box_pixels
     level = jnp.log2(SIDE * step).mean().round().clip(0, _LEVELS - 1).astype(int)
-    side, first = SIDE >> level, jnp.asarray(_FIRSTS)[level]
+    side, first = SIDE >> level, jnp.asarray(_LEVEL_STARTS)[level]
     offsets = np.arange(pixels, dtype=np.float32) - (pixels - 1) / 2
-    places = (side * (centres(box)[:, None] + step[:, None] * offsets[None]) - 0.5).clip(
-        0, side - 1
-    )
+    fractions = centres(box)[:, None] + step[:, None] * offsets[None]
+    places = (side * fractions - 0.5).clip(0, side - 1)
     low = jnp.minimum(places.astype(int), side - 2)
     right, down = places - low
     shifts, total = np.array([0, 8, 16], np.uint32)[:, None, None], jnp.zeros(())
@@ -72,7 +70,7 @@ def colours_around(
 
 
 def smoothed(maps: Float[Array, "n side side"], stride: int, reach: int) -> Float[Array, "n _ _"]:
-    """Means with weights that fall linearly to 0 at `reach`, at every `stride`."""
+    """Averages the maps at every `stride`, with weights that fall linearly to 0 at `reach`."""
     places = np.arange(maps.shape[1], dtype=np.float32)
     middles = places[::stride] + (stride - 1) / 2
     weights = np.maximum(1 - abs(middles[:, None] - places[None]) / reach, 0)

@@ -1,8 +1,10 @@
 """Runs the object pipeline over many videos. A bad one is named at the end, and costs no others."""
 
+import contextlib
+import itertools
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,14 +16,16 @@ from bsn_jax.data.outputs import begins_like, check_outputs
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clip, as_clips
-from bsn_jax.media.decoding import declared_timing, read_frames
+from bsn_jax.media.decoding import Frame, declared_timing, read_frames
 from bsn_jax.objects.config import ObjectsConfig, get_config
 from bsn_jax.objects.detector import Detector
-from bsn_jax.objects.finding import Query, TimedBoxes, find_in_clip, with_usual_rate
+from bsn_jax.objects.finding import TimedBoxes, find_in_clip, find_in_images, with_usual_rate
 from bsn_jax.objects.formats.coco import COCO_FORM, CocoVideo, write_coco
 from bsn_jax.objects.formats.drawing import drawn_file, write_drawn
 from bsn_jax.objects.formats.image_sets import ImageSet
 from bsn_jax.objects.in_view import in_view
+from bsn_jax.objects.programs import images_per_batch
+from bsn_jax.objects.query import Query
 from bsn_jax.objects.shots import find_shots
 from bsn_jax.progress import Progress
 from bsn_jax.threads import usable_cores
@@ -29,9 +33,10 @@ from bsn_jax.training import hosts
 
 log = logging.getLogger(__name__)
 
+_R = TypeVar("_R")
 Videos = PathName | Mapping[str, Any] | ImageSet
 _SHOTS_FORM = begins_like(r'\{\n ".*": \{\n  "cuts": ')
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 
 def find_all_objects(
@@ -44,7 +49,7 @@ def find_all_objects(
     min_score: float | None = None,
     skip_bad: bool = False,
 ) -> dict[str, Boxes]:
-    """As `find_objects`, for many videos, by id.
+    """Finds and tracks the objects in many videos, and returns their boxes by id.
 
     Args:
         detector: The trained networks.
@@ -57,7 +62,7 @@ def find_all_objects(
     """
     bad = BadVideos(len(clips := _clips(videos)), skip_bad)
     query = Query.of(max_boxes, labelled, ranked, min_score)
-    found = dict(_each(lambda name: find_in_clip(detector, clips[name], query).boxes, clips, bad))
+    found = {name: timed.boxes for name, timed in _find_each(detector, clips, query, bad)}
     bad.report(found)
     return found
 
@@ -78,7 +83,7 @@ def write_objects(
     skip_bad: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """As `find_all_objects`, but writes each video's boxes as they come.
+    """Finds and tracks the objects in many videos, and writes each video's boxes as they come.
 
     Args:
         detector: The trained networks.
@@ -103,7 +108,7 @@ def write_objects(
     pictures = (
         {name: drawn_file(folder, name, clip) for name, clip in clips.items()} if folder else {}
     )
-    # Nothing tells a drawn video from the user's own.
+    # A drawn video looks like any other video, so replacing one needs `overwrite`.
     outputs = [
         (path, COCO_FORM if is_coco else BOXES_FORM),
         *((p, lambda _: False) for p in pictures.values()),
@@ -111,41 +116,39 @@ def write_objects(
     ]
     hosts.on_first(lambda: check_outputs(outputs, _files(clips), overwrite))
 
-    least_drawn = (0.5 if query.rows else 0) if drawn_score is None else drawn_score
-    summaries, silent = [], []
+    min_drawn_score = (0.5 if query.rows else 0) if drawn_score is None else drawn_score
+    summaries, empty = [], []
 
-    def find(name: str) -> TimedBoxes:
-        if table and not _has_times(clips[name]):
-            raise InputError(
-                f"{clips[name].path} has no times, which `summary=` needs. Give `fps=`."
-            )
-        found = boxes, _ = find_in_clip(detector, clips[name], query)
+    def check(name: str) -> None:
+        if table and not _has_times(clip := clips[name]):
+            raise InputError(f"{clip.path} has no times, which `summary=` needs. Give `fps=`.")
+
+    def draw(name: str, boxes: Boxes) -> None:
         if pictures:
-            write_drawn(
-                pictures[name], with_usual_rate(clips[name]), boxes.at(boxes.scores >= least_drawn)
-            )
-        return found
+            shown = boxes.at(boxes.scores >= min_drawn_score)
+            write_drawn(pictures[name], with_usual_rate(clips[name]), shown)
 
-    def noted(found: Iterator[tuple[str, TimedBoxes]]) -> Iterator[tuple[str, TimedBoxes]]:
-        for name, own in found:
-            silent.extend([name] * (not len(own.boxes.frames)))
+    def noted(results: Iterator[tuple[str, TimedBoxes]]) -> Iterator[tuple[str, TimedBoxes]]:
+        for name, found in results:
+            if not len(found.boxes.frames):
+                empty.append(name)
             if table:
-                summaries.append(in_view(name, *own, detector.config.tracking.occlusion))
-            yield name, own
+                summaries.append(in_view(name, *found, detector.config.tracking.occlusion))
+            yield name, found
 
-    def write(found: Iterator[tuple[str, TimedBoxes]]) -> None:
+    def write(results: Iterator[tuple[str, TimedBoxes]]) -> None:
         if is_coco:
-            rows = (_coco_video(name, own, clips[name]) for name, own in noted(found))
+            rows = (_coco_video(name, found, clips[name]) for name, found in noted(results))
             write_coco(path, rows, detector.classes if labelled else ())
         else:
-            write_boxes(path, ((name, own.boxes) for name, own in noted(found)))
+            write_boxes(path, ((name, found.boxes) for name, found in noted(results)))
         if table:
             write_videos(table, summaries, as_results=True)
 
-    hosts.write_on_first(write, _each(find, clips, bad))
+    hosts.write_on_first(write, _find_each(detector, clips, query, bad, check, draw))
     log.info("Wrote the boxes of %d videos to %s.", len(clips) - len(bad.problems), path)
-    if silent:
-        log.info("No object was found in %s.", some_of(silent))
+    if empty:
+        log.info("No object was found in %s.", some_of(empty))
     bad.report()
 
 
@@ -158,14 +161,14 @@ def find_all_shots(
     skip_bad: bool = False,
     overwrite: bool = False,
 ) -> dict[str, dict[str, list[Any]]]:
-    """By id, each video's `cuts` (the first frame of each new shot) and its `key_frames`.
+    """Returns, by id, each video's `cuts` (the first frame of each new shot) and `key_frames`.
 
     Where the frames have times, `cut_seconds` and `key_frame_seconds` give the same in seconds.
 
     Args:
         videos: As in `find_all_objects`.
         config: A recipe, or its name. Only its `shots` matter.
-        output: A JSON file for the same.
+        output: A JSON file to write the result to.
         fps: The rate of frames that have no times, as in a folder.
         skip_bad: As in `find_all_objects`.
         overwrite: Whether that file may replace an input, or a file of another form.
@@ -182,7 +185,8 @@ def find_all_shots(
             found["key_frame_seconds"] = shots.seconds[shots.key_frames].round(3).tolist()
         return found
 
-    found = dict(_each(shots_of, clips, bad := BadVideos(len(clips), skip_bad)))
+    bad, groups = BadVideos(len(clips), skip_bad), _groups(clips, 1)
+    found = dict(_map_groups(lambda names, group_bad: group_bad.map(shots_of, names), groups, bad))
     if path:
         hosts.on_first(lambda: write_json(path, found))
         log.info("Wrote the shots of %d videos to %s.", len(found), path)
@@ -203,14 +207,83 @@ def _files(clips: Mapping[str, Clip]) -> Iterator[PathName]:
     return (file for clip in clips.values() for file in clip.files())
 
 
-def _each(
-    function: Callable[[str], Any], clips: Mapping[str, Clip], bad: BadVideos
-) -> Iterator[tuple[str, Any]]:
-    results = bad.map(function, list(clips), usable_cores(_MOST_THREADS), hosts.spread)
-    with Progress("Finding", len(clips), "videos") as progress:
-        for done, pair in enumerate(results, start=1):
-            progress.update(done)
-            yield pair
+def _find_each(
+    detector: Detector,
+    clips: Mapping[str, Clip],
+    query: Query,
+    bad: BadVideos,
+    check: Callable[[str], object] = lambda _: None,
+    draw: Callable[[str, Boxes], object] = lambda *_: None,
+) -> Iterator[tuple[str, TimedBoxes]]:
+    """Yields the boxes of each good video in order. Images share the detector's batches.
+
+    `check` is called before the work on a video and `draw` after it, and either may refuse it.
+    """
+
+    def find_video(name: str) -> TimedBoxes:
+        check(name)
+        return find_in_clip(detector, clips[name], query)
+
+    def read_image(name: str) -> Frame:
+        check(name)
+        frame = next(read_frames(with_usual_rate(clips[name])))
+        image = frame.rgb(None)
+        return frame._replace(rgb=lambda _: image)
+
+    def find_images(names: Sequence[str], group_bad: BadVideos) -> dict[str, TimedBoxes]:
+        times = {}
+
+        def frames() -> Iterator[Frame]:
+            for name, frame in group_bad.map(read_image, names):
+                times[name] = np.array([[frame.start, frame.end]])
+                yield frame
+
+        found = zip(find_in_images(detector, frames(), query), times, strict=True)
+        return {name: TimedBoxes(boxes, times[name]) for boxes, name in found}
+
+    def find_group(names: Sequence[str], group_bad: BadVideos) -> list[tuple[str, TimedBoxes]]:
+        if len(names) > 1:
+            found = find_images(names, group_bad)
+        else:
+            found = dict(group_bad.map(find_video, names))
+        drawn = group_bad.map(lambda name: draw(name, found[name].boxes), list(found))
+        return [(name, found[name]) for name, _ in drawn]
+
+    return _map_groups(find_group, _groups(clips, images_per_batch()), bad)
+
+
+def _groups(clips: Mapping[str, Clip], batch: int) -> list[list[str]]:
+    """Puts each video in a group alone, and up to `batch` consecutive images in one together."""
+
+    def is_batched(name: str) -> bool:
+        with contextlib.suppress(InputError):  # It is reported when the video is read.
+            return batch > 1 and len(clips[name].images()) == 1
+        return False
+
+    groups = []
+    for are_images, neighbours in itertools.groupby(clips, is_batched):
+        names, size = list(neighbours), batch if are_images else 1
+        groups += [names[first : first + size] for first in range(0, len(names), size)]
+    return groups
+
+
+def _map_groups(
+    function: Callable[[Sequence[str], BadVideos], Iterable[tuple[str, _R]]],
+    groups: Sequence[Sequence[str]],
+    bad: BadVideos,
+) -> Iterator[tuple[str, _R]]:
+    """Spreads the groups over threads and hosts, and gathers the problems of their videos."""
+
+    def attempt(names: Sequence[str]) -> tuple[list[tuple[str, _R]], dict[str, str]]:
+        group_bad = BadVideos(len(names))
+        return list(function(names, group_bad)), group_bad.problems
+
+    done = 0
+    with Progress("Finding", bad.total, "videos") as progress:
+        for results, problems in hosts.spread(attempt, groups, usable_cores(_MAX_THREADS)):
+            bad.problems |= problems
+            progress.update(done := done + len(results) + len(problems))
+            yield from results
     bad.require_some_good()
 
 

@@ -1,0 +1,64 @@
+"""Reads a detector from its run folder: `run.json` describes it, and `weights/` holds it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bsn_jax.data.files import PathName, as_path
+from bsn_jax.objects import classifier
+from bsn_jax.objects.config import ObjectsConfig
+from bsn_jax.objects.detector import FORMAT_VERSION, Detector
+from bsn_jax.objects.proposals import appearance
+from bsn_jax.objects.proposals.pool import FEATURES, Pool
+from bsn_jax.objects.proposals.ranker import RankerInput, Weights
+from bsn_jax.training import run_files
+from bsn_jax.training.calibration import Calibration
+from bsn_jax.training.checkpoints import load_weights
+
+
+def load_detector(folder: PathName) -> Detector:
+    """Loads an object detector. That executes no code from its folder, and downloads nothing.
+
+    Args:
+        folder: The `workdir` of a training, or a folder from `Detector.save`.
+    """
+    with run_files.described(as_path(folder), "objects", FORMAT_VERSION) as description:
+        if description["format_version"] == 1:
+            description = _from_version_1(description)
+        detector = Detector(
+            ObjectsConfig().updated(description["config"]),
+            tuple(description["classes"]),
+            appearance.stored_shape(description),
+            {},
+            Calibration(**description["calibration"]),
+        )
+        shapes = jax.eval_shape(lambda: _empty_params(detector))
+    params = load_weights(as_path(folder) / run_files.WEIGHTS, shapes)
+    return dataclasses.replace(detector, params=params)
+
+
+def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
+    """Adds what format 1 implies: a ResNet, Edge Boxes, a classifier, and no calibration."""
+    config = description["config"] | {"ranker.source": "edges", "classifier.enabled": True}
+    return description | {"config": config, "network": "resnet", "calibration": {}}
+
+
+def _empty_params(detector: Detector) -> Weights:
+    """Makes untrained weights, in the shapes that the detector's config asks for."""
+    config, shape = detector.config, detector.shape
+    backbone = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), shape.parameter_shapes())
+    params, maps, pool = {"backbone": backbone}, None, None
+    if config.classifier.enabled:
+        classes = len(detector.classes)
+        params["classifier"] = classifier.untrained_params(
+            shape, backbone, classes, config.classifier
+        )
+    if config.ranker.appearance:
+        maps = jnp.zeros(appearance.maps_shape(shape, detector.input_side))
+        if appearance.needs_projection(shape):
+            params["projection"] = appearance.empty_projection(shape)
+    if config.ranker.source == "edges":
+        pool = Pool(jnp.ones((1, 4)), jnp.ones((1, FEATURES)), jnp.ones(1, bool))
+    return params | {"ranker": detector.ranker.init(jax.random.key(0), RankerInput(maps, pool))}
