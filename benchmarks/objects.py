@@ -45,6 +45,7 @@ def main(_: list[str]) -> None:
 
 
 def score(folder: Path, name: str, command: list[str], truth: list[str]) -> None:
+    """Runs a command with the trained detector, and prints the figures of its results."""
     results, metrics, began = folder / f"{name}.csv", folder / f"{name}.json", time.monotonic()
     bsn("objects", *command, f"--model={folder}/run", f"--output={results}")
     elapsed = time.monotonic() - began

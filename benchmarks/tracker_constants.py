@@ -22,22 +22,22 @@ from bsn_jax.objects.tracking.foreground import Constants
 from bsn_jax.objects.tracking.hog import SIDE, pyramid
 from bsn_jax.objects.tracking.motion import FLOW_SIDE
 from bsn_jax.ops.overlap import iou
-from bsn_jax.platforms import enable_cache, jit_for_inference
+from bsn_jax.platforms import enable_cache
 
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
 _START = Constants(0.5, 0.5, 0.5, 1.0, 0.25, 0.05, 2.0, 0.25, 0.125, 1.0, 2.0, 0.5)
-"""Round guesses, which owe nothing to the clips."""
+"""The search starts from round guesses, which owe nothing to the clips."""
 _SHARES = "memory", "colour_rate", "growing", "shrinking", "search"
 _FACTORS = 2.0, 2.0, 2**0.5
-"""In each round, each constant is tried at so many times its value, and at that part of it."""
-_LEAST_GAIN = 0.003
+"""In each round, each constant is tried multiplied by this factor, and divided by it."""
+_MIN_GAIN = 0.003
 
 
 class Clip(NamedTuple):
     pyramids: list[jax.Array]
     flows: list[jax.Array]
     truth: np.ndarray
-    """In fractions of the frame."""
+    """The true box of each frame, in fractions of the frame."""
 
 
 def main(_: list[str]) -> None:
@@ -59,18 +59,18 @@ def main(_: list[str]) -> None:
     for tuned, scored in (halves, halves[::-1]):
         best = _START
         for factor, key in itertools.product(_FACTORS, Constants._fields):
-            values = (getattr(best, key) * own for own in (factor, 1 / factor))
+            values = (getattr(best, key) * scale for scale in (factor, 1 / factor))
             trials = [best._replace(**{key: min(v, 1.0) if key in _SHARES else v}) for v in values]
             rival = max(trials, key=functools.partial(mean, tuned))
-            best = rival if mean(tuned, rival) > mean(tuned, best) + _LEAST_GAIN else best
+            best = rival if mean(tuned, rival) > mean(tuned, best) + _MIN_GAIN else best
         print(f"On {', '.join(tuned)}: {mean(tuned, best):.3f} with {best}", flush=True)
         held_out |= {name: overlap(name, best) for name in scored}
-    for title, own in {
+    for title, by_clip in {
         "Held out": held_out,
         "The product's constants": {name: overlap(name, Constants()) for name in clips},
     }.items():
-        each = ", ".join(f"{name} {own[name]:.2f}" for name in clips)
-        print(f"{title}: {np.mean([*own.values()]):.3f} ({each})")
+        each = ", ".join(f"{name} {by_clip[name]:.2f}" for name in clips)
+        print(f"{title}: {np.mean([*by_clip.values()]):.3f} ({each})")
 
 
 def _prepared(images: list[np.ndarray], truth: np.ndarray) -> Clip:
@@ -85,11 +85,11 @@ def _prepared(images: list[np.ndarray], truth: np.ndarray) -> Clip:
 
 
 def _mean_overlap(clip: Clip, constants: Constants) -> float:
-    state = jit_for_inference(spot.start)(clip.pyramids[0], clip.truth[:1], np.ones(1, bool))
+    state = spot.start(clip.pyramids[0], clip.truth[:1], np.ones(1, bool))
     found = []
     for frame, flow in zip(clip.pyramids[1:], clip.flows, strict=True):
-        state = jit_for_inference(spot.step)(state, frame, flow, TrackingConfig.spring, constants)
-        found.append(state.boxes)
+        state = spot.step(state, frame, flow, TrackingConfig.spring, constants)
+        found.append(state.layout.boxes)
     return float(np.diag(iou(np.concatenate(found).clip(0, 1), clip.truth[1:])).mean())
 
 

@@ -14,7 +14,7 @@ from bsn_jax.ops.overlap import iou
 
 _BOXES, _TIMED_FRAMES = 20, 11
 Track = Callable[[list[np.ndarray], np.ndarray], np.ndarray]
-"""(images, the boxes in the first) → the boxes in each of the others."""
+"""Takes images and the boxes in the first, and returns the boxes in each later image."""
 
 
 def tracking(work: Workload) -> list[Row]:
@@ -40,16 +40,16 @@ def tracking(work: Workload) -> list[Row]:
     frames = _TIMED_FRAMES * len(overlaps["SPOT"])
     what = f"Tracking {_BOXES} boxes, a frame, against {_BOXES} CSRT trackers"
     rows = [Row(what, f"{other / ours:.0f}×", ours / frames, other / frames)]
-    for name, own in overlaps.items():
-        each = " ".join(f"{value:.2f}" for value in own)
+    for name, by_clip in overlaps.items():
+        each = " ".join(f"{value:.2f}" for value in by_clip)
         rows.append(
-            Row(f"Mean IoU of {name}, from the true first box", f"{np.mean(own):.3f}: {each}")
+            Row(f"Mean IoU of {name}, from the true first box", f"{np.mean(by_clip):.3f}: {each}")
         )
     return rows
 
 
 def annotated_clips(data: Path) -> Iterator[tuple[str, list[np.ndarray], np.ndarray]]:
-    """Each one's name, its frames, and the true box in each."""
+    """Yields each clip's name, its frames, and the true box in each frame."""
     from bsn_jax.media.decoding import read_frames
 
     for name, truth in read_boxes(data / "clips/boxes.csv").items():
@@ -61,11 +61,13 @@ def _spot(images: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
     from bsn_jax.objects.tracking.tracker import Tracker
 
     tracker = Tracker(images[0], boxes)
-    return np.array([tracker.advance(image) for image in images[1:]])
+    for image in images[1:]:
+        tracker.send(image)
+    return np.array([frame.boxes for frame in tracker.receive()])
 
 
 def _opencv(kind: Any) -> Track:
-    """A tracker that reports a loss keeps its last box."""
+    """Wraps one of OpenCV's trackers. When it reports a loss, its last box is kept."""
 
     def track(images: list[np.ndarray], boxes: np.ndarray) -> np.ndarray:
         first, *others = (np.ascontiguousarray(image[..., ::-1]) for image in images)

@@ -17,7 +17,7 @@ from bsn_jax.objects.shots import find_shots
 KINDS = "dissolve", "fade", "wipe"
 _SIZE = 128, 96
 _FIRST_SEED, _SEEDS = 2000, 300
-"""The detector's constants were chosen on lower seeds."""
+"""The constants of the rule for shots were chosen on lower seeds."""
 
 
 class Joined(NamedTuple):
@@ -34,7 +34,7 @@ def small_clips(data: Path) -> list[np.ndarray]:
 
 
 def joined(clips: Sequence[np.ndarray], seed: int) -> Joined:
-    """Two of the clips, which both keep moving through a transition of 6 to 30 frames."""
+    """Joins two of the clips, which both keep moving through a transition of 6 to 30 frames."""
     rng, kind = np.random.default_rng(seed), KINDS[seed % 3]
     before, after = (clips[index] for index in rng.choice(len(clips), 2, replace=False))
     first = len(before) - (length := int(rng.integers(6, 31)))
@@ -54,7 +54,7 @@ def joined(clips: Sequence[np.ndarray], seed: int) -> Joined:
 
 
 def outcomes(clips: Sequence[np.ndarray], seeds: Iterable[int]) -> collections.Counter[str]:
-    """How many of each kind were found, and how many cuts were "false"."""
+    """Counts how many transitions of each kind were found, and how many cuts were "false"."""
     counts = collections.Counter[str]()
     for video in (joined(clips, seed) for seed in seeds):
         frames = read_frames(Clip(Path(), 25, tuple(video.frames)))

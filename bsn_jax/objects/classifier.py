@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
@@ -119,8 +120,8 @@ def _tuned_stages(body: Weights, config: ClassifierConfig) -> Weights:
 def _class_probabilities(
     shape: resnet.Shape, variables: Weights, crops: UInt8[Array | np.ndarray, "n size size 3"]
 ) -> Float[Array, "n classes"]:
-    logits = resnet.class_logits(shape, variables["body"], variables["head"], normalise(crops))
-    return jax.nn.softmax(logits)
+    x = normalise(jnp.asarray(crops))
+    return jax.nn.softmax(resnet.class_logits(shape, variables["body"], variables["head"], x))
 
 
-_probabilities = Program(_class_probabilities, (0,))
+_probabilities = Program(_class_probabilities, (0,), runs_long=True)

@@ -24,7 +24,7 @@ _TUNING = TuningConfig(steps=400, batch_size=32, first_stage=4)
 class ShotConfig(Settings):
     rule: Literal["adaptive", "threshold"] = "adaptive"
     threshold: NonNegative = 20.0
-    """With that rule, a cut is a mean difference above this, of 255."""
+    """With the rule "threshold", a cut is a mean difference above this, on a scale to 255."""
     key_frame_share: Annotated[float, Range(1e-4, 1)] = 0.1
 
 
@@ -35,11 +35,11 @@ class RankerConfig(Settings):
     pool: Annotated[int, Range(1, 4096)] = 1000
     """How many Edge Boxes an image gets."""
     appearance: bool = True
-    """Whether it reads the backbone's features, besides the trees."""
+    """Whether the ranker reads the backbone's features, besides the trees."""
     size: ImageSize = 320
-    """The image is scaled to a square of so many pixels, less what fills no patch of DINOv2."""
+    """The image is scaled to a square of this side, rounded down to whole patches of DINOv2."""
     refinements: Annotated[int, Range(0, 8)] = 1
-    """Rounds of box regression on the shortlist. With 0, no box ever moves."""
+    """How many times box regression moves the best boxes. With 0, no box ever moves."""
     overlap: Fraction = 0.55
     """The IoU at which a proposal suppresses a worse one."""
     hidden: Width = 256
@@ -63,31 +63,32 @@ class ClassifierConfig(Settings):
     positive_iou: Fraction = 0.7
     negative_iou: Fraction = 0.4
     negatives: CountOrZero = 5
-    """An image gives at most so many."""
+    """The largest number of negatives that one image gives."""
     hard_negatives: bool = True
-    """Whether those are the best-ranked ones, rather than random."""
+    """Whether the negatives are the best-ranked ones, rather than random ones."""
     tuning: TuningConfig = _TUNING
 
 
 @dataclass(frozen=True)
 class TrackingConfig(Settings):
     enabled: bool = True
-    """Without it, every frame is detected by itself."""
+    """Without tracking, every frame is detected by itself."""
     spring: NonNegative = 0.02
     """The cost of an offset that is wrong by the size of its boxes."""
     longest: CountOrZero = 16
-    """Added key frames keep them at most so many apart, and end each shot. With 0, none are."""
+    """The longest gap between key frames. Unless it is 0, each shot also ends in a key frame."""
     occlusion: NonNegative = 1.5
-    """A track whose object is not seen can still go on for so many seconds."""
+    """For how many seconds a track can go on while its object is not seen."""
     filter: bool = False
-    """Whether boxes of low temporal objectness go."""
+    """Whether boxes that do not move like an object are removed."""
     deviations: Positive = 2.0
+    """The filter removes boxes that are this many deviations below their track's mean."""
 
 
 @dataclass(frozen=True)
 class DetectionConfig(Settings):
     boxes: Annotated[int, Range(1, 1000)] = 48
-    """So many proposals of a key frame are classified, or as many as a frame may have rows."""
+    """How many proposals of a key frame are classified. A longer ranked list raises it."""
     overlap: Fraction = 0.4
     """The IoU at which a detection suppresses a worse one of its class."""
     use_ranker: bool = True
@@ -106,7 +107,7 @@ class ObjectsConfig(Settings):
     detection: DetectionConfig = DetectionConfig()
 
     def disabled_by(self, key: str) -> str | None:
-        """The setting that leaves this `key` without effect, if there is one."""
+        """Returns the setting that leaves this `key` without effect, if there is one."""
         is_of_classifier = key.startswith(("classifier.", "detection.use_ranker"))
         if is_of_classifier and key != "classifier.enabled" and not self.classifier.enabled:
             return "classifier.enabled=false"
@@ -131,7 +132,7 @@ RECIPES = {
 
 
 INFERENCE_KEYS = "shots.", "tracking.", "detection.", "ranker.overlap"
-"""How the keys begin that may still change after training."""
+"""The beginnings of the keys that may still change after training."""
 
 
 def get_config(name: str | ObjectsConfig = "default") -> ObjectsConfig:

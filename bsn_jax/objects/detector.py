@@ -192,7 +192,7 @@ def _refined_boxes(
     return ranker.refine(params, row_of(scenes, row), in_image(jnp.clip(boxes, 0, 1)))
 
 
-_appearance = Program(appearance, (0,))
+_appearance = Program(appearance, (0,), runs_long=True)
 _pools = Program(_described_pools)
 _propose = Program(_best_boxes, (0, 1))
 _refine = Program(_refined_boxes, (0,))

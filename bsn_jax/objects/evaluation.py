@@ -26,7 +26,7 @@ def evaluate(
     Args:
         truth: An `ImageSet`, a CSV file of boxes, or `Boxes` by video.
         results: A CSV file of boxes, or `Boxes` by video.
-        classes: Only these classes count. By default, those that the results have.
+        classes: Only these classes count. By default, the classes that the results have.
         iou: The intersection over union at which a box has found an object.
         output: A JSON file for the figures.
         overwrite: Whether that file may replace an input, or a file of another form.
@@ -37,7 +37,7 @@ def evaluate(
     else:
         videos = read_boxes(truth).items()
         frames = {
-            (name, n): own for name, rows in videos for n, own in rows.by(rows.frames).items()
+            (name, n): boxes for name, rows in videos for n, boxes in rows.by(rows.frames).items()
         }
     if not isinstance(results, Mapping) and str(results).lower().endswith(".json"):
         raise InputError(f"This reads the CSV of boxes, not {results}. Write `output='FILE.csv'`.")
@@ -58,9 +58,8 @@ def evaluate(
         found = {name: of_classes(boxes, ("", *scored)) for name, boxes in found.items()}
     scores = score_boxes(frames, found, scored, iou)
     if others := [name for name in annotated if name not in scored]:
-        scores.notes.append(
-            f"Not in the results, so not scored (see `classes=`): {some_of(others)}"
-        )
+        note = f"Not in the results, so not scored (see `classes=`): {some_of(others)}"
+        scores.notes.append(note)
     if path:
         write_json(path, scores.figures)
     return scores
@@ -69,10 +68,11 @@ def evaluate(
 def score_boxes(
     truth: Frames, results: Mapping[str, Boxes], classes: tuple[str, ...], iou: float = 0.5
 ) -> Scores:
+    """Scores the results on the annotated frames, and notes what the results lack."""
     labels = {label for boxes in results.values() for label in boxes.labels}
     truth = {key: of_classes(boxes, (*classes, *labels)) for key, boxes in truth.items()}
     scores = evaluate_boxes(truth, results, iou, labelled=labels != {""})
-    objects = sum((~own.difficult).sum() for own in truth.values())
+    objects = sum((~boxes.difficult).sum() for boxes in truth.values())
     notes = [f"{len(truth)} annotated frames, {objects} objects, at IoU {iou:g}"]
     if missing := sorted({video for video, _ in truth} - results.keys()):
         notes.append(f"{len(missing)} videos have no boxes in the results: {some_of(missing, 3)}")

@@ -34,9 +34,14 @@ def load_detector(folder: PathName) -> Detector:
             {},
             Calibration(**description["calibration"]),
         )
-        shapes = jax.eval_shape(lambda: _empty_params(detector))
+        shapes = parameter_shapes(detector)
     params = load_weights(as_path(folder) / run_files.WEIGHTS, shapes)
     return dataclasses.replace(detector, params=params)
+
+
+def parameter_shapes(detector: Detector) -> Weights:
+    """Returns the shapes of the weights that the detector's config and backbone ask for."""
+    return jax.eval_shape(lambda: _empty_params(detector))
 
 
 def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +51,6 @@ def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def _empty_params(detector: Detector) -> Weights:
-    """Makes untrained weights, in the shapes that the detector's config asks for."""
     config, shape = detector.config, detector.shape
     backbone = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), shape.parameter_shapes())
     params, maps, pool = {"backbone": backbone}, None, None

@@ -38,15 +38,18 @@ class Program(Generic[_P, _R]):
     Args:
         function: A pure function of positional arguments.
         static: The positions of the arguments that are not arrays.
+        runs_long: Whether it does so much work that a quicker compilation would not pay.
     """
 
-    def __init__(self, function: Callable[_P, _R], static: tuple[int, ...] = ()) -> None:
-        self.function, self.static = function, static
+    def __init__(
+        self, function: Callable[_P, _R], static: tuple[int, ...] = (), runs_long: bool = False
+    ) -> None:
+        self.function, self.static, self._runs_long = function, static, runs_long
         self._compiling = threading.Lock()
         self._compiled: set[Hashable] = set()
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        jitted = jit_for_inference(self.function, self.static, runs_long=False)
+        jitted = jit_for_inference(self.function, self.static, self._runs_long)
         signature = tuple(
             value if position in self.static else tuple(map(np.shape, jax.tree.leaves(value)))
             for position, value in enumerate(args)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bsn_jax.media.decoding import Frame
 from bsn_jax.media.images import Image, resized
@@ -16,7 +17,7 @@ from bsn_jax.objects.transitions import Transitions
 
 _THUMBNAIL, _BLOCKS, _REACH = (64, 48), (8, 6), 4
 _DESCRIPTOR = (16, 12)
-_LEAST_CUT, _CONTRAST, _NEIGHBOURS = 5.0, 2.5, 6
+_MIN_CUT, _CONTRAST, _NEIGHBOURS = 5.0, 2.5, 6
 _LONGEST_FLASH = 3
 _JUMP = 25.0
 
@@ -28,18 +29,19 @@ class Shots(NamedTuple):
     seconds: Float[np.ndarray, "frames"]
     """When each frame starts."""
     jumps: list[int]
-    """Frames too unlike the one before to track into, such as those of a folder of photos."""
+    """The frames that are too unlike the one before to track into, as in a folder of photos."""
 
 
 def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
+    """Finds the cuts of a video and the key frames of its shots, in one pass over its frames."""
     is_adaptive = config.rule == "adaptive"
     recent: collections.deque[Image] = collections.deque(maxlen=_LONGEST_FLASH + 2)
     changes: list[float] = []
     flashes: list[int] = []
     descriptors, seconds, transitions = [], [], Transitions()
     for frame in frames:
-        own_size = recent[0].shape[1::-1] if recent else None
-        recent.append(image := frame.rgb(_THUMBNAIL if is_adaptive else own_size))
+        first_size = recent[0].shape[1::-1] if recent else None
+        recent.append(image := frame.rgb(_THUMBNAIL if is_adaptive else first_size))
         descriptors.append(resized(image, _DESCRIPTOR).ravel())
         seconds.append(frame.start)
         if is_adaptive:
@@ -65,7 +67,7 @@ def find_shots(frames: Iterable[Frame], config: ShotConfig) -> Shots:
 
 
 def _unexplained(before: Image, after: Image) -> float:
-    """The mean difference that is left when each block of the picture may move a little."""
+    """Returns the mean difference that is left when each block of the picture may move a little."""
     padded = cv2.copyMakeBorder(before, *[_REACH] * 4, cv2.BORDER_REPLICATE)
     (width, height), shifts = _THUMBNAIL, range(2 * _REACH + 1)
     moved = np.concatenate([padded[y : y + height, x : x + width] for y in shifts for x in shifts])
@@ -75,18 +77,16 @@ def _unexplained(before: Image, after: Image) -> float:
 
 
 def _flash(changes: list[float], recent: collections.deque[Image]) -> range:
-    """If the picture has just come back after a few frames, those whose changes don't count."""
+    """Returns the frames of a flash, if the picture has just come back after a few frames."""
     for length in range(1, len(recent) - 1):
         spike = min(changes[-1], changes[-1 - length])
-        if spike > _LEAST_CUT and _unexplained(recent[-2 - length], recent[-1]) < spike / 2:
+        if spike > _MIN_CUT and _unexplained(recent[-2 - length], recent[-1]) < spike / 2:
             return range(len(changes) - 1 - length, len(changes))
     return range(0)
 
 
-def _stand_out(changes: Float[np.ndarray, "frames"]) -> np.ndarray:
-    """Each is compared with the second largest nearby, as the largest may be another cut."""
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(changes, _NEIGHBOURS), 2 * _NEIGHBOURS + 1
-    )
+def _stand_out(changes: Float[np.ndarray, "frames"]) -> Bool[np.ndarray, "frames"]:
+    """Marks the changes far above the second largest nearby, as the largest may be another cut."""
+    windows = sliding_window_view(np.pad(changes, _NEIGHBOURS), 2 * _NEIGHBOURS + 1)
     usual = np.sort(np.delete(windows, _NEIGHBOURS, axis=1), axis=1)[:, -2]
-    return changes > np.maximum(_CONTRAST * usual, _LEAST_CUT)
+    return changes > np.maximum(_CONTRAST * usual, _MIN_CUT)

@@ -13,18 +13,19 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bsn_jax.encoders.motion import optical_flow
 from bsn_jax.media.images import Image, resized
 
 _LENGTHS, _STRIDE = (8, 16, 24, 32, 48, 64), 4
-"""Of the stretches of frames that are tried."""
+"""The lengths of the stretches that are tried, and the frames from one try to the next."""
 _BLOCKS, _COLOUR_LEVELS = (8, 6), 6
-_LEAST_RECOLOURING, _MOST_CORRELATION, _LEAST_DIRECTNESS = 0.25, 0.6, 0.12
-_MOST_FOLLOWED_CORRELATION, _FEWEST_PIXELS, _LEAST_SPEED = 0.75, 10, 0.4
-_LEAST_EVIDENCE = 11.0
+_MIN_RECOLOURING, _MAX_CORRELATION, _MIN_DIRECTNESS = 0.25, 0.6, 0.12
+_MAX_FOLLOWED_CORRELATION, _MIN_PIXELS, _MIN_SPEED = 0.75, 10, 0.4
+_MIN_EVIDENCE = 11.0
 _SHORTEST_FADE = 5
-"""Frames. Anything shorter is a flash."""
+"""A fade of fewer frames than this is taken for a flash."""
 _BLANK = 0.15
 """A frame is blank below this share of the contrast before it and after it."""
 
@@ -37,7 +38,7 @@ class _Thumbnail:
 
     @functools.cached_property
     def flow(self) -> Float[np.ndarray, "height width 2"]:
-        """Into this frame. Few stretches get as far as needing it."""
+        """The flow into this frame. It is computed late, since few stretches need it."""
         return optical_flow(self.before, self.image)
 
     @functools.cached_property
@@ -67,17 +68,17 @@ class Transitions:
         self._contrasts.append(float(cv2.meanStdDev(image)[1].mean()))
         for length in (n for n in _LENGTHS if n <= last and not last % _STRIDE):
             frames = [*self._recent][-length - 1 :]
-            if (evidence := _evidence(frames)) >= _LEAST_EVIDENCE:
+            if (evidence := _evidence(frames)) >= _MIN_EVIDENCE:
                 first = last - length
                 self._stretches.append(_Stretch(evidence, first, first + _middle(frames), last))
 
     def middles(self, cuts: Bool[np.ndarray, "frames"]) -> list[int]:
-        """A frame in the middle of each transition that has none of these cuts in it."""
+        """Returns the middle frame of each transition that has none of these cuts in it."""
         is_taken, found = cuts.copy(), []
         for first, middle, last in _fades(np.array(self._contrasts)):
             if middle and last - first >= _SHORTEST_FADE and not cuts[first + 1 : last + 1].any():
                 found.append(middle)
-            # Where a picture's own contrast changes, its fade seems shorter than it is.
+            # Where a picture's contrast changes anyway, its fade seems shorter than it is.
             is_taken[max(first - _LENGTHS[0], 0) : last + _LENGTHS[0]] = True
         # A stretch that stops short of its transition's end must not leave a second one.
         others = np.zeros_like(is_taken)
@@ -89,24 +90,24 @@ class Transitions:
 
 
 def _evidence(frames: list[_Thumbnail]) -> float:
-    """The change that motion does not explain, weighted by how new and how direct it is."""
+    """Measures the change that motion does not explain, weighted by how new and direct it is."""
     first, last = frames[0], frames[-1]
     recolouring = abs(first.colours - last.colours).sum() / 2
-    if recolouring < _LEAST_RECOLOURING:
+    if recolouring < _MIN_RECOLOURING:
         return 0.0
-    if _correlation(first.image, last.image) > _MOST_CORRELATION:
+    if _correlation(first.image, last.image) > _MAX_CORRELATION:
         return 0.0
     path = abs(np.diff([frame.blocks for frame in frames], axis=0)).sum()
     directness = abs(last.blocks - first.blocks).sum() / (path + 1)
-    if directness < _LEAST_DIRECTNESS:
+    if directness < _MIN_DIRECTNESS:
         return 0.0
     change, speed = _along_flow(frames)
     # The faster things move, the more often the flow loses them.
-    return float(change * recolouring * (directness / (speed + _LEAST_SPEED)) ** 0.5)
+    return float(change * recolouring * (directness / (speed + _MIN_SPEED)) ** 0.5)
 
 
 def _along_flow(frames: list[_Thumbnail]) -> tuple[float, float]:
-    """The median change in colour of the pixels that stay in view, and their mean speed."""
+    """Returns the median change in colour of the pixels that stay in view, and their mean speed."""
     height, width, _ = frames[0].image.shape
     places = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
     stays, speed = np.ones((height, width), bool), 0.0
@@ -119,20 +120,20 @@ def _along_flow(frames: list[_Thumbnail]) -> tuple[float, float]:
         speed += cv2.norm(moves, cv2.NORM_L1) / stays.size / (len(frames) - 1)
         stays &= ((places > -1) & (places < [width, height])).all(axis=2)
     before, after = frames[0].image[stays], at_places(frames[-1].image)[stays]
-    if len(before) < _FEWEST_PIXELS or _correlation(before, after) > _MOST_FOLLOWED_CORRELATION:
+    if len(before) < _MIN_PIXELS or _correlation(before, after) > _MAX_FOLLOWED_CORRELATION:
         return 0.0, speed
     return float(np.median(cv2.absdiff(before, after).mean(axis=1))), speed
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Other lighting, or a camera's exposure, changes the colours and leaves this near 1."""
+    """Correlates two pictures. A change of lighting or of exposure leaves the result near 1."""
     return cv2.matchTemplate(
         first.reshape(1, -1, 3), second.reshape(1, -1, 3), cv2.TM_CCOEFF_NORMED
     ).item()
 
 
 def _middle(frames: list[_Thumbnail]) -> int:
-    """How many frames have colours more like the first's than the last's."""
+    """Counts the frames whose colours are more like the first frame's than the last's."""
     first, last = (
         np.abs([f.colours - end.colours for f in frames]).sum(axis=1)
         for end in (frames[0], frames[-1])
@@ -141,11 +142,9 @@ def _middle(frames: list[_Thumbnail]) -> int:
 
 
 def _fades(contrasts: Float[np.ndarray, "frames"]) -> Iterator[tuple[int, int, int]]:
-    """The first, the middle and the last frame of each. At a video's end, the middle is 0."""
+    """Yields each fade's first, middle and last frame. At a video's ends, the middle is 0."""
     reach = max(_LENGTHS)
-    highest = np.lib.stride_tricks.sliding_window_view(np.pad(contrasts, reach), reach + 1).max(
-        axis=1
-    )
+    highest = sliding_window_view(np.pad(contrasts, reach), reach + 1).max(axis=1)
     is_blank = contrasts < np.maximum(_BLANK * np.minimum(highest[:-reach], highest[reach:]), 2)
     edges = np.flatnonzero(np.diff(is_blank, prepend=False, append=False)).reshape(-1, 2)
     for first, end in edges.tolist():

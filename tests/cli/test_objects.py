@@ -1,17 +1,20 @@
 """`bsn objects`, with a tiny random DINOv2 on coloured rectangles."""
 
+import collections
 import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from bsn_jax import objects
 from bsn_jax.cli.main import main
 from bsn_jax.data.boxes import Boxes, read_boxes, write_boxes
+from bsn_jax.errors import BadVideosError
 from bsn_jax.media.clips import Clip
 from bsn_jax.objects import ImageSet
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION
@@ -145,6 +148,77 @@ def test_coco_output_without_tracking_despite_a_broken_video(run, video, refusal
     np.testing.assert_allclose(row["bbox"], [10, 20, 45, 40], atol=10)
 
 
+@pytest.fixture
+def as_accelerator(monkeypatch):
+    """Switches to an accelerator's batch sizes, and returns a log of calls and of waits."""
+    from bsn_jax.objects import programs
+
+    calls, call, device_get = (
+        collections.defaultdict(list),
+        programs.Program.__call__,
+        jax.device_get,
+    )
+
+    def wait(tree):
+        calls["waits"] += [tree] if jax.tree.leaves(tree) else []
+        return device_get(tree)
+
+    def switch():
+        monkeypatch.setattr(programs, "batch_size", lambda cpu, accelerator: accelerator)
+        monkeypatch.setattr(
+            programs.Program, "__call__", lambda self, *a: calls[self].append(a) or call(self, *a)
+        )
+        monkeypatch.setattr(jax, "device_get", wait)
+        return calls
+
+    return switch
+
+
+def assert_same_boxes(found, expected):
+    assert len(expected.frames) and [*map(list, found[:3])] == [*map(list, expected[:3])]
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+    np.testing.assert_allclose(found.corners, expected.corners, atol=0.1)
+
+
+@pytest.mark.slow
+def test_an_accelerator_finds_the_same_boxes_and_is_seldom_waited_for(
+    run, video, as_accelerator, monkeypatch
+):
+    from bsn_jax.objects import detecting
+
+    detector = objects.load_detector(run)
+    expected = objects.find_objects(detector, video)
+    calls = as_accelerator()
+    assert_same_boxes(objects.find_objects(detector, video), expected)
+    # One wait is for the four key frames, and one for each shot's tracking.
+    assert len(calls.pop("waits")) == 3
+    assert sum(map(len, calls.values())) <= 7 * 24 + 2
+    for program, (arguments, *_) in calls.items():
+        traced = jax.jit(program.function, static_argnums=program.static).trace(*arguments)
+        traced.lower(lowering_platforms=("cuda", "tpu"))
+    monkeypatch.setattr(detecting, "MAX_WAITING_BYTES", 2**22)
+    assert_same_boxes(objects.find_objects(detector, video), expected)
+    assert len(calls["waits"]) == 5
+
+
+def test_an_accelerator_takes_images_in_batches_around_a_broken_one(run, as_accelerator, tmp_path):
+    detector = objects.load_detector(run)
+    images = {str(i): scene([PATH[i % 12]], ["red" if i % 3 else "blue"], i) for i in range(20)}
+    expected = objects.find_all_objects(detector, images)
+    (broken := tmp_path / "broken.png").write_text("no image")
+    calls = as_accelerator()
+    with pytest.raises(BadVideosError, match=r"broken\.png") as error:
+        objects.find_all_objects(detector, {"broken": broken} | images)
+    assert [*error.value.results] == [*images] and len(calls["waits"]) == 2
+    for name, found in error.value.results.items():
+        assert_same_boxes(found, expected[name])
+
+
+def test_a_detector_has_a_short_repr(run):
+    text = repr(objects.load_detector(run))
+    assert text.startswith("Detector(classes=['blue', 'red']") and len(text) < 250
+
+
 def test_the_example_in_the_docs_runs(run, video, monkeypatch, tmp_path):
     page = (Path(__file__).parents[2] / "docs/objects.md").read_text(encoding="utf-8")
     shutil.copytree(run, tmp_path / "runs/objects")
@@ -198,10 +272,10 @@ def test_a_longer_list_has_more_boxes_and_not_more_labels(run):
 
 
 def test_an_image_that_does_not_fit_its_annotation_is_refused(train, voc, refusal, tmp_path):
-    own = shutil.copytree(voc, tmp_path / "voc")
-    write_image(own / "JPEGImages/000003.jpg", scene([], [], width=96, height=128))
-    (own / "Annotations/000003.xml").write_text(voc_xml([], []))
-    assert "000003.jpg is 96 × 128" in refusal(*train, f"--voc={own}", f"--workdir={tmp_path}/run")
+    copy = shutil.copytree(voc, tmp_path / "voc")
+    write_image(copy / "JPEGImages/000003.jpg", scene([], [], width=96, height=128))
+    (copy / "Annotations/000003.xml").write_text(voc_xml([], []))
+    assert "000003.jpg is 96 × 128" in refusal(*train, f"--voc={copy}", f"--workdir={tmp_path}/run")
 
 
 def test_the_two_kinds_of_run_are_told_apart(run, video, refusal, tmp_path):

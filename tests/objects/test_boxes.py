@@ -11,8 +11,9 @@ from bsn_jax.objects.proposals.pool import forest
 from tests.media import scene
 
 pytest.importorskip("av")
-from bsn_jax.objects.crops import crop, training_boxes
+from bsn_jax.objects.classifier import crop, training_boxes
 from bsn_jax.objects.proposals.pool import edge_boxes
+from bsn_jax.objects.rows import class_picks
 
 
 def test_edge_boxes_find_a_rectangle_and_survive_blank_and_tiny_images():
@@ -43,6 +44,9 @@ def test_nms_of_boxes_equals_a_loop():
     rows = Detections(*map(jnp.asarray, (boxes, scores, np.ones(90, bool), labels)))
     found = greedy_nms(rows, 90, 0.3)
     np.testing.assert_allclose(found.segments[found.valid], boxes[chosen], atol=1e-6)
+    allowed = labels[:, None] == np.arange(3)[None]
+    picks = class_picks(boxes, allowed, scores[:, None].repeat(3, axis=1), 90, 0.3)
+    assert [part.tolist() for part in picks] == [chosen, labels[chosen].tolist()]
 
 
 def test_positives_are_above_07_and_negatives_at_most_5_and_never_difficult_objects():

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -12,12 +13,12 @@ from bsn_jax.ops.overlap import iou
 from tests.media import texture
 
 pytest.importorskip("av")
-from bsn_jax.media.decoding import Frame
 from bsn_jax.media.images import resized
 from bsn_jax.objects.tracking import spot
+from bsn_jax.objects.tracking.following import MAX_FRAMES_AHEAD, DetectedFrame, KeyFrame, follow
 from bsn_jax.objects.tracking.hog import pyramid
-from bsn_jax.objects.tracking.tracker import Tracker
-from bsn_jax.objects.tracking.tracks import KeyFrame, TrackedSpan, follow, pooled_scores, surviving
+from bsn_jax.objects.tracking.tracker import SquareFrame, Tracker
+from bsn_jax.objects.tracking.tracks import TrackedSpan, link, pooled_scores, surviving
 
 
 def picture(*boxes):
@@ -59,14 +60,20 @@ def test_boxes_that_move_apart_and_grow_are_followed():
         assert np.diag(iou(tracker.update(picture(*truth))[0], truth)).min() > 0.7
 
 
+def started(image, boxes):
+    """The state is padded as a `Tracker`'s is, so that it needs no other programs."""
+    return spot.start(pyramid(image), np.resize(boxes, (20, 4)), np.arange(20) < len(boxes))
+
+
 def test_hog_finds_a_box_without_flow_and_a_spring_carries_one_that_is_hidden():
     boxes, scale = np.array([[60, 60, 120, 120], [160, 60, 220, 120]], np.float32), [320, 240] * 2
-    state = jax.jit(spot.start)(pyramid(picture(*boxes)), boxes / scale, jnp.ones(2, bool))
+    state = started(picture(*boxes), boxes / scale)
     after = picture(*(moved := boxes + np.array([0, 18, 0, 18], np.float32)))
     after[:, 130:] = 128
-    step, still = jax.jit(spot.step), np.zeros((FLOW_SIDE, FLOW_SIDE, 2), np.float32)
+    still = np.zeros((FLOW_SIDE, FLOW_SIDE, 2), np.float32)
     loose, held = (
-        np.array(step(state, pyramid(after), still, k).boxes) * scale for k in (0.0, 3.0)
+        np.array(spot.step(state, pyramid(after), still, k).layout.boxes)[:2] * scale
+        for k in (0.0, 3.0)
     )
     np.testing.assert_allclose(held, moved, atol=4)
     np.testing.assert_allclose(loose[0], moved[0], atol=2)
@@ -74,15 +81,16 @@ def test_hog_finds_a_box_without_flow_and_a_spring_carries_one_that_is_hidden():
 
 
 def test_learning_moves_the_best_score_to_the_true_box():
-    box = jnp.array([[0.3, 0.3, 0.6, 0.6]])
-    state = jax.jit(spot.start)(pyramid(picture()), box, jnp.ones(1, bool))
-    features = state.whitening * jax.jit(spot._spectra)(pyramid(picture()[::-1]), box)
+    state, other = started(picture(), np.array([[0.3, 0.3, 0.6, 0.6]])), pyramid(picture()[::-1])
+
+    def windows():
+        return spot._describe(1, other, state.layout.boxes, state.layout.valid, state.templates)
+
     centre = spot.REACH * (2 * spot.REACH + 2)
-    assert spot._scores(state.weights, features).argmax() != centre
-    learn = jax.jit(spot.learn)
+    assert np.asarray(windows().scores)[0].argmax() != centre
     for _ in range(30):
-        state = learn(state, features, 0.0)
-    assert spot._scores(state.weights, features).argmax() == centre
+        state = spot.learn(state, windows(), 0.0)
+    assert np.asarray(windows().scores)[0].argmax() == centre
 
 
 def test_blank_frames_and_empty_boxes_stay_where_they_are():
@@ -111,14 +119,27 @@ def test_the_filter_drops_outliers_but_no_still_box_and_never_all():
 
 def followed(images, detections, cuts=(), **settings):
     """`detections` has each key frame's boxes and their score. There are ten frames a second."""
-    frames = (Frame(i / 10, (i + 1) / 10, lambda _, own=own: own) for i, own in enumerate(images))
-    answers = iter(detections.values())
+    keys = {
+        index: KeyFrame(boxes, np.full((len(boxes), 1), score), lambda brought: brought)
+        for index, (boxes, score) in detections.items()
+    }
+    frames = (
+        DetectedFrame(index / 10, functools.partial(SquareFrame.of, image), keys.get(index))
+        for index, image in enumerate(images)
+    )
+    config = TrackingConfig(**settings)
+    return list(link(follow(frames, {*cuts}, config), config))
 
-    def detect(_, brought):
-        boxes, score = next(answers)
-        return KeyFrame(boxes, np.full((len(boxes), 1), score), brought)
 
-    return list(follow(frames, {*detections}, {*cuts}, detect, TrackingConfig(**settings)))
+def test_without_key_frames_the_tracker_runs_only_a_bounded_way_ahead(monkeypatch):
+    received, receive = [], Tracker.receive
+    monkeypatch.setattr(
+        Tracker, "receive", lambda self: received.append(receive(self)) or received[-1]
+    )
+    box = np.array([[20.0, 30, 80, 80]])
+    [[span]] = followed([picture(*box)] * (MAX_FRAMES_AHEAD + 4), {0: (box, 1.0)}, filter=True)
+    assert [len(frames) for frames in received] == [MAX_FRAMES_AHEAD, 3]
+    assert len(span.boxes) - 1 == len(span.motions) == MAX_FRAMES_AHEAD + 3
 
 
 def test_a_box_that_is_mostly_background_goes_with_its_object():

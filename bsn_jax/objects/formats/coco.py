@@ -18,12 +18,12 @@ class CocoVideo(NamedTuple):
     boxes: Boxes
     frames: int
     files: list[str]
-    """The name of each frame's image; none for a video file."""
+    """The name of each frame's image. It is empty for a video file."""
     size: tuple[int, int]
 
 
 def write_coco(path: AnyPath, videos: Iterable[CocoVideo], classes: tuple[str, ...]) -> None:
-    """Images, annotations and categories count from 1. Without classes, all is one "object"."""
+    """Writes the videos as one data set, with ids from 1. A box without a class is an "object"."""
     images: list[dict[str, object]] = []
     categories, count = {name: i for i, name in enumerate(classes or ("object",), start=1)}, 0
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
@@ -31,11 +31,11 @@ def write_coco(path: AnyPath, videos: Iterable[CocoVideo], classes: tuple[str, .
         for video, boxes, frames, files, (width, height) in videos:
             by_frame, nothing = boxes.by(boxes.frames), Boxes.of([])
             for frame in range(frames):
-                own = by_frame.get(frame, nothing)
+                shown = by_frame.get(frame, nothing)
                 name = files[frame] if files else f"{video}/{frame:08}.jpg"
                 place = {"file_name": name, "video": video, "frame": frame}
                 images.append({"id": len(images) + 1, "width": width, "height": height} | place)
-                columns = own.tracks, own.labels, own.scores, own.corners.round(1)
+                columns = shown.tracks, shown.labels, shown.scores, shown.corners.round(1)
                 for track, label, score, (x0, y0, x1, y1) in zip(
                     *(column.tolist() for column in columns), strict=True
                 ):

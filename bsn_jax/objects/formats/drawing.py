@@ -1,4 +1,4 @@
-"""A copy of a video or an image, with its boxes drawn."""
+"""Writes a copy of a video or an image, with its boxes drawn."""
 
 import cv2
 import numpy as np
@@ -22,6 +22,7 @@ _COLOURS = [
 
 
 def drawn_file(folder: AnyPath, name: str, clip: Clip) -> AnyPath:
+    """Returns the path for the drawn copy of a video or an image."""
     return folder / f"{file_name(name)}.{'jpg' if len(clip.images()) == 1 else 'mp4'}"
 
 
@@ -40,7 +41,7 @@ def write_drawn(path: AnyPath, clip: Clip, boxes: Boxes) -> None:
 
 
 def drawn(image: Image, boxes: Boxes) -> Image:
-    """A track keeps its colour. The best box is on top."""
+    """Draws the boxes on a copy of the image. A track keeps its colour, and the best is on top."""
     image, line = image.copy(), max(round(max(image.shape[:2]) / 400), 1)
     for row in np.argsort(boxes.scores):
         x0, y0, x1, y1 = boxes.corners[row].round().astype(int).tolist()

@@ -60,7 +60,9 @@ class ImageSet:
     def open_split(
         cls, folder: PathName, subset: str = "train", eval_subset: str = "auto"
     ) -> tuple["ImageSet", "ImageSet | None"]:
-        """The images to train on, without any that are scored or in `test`; and those to score on.
+        """Opens the images to train on and the images to score on.
+
+        Training images that are also scored, or in `test`, are left out.
 
         Args:
             folder: As in `open`.

@@ -23,13 +23,13 @@ def is_voc(folder: AnyPath) -> bool:
 
 
 def subsets(folder: AnyPath) -> dict[str, AnyPath]:
-    """Each one's list of ids, which may also lie in `ImageSets` itself."""
-    return _by_stem(folder / "ImageSets", (".txt",)) | _by_stem(
-        folder / "ImageSets/Main", (".txt",)
-    )
+    """Finds each subset's list of ids, in `ImageSets/Main` or in `ImageSets` itself."""
+    lists = folder / "ImageSets"
+    return _by_stem(lists, (".txt",)) | _by_stem(lists / "Main", (".txt",))
 
 
 def read_voc(folder: AnyPath, subset: str, annotated: bool) -> tuple[list[Still], dict[str, Clip]]:
+    """Reads a subset's stills, and makes each image a video of one frame."""
     images, listing = _by_stem(folder / "JPEGImages", IMAGE_ENDINGS), subsets(folder)[subset]
     annotations = _by_stem(folder / "Annotations", (".xml",))
     names = _listed(listing, images)
@@ -49,7 +49,7 @@ def _by_stem(folder: AnyPath, endings: tuple[str, ...]) -> dict[str, AnyPath]:
 
 
 def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:
-    """A line has an id, a file's name, or, in the list of one class, an id and 1, 0 or −1."""
+    """Reads a subset's ids. A line has an id, a file's name, or an id and then 1, 0 or −1."""
     stems = {file.name: stem for stem, file in images.items()}
     names = []
     for line in filter(None, map(str.strip, read_text(path).splitlines())):
@@ -62,7 +62,7 @@ def _listed(path: AnyPath, images: dict[str, AnyPath]) -> list[str]:
 
 
 def read_annotation(path: AnyPath) -> tuple[Boxes, tuple[float, float] | None]:
-    """The objects, and the image's size. VOC counts pixels from 1, and includes the high corner."""
+    """Reads the objects and the image's size. VOC counts from 1, and includes the high corner."""
     content = read_bytes(path, MAX_ANNOTATION_BYTES)
     try:
         root = ElementTree.fromstring(content.lstrip())

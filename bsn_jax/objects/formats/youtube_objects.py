@@ -12,8 +12,8 @@ from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, require_video_extra
 
 SUBSETS = {"train": "Training", "test": "Test"}
-_MOST_FRAMES = 1_000_000
-"""In one range."""
+_MAX_FRAMES = 1_000_000
+"""A range with more frames than this is taken for damage."""
 
 
 def is_youtube_objects(folder: AnyPath) -> bool:
@@ -21,7 +21,7 @@ def is_youtube_objects(folder: AnyPath) -> bool:
 
 
 def read_youtube_objects(folder: AnyPath, subset: str) -> tuple[list[Still], dict[str, Clip]]:
-    """Each range with an annotated frame is a video, named `CLASS_VIDEO_FIRSTFRAME`."""
+    """Reads a subset. Each range with an annotated frame is a video, `CLASS_VIDEO_FIRSTFRAME`."""
     stills: list[Still] = []
     clips: dict[str, Clip] = {}
     for name in (
@@ -34,12 +34,12 @@ def read_youtube_objects(folder: AnyPath, subset: str) -> tuple[list[Still], dic
             if not len(holding):
                 raise InputError(f"{path} annotates frame {number}, which {ranges_path} lacks.")
             first, last, video = holding[0].tolist()
-            if (own := f"{name}_{video:04}_{first:08}") not in clips:
+            if (video_id := f"{name}_{video:04}_{first:08}") not in clips:
                 frames = (folder / name / f"{frame:08}.jpg" for frame in range(first, last + 1))
-                clips[own] = Clip(folder / name, frames=tuple(frames))
+                clips[video_id] = Clip(folder / name, frames=tuple(frames))
             frame = number - first
             truth = Boxes.of(corners - [1, 1, 0, 0], name, frame)
-            stills.append(Still(own, frame, clips[own].frames[frame], truth))
+            stills.append(Still(video_id, frame, clips[video_id].frames[frame], truth))
     if not stills:
         raise InputError(f"{folder / 'GroundTruth'} annotates no frames of {subset}.")
     return stills, clips
@@ -48,13 +48,13 @@ def read_youtube_objects(folder: AnyPath, subset: str) -> tuple[list[Still], dic
 def _ranges(path: AnyPath) -> np.ndarray:
     ranges = np.asarray(_variables(path).get("ranges", []))
     is_table = ranges.ndim == 2 and len(ranges) == 3 and ranges.dtype.kind in "iuf"
-    if not is_table or not np.all(abs(ranges[1] - ranges[0].astype(float)) < _MOST_FRAMES):
+    if not is_table or not np.all(abs(ranges[1] - ranges[0].astype(float)) < _MAX_FRAMES):
         raise InputError(f"{path} needs `ranges`, 3 × N: first frame, last frame and video.")
     return ranges.T.astype(int)
 
 
 def _annotated(path: AnyPath) -> dict[int, np.ndarray]:
-    """The corners, by frame. The names of the variable and of its two fields don't matter."""
+    """Reads the corners by frame. The names of the variable and of its fields don't matter."""
     frames: dict[int, np.ndarray] = {}
     try:
         [entries] = (value for value in _variables(path).values() if value.dtype.names)

@@ -51,7 +51,7 @@ def appearance(
 ) -> Float[Array, "n cells cells channels"]:
     """Computes the maps that the ranker reads. Only a ResNet has a projection."""
     if isinstance(shape, dinov2.Shape):
-        patches = dinov2.tokens(shape, variables, normalise(images))[:, 1:]
+        patches = dinov2.tokens(shape, variables, normalise(jnp.asarray(images)))[:, 1:]
         return patches.reshape(len(images), *maps_shape(shape, images.shape[1]))
     # The root evens out activations that are mostly 0 and sometimes huge.
     fine, middle, coarse = (
@@ -62,10 +62,10 @@ def appearance(
 
 
 def _stage_maps(
-    shape: resnet.Shape, variables: Weights, images: UInt8[Array, "n side side 3"]
+    shape: resnet.Shape, variables: Weights, images: UInt8[Array | np.ndarray, "n side side 3"]
 ) -> list[Float[Array, "n _ _ _"]]:
     """Returns a ResNet's last three maps, with the finest averaged to the size of the next."""
-    *_, fine, middle, coarse = resnet.stage_maps(shape, variables, normalise(images))
+    *_, fine, middle, coarse = resnet.stage_maps(shape, variables, normalise(jnp.asarray(images)))
     rows = fine[:, ::2] + fine[:, 1::2]
     return [(rows[:, :, ::2] + rows[:, :, 1::2]) / 4, middle, coarse]
 
@@ -84,7 +84,8 @@ def fit_projection(
 ) -> Projection:
     """Finds the principal components of a ResNet's maps, half whitened to a mean variance of 1."""
     assert isinstance(shape, resnet.Shape)
-    variables, maps_of = jax.device_put(shape.for_inference(params)), Program(_stage_maps, (0,))
+    variables = jax.device_put(shape.for_inference(params))
+    maps_of = Program(_stage_maps, (0,), runs_long=True)
     samples = jax.device_get([maps_of(shape, variables, square[None]) for square in squares])
     projection = []
     for parts, count in zip(zip(*samples, strict=True), _COMPONENTS.values(), strict=True):

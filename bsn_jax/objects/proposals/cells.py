@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from bsn_jax.objects.geometry import centres, sizes
 
 _USUAL_SIDE = 0.25
-"""Of an untrained cell's box, as a share of the image."""
+"""The side of an untrained cell's box, as a share of the image."""
 _CORE = 0.3
 """The cells within this share of an object's sides from its centre learn its box."""
 _RARITY = 3.0
@@ -25,7 +25,7 @@ class CellBoxes(NamedTuple):
 
 
 def cell_boxes(outputs: Float[Array, "cells cells 5"]) -> CellBoxes:
-    """The boxes are in fractions of the image, and may reach beyond it."""
+    """Decodes each cell's box, which is in fractions of the image and may reach beyond it."""
     rows = outputs.reshape(-1, 5)
     half = _USUAL_SIDE / 2 * jnp.exp(rows[:, 3:].clip(-4, 2))
     centre = _cell_centres(len(outputs)) + half * rows[:, 1:3]
@@ -35,7 +35,10 @@ def cell_boxes(outputs: Float[Array, "cells cells 5"]) -> CellBoxes:
 def cell_loss(
     predicted: CellBoxes, truth: Float[Array, "objects 4"], valid: Bool[Array, "objects"]
 ) -> Float[Array, ""]:
-    """Every object counts alike, whatever its size, and the smallest has the cell nearest to it."""
+    """Computes the loss of the cells' boxes and of their objectness.
+
+    Every object counts alike, whatever its size, and even the smallest gets its nearest cell.
+    """
     cells = round(len(predicted.boxes) ** 0.5)
     reach = jnp.maximum(_CORE * sizes(truth), 0.75 / cells)
     distances = (abs(_cell_centres(cells)[:, None] - centres(truth)[None]) / reach[None]).max(2)
@@ -48,15 +51,14 @@ def cell_loss(
     wanted = jax.lax.stop_gradient(overlap) * is_owned
     mistakes = optax.sigmoid_binary_cross_entropy(predicted.objectness, wanted)
     objectness = (mistakes * (weights + 4 * ~is_owned / cells**2)).sum()
-    return (objectness + 2 * (weights * (1 - generalised)).sum()) / jnp.maximum(
-        valid.sum(), 1
-    ) ** 0.5
+    placement = (weights * (1 - generalised)).sum()
+    return (objectness + 2 * placement) / jnp.maximum(valid.sum(), 1) ** 0.5
 
 
 def _overlaps(
     boxes: Float[Array, "n 4"], others: Float[Array, "n 4"]
 ) -> tuple[Float[Array, "n"], Float[Array, "n"]]:
-    """Row by row, the IoU and the generalised IoU (Rezatofighi et al., CVPR 2019)."""
+    """Returns each row's IoU and generalised IoU (Rezatofighi et al., CVPR 2019)."""
     low, high = jnp.minimum(boxes, others), jnp.maximum(boxes, others)
     shared = jnp.maximum(low[:, 2:] - high[:, :2], 0).prod(axis=1)
     union = sizes(boxes).prod(axis=1) + sizes(others).prod(axis=1) - shared

@@ -84,9 +84,8 @@ def _loss(ranker: Ranker, params: Params, sample: Sample, key: Array) -> Float[A
     loss = jnp.mean(objectness + (best > _NEAR) * best * (2 * moving + 0.3 * naming))
     if scene.cells is None:
         return loss
-    return loss + _CELL_WEIGHT * cell_loss(
-        scene.cells, jnp.asarray(sample.truth), sample.labels >= 0
-    )
+    truth, is_object = jnp.asarray(sample.truth), jnp.asarray(sample.labels >= 0)
+    return loss + _CELL_WEIGHT * cell_loss(scene.cells, truth, is_object)
 
 
 def _training_boxes(

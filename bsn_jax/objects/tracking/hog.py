@@ -1,9 +1,10 @@
 """Histograms of oriented gradients, and colours, on a grid of cells around a box."""
 
 import cv2
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.geometry import centres, sizes
@@ -18,6 +19,8 @@ CHANNELS = _ORIENTATIONS + 3
 _COLOUR_WEIGHT = 1.0
 _PIXELS = CELLS * _CELL_PIXELS
 _LEVEL_STARTS = np.cumsum([0] + [(SIDE >> level) ** 2 for level in range(_LEVELS)])
+_NEIGHBOURS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+"""The x and the y of the four pixels around a point."""
 
 Pyramid = UInt32[Array | np.ndarray, "pixels"]
 
@@ -58,15 +61,18 @@ def colours_around(
     fractions = centres(box)[:, None] + step[:, None] * offsets[None]
     places = (side * fractions - 0.5).clip(0, side - 1)
     low = jnp.minimum(places.astype(int), side - 2)
-    right, down = places - low
-    shifts, total = np.array([0, 8, 16], np.uint32)[:, None, None], jnp.zeros(())
-    for row, row_weight in enumerate((1 - down, down)):
-        for column, column_weight in enumerate((1 - right, right)):
-            indices = (first + side * (low[1] + row))[:, None] + (low[0] + column)[None]
-            words = jnp.asarray(frame).at[indices].get(mode="promise_in_bounds")
-            weights = row_weight[:, None] * column_weight[None] / 255
-            total += weights[None] * ((words[None] >> shifts) & 255)
-    return total
+    shifts = np.array([0, 8, 16], np.uint32)[:, None, None]
+
+    def add_neighbour(total: Array, neighbour: Int[Array, "2 1"]) -> tuple[Array, None]:
+        (columns, rows), (across, down) = low + neighbour, 1 - abs(places - low - neighbour)
+        indices = (first + side * rows)[:, None] + columns[None]
+        words = jnp.asarray(frame).at[indices].get(mode="promise_in_bounds")
+        weights = down[:, None] * across[None] / 255
+        return total + weights[None] * ((words[None] >> shifts) & 255), None
+
+    # Without the loop, XLA repeats the interpolation in every operation that reads its result.
+    zeros = jnp.zeros((3, pixels, pixels))
+    return jax.lax.scan(add_neighbour, zeros, jnp.asarray(_NEIGHBOURS[..., None]))[0]
 
 
 def smoothed(maps: Float[Array, "n side side"], stride: int, reach: int) -> Float[Array, "n _ _"]:

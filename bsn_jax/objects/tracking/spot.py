@@ -112,7 +112,7 @@ def learn(state: State, windows: Windows, spring: Scalar) -> State:
     return State(layout._replace(offsets=offsets), templates._replace(weights=weights), masks)
 
 
-def windows_around(
+def _windows_around(
     batch: int,
     frame: Pyramid,
     boxes: Float[Array | np.ndarray, "n 4"],
@@ -213,7 +213,7 @@ def _against_rival(
     return layout.offsets - rate * units * offset_gradient, weights - rate * weight_gradient
 
 
-_describe = Program(windows_around, (0,))
+_describe = Program(_windows_around, (0,))
 _first_state = Program(_initial_state)
 _carry = Program(_carried_by_flow, (0,))
 _search = Program(_best_layout)

@@ -1,6 +1,6 @@
 """Boxes joined by springs along a minimum spanning tree, and their best places, found exactly."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,17 @@ class Tree(NamedTuple):
     order: Int[Array, "n"]
     """The root first, and every other node after its parent."""
     parents: Int[Array, "n"]
-    """The root is its own."""
+    """The parent of the root is the root."""
 
 
 def spanning_tree(points: Float[Array, "n 2"], valid: Bool[Array, "n"]) -> Tree:
-    """By Prim's algorithm, from node 0, which is valid. Padding hangs from the root."""
+    """Grows the tree by Prim's algorithm from node 0, which is valid. Padding hangs from it."""
     distances = jnp.linalg.norm(points[:, None] - points[None], axis=-1)
     distances = jnp.where(valid[:, None] & valid[None], distances, 1e9)
 
-    def join(state: Any, _: None) -> tuple[Any, Array]:
+    def join(
+        state: tuple[Array, Array, Array], _: None
+    ) -> tuple[tuple[Array, Array, Array], Array]:
         gaps, parents, joined = state
         node = jnp.where(joined, jnp.inf, gaps).argmin()
         joined = joined.at[node].set(True)
@@ -36,9 +38,9 @@ def spanning_tree(points: Float[Array, "n 2"], valid: Bool[Array, "n"]) -> Tree:
 def best_places(
     tree: Tree, scores: Float[Array, "n side side"], costs: Float[Array, "n 2 side side"]
 ) -> Int[Array, "n 2"]:
-    """The x and y of each node, for the highest sum of `scores[node, y, x]` less the costs.
+    """Finds the x and y of each node with the highest sum of `scores[node, y, x]` less the costs.
 
-    `costs[node, axis, its parent's place, its own]` add up over the two axes, so a message
+    `costs[node, axis, the parent's place, the node's place]` add up over the two axes, so a message
     takes two passes of side³ steps rather than one of side⁴.
     """
     side = scores.shape[1]
