@@ -89,7 +89,7 @@ def with_usual_rate(clip: Clip) -> Clip:
 def _separate_boxes(
     detector: Detector, query: Query, frames: Iterable[Frame]
 ) -> Iterator[tuple[Boxes, int]]:
-    """Yields each frame's boxes as those of a video of one frame, and its count of tracks."""
+    """Yields each frame's boxes, as if it were a video by itself, and its count of tracks."""
     for _, _, key in detect_key_frames(detector, query, frames, lambda _: True):
         assert key
         span = TrackedSpan(0, np.arange(len(key.boxes)), key.scores, [key.boxes])

@@ -1,4 +1,4 @@
-"""An image's pool of boxes, and the tree of those that lie inside each.
+"""An image's pool of boxes, and the tree of the boxes that lie inside each.
 
 The boxes are Edge Boxes (Zitnick and Dollár, ECCV 2014), on thinned gradient edges.
 """
