@@ -32,12 +32,12 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass
 class Trainer:
-    """What all stages of one run share."""
+    """Holds the seed, the limits and the outputs that all stages of one run share."""
 
     seed: int = 0
     checkpoint_seconds: float = 60.0
     memory: float = math.inf
-    """Bytes of training data to hold. More is streamed."""
+    """How many bytes of training data are held in memory. Larger data is streamed."""
     checkpoints: AnyPath | None = None
     logs: Logs | None = None
     _stages: Iterator[int] = dataclasses.field(default_factory=itertools.count)
@@ -51,12 +51,13 @@ class Trainer:
             self.logs.write(stage, step, figures)
 
     def next_folder(self, name: str) -> AnyPath | None:
+        """Returns the folder for the checkpoints of the next stage, if the run keeps any."""
         stage = f"{next(self._stages)}_{re.sub('[^a-z]+', '_', name.lower())}"
         return self.checkpoints and self.checkpoints / stage
 
 
 def memory_for_data() -> float:
-    """Bytes that fit beside the rest, on the host and on each device."""
+    """Returns how many bytes of training data fit on the host and on each device."""
     if jax.process_count() > 1:
         return 0  # Each host then reads only its slice of every batch.
     host = min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_limit())
@@ -71,7 +72,7 @@ class EarlyStopping(NamedTuple):
     record: Any
     """A tree of arrays with what the checks have found so far. Checkpoints include it."""
     check: Callable[[Any, int, Params], tuple[Any, dict[str, float], bool]]
-    """Takes the record, step and weights. Gives the record, figures, and whether to stop."""
+    """Takes the record, step and weights. Returns the next record, figures, and whether to stop."""
 
 
 def fit(
@@ -83,7 +84,11 @@ def fit(
     reports: int = 10,
     stopping: EarlyStopping | None = None,
 ) -> tuple[Params, Any]:
-    """Trains for so many steps, from the last checkpoint on. Gives the weights and the record."""
+    """Trains up to step `steps`, starting from the last checkpoint if there is one.
+
+    Returns:
+        The weights, and the last record of `stopping`.
+    """
     folder = trainer.next_folder(task.name)
     done, state, record = 0, initial_state(params, optimizer), stopping and stopping.record
     if folder:
@@ -122,6 +127,8 @@ def fit(
 
 @dataclasses.dataclass
 class _Meter:
+    """Adds up the loss and the time between two reports."""
+
     task: Task
     step: int
     trainer: Trainer
@@ -141,7 +148,7 @@ class _Meter:
 
 
 def _copy(tree: Any) -> Any:
-    """On the host. On CPU `device_get` only gives a view, which the next step would overwrite."""
+    """Copies a tree to the host. On a CPU, `device_get` gives a view that a step overwrites."""
     return jax.tree.map(np.array, tree)
 
 
@@ -165,6 +172,7 @@ def _require_finite(task: Task, step: int, tree: Any) -> None:
 
 @contextlib.contextmanager
 def _catching_sigterm(wanted: bool) -> Iterator[threading.Event]:
+    """Turns SIGTERM into an event while the block runs, so that training can save first."""
     terminated = threading.Event()
     if not wanted or threading.current_thread() is not threading.main_thread():
         yield terminated

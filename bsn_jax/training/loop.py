@@ -1,5 +1,6 @@
 """The one training loop: Optax steps under `pmap`, over the devices of all hosts."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Num
 
-from bsn_jax.platforms import jit_for_once, training_options
+from bsn_jax.platforms import jit_for_once, on_cpu, training_options
 from bsn_jax.threads import map_ahead
 from bsn_jax.training.tasks import AXIS, Batch, BatchOrder, Params, Task
 
 _STREAMED_BYTES_PER_CALL = 2**24
+_CALLS_AHEAD = 2
+"""How many calls the host queues on an accelerator behind the call whose loss it waits for."""
 
 
 class State(NamedTuple):
@@ -25,25 +28,31 @@ class State(NamedTuple):
 
 
 class Update(NamedTuple):
+    """How far training has come after one call of the compiled steps."""
+
     step: int
     state: State
-    """On the devices, and valid until the next update is asked for."""
+    """The state after `step`. It is on the devices, and valid until the next update is taken."""
     loss: float
-    """The sum over the steps since the last update."""
+    """The sum of the losses that have reached the host since the last update.
+
+    An accelerator's losses arrive a few calls late. At a stop or a signal, all have arrived.
+    """
     signals: Bool[np.ndarray, "signals"]
-    """Whether any host raised each."""
+    """For each signal, whether any host has raised it."""
 
 
 class _Feed(NamedTuple):
-    """Several steps' input, with leading axes for the local devices, the steps and the examples."""
+    """The input of one call. Its leading axes are the local devices, steps and examples."""
 
-    rows: Any
-    """Their values or, where the table is on the devices, their indices."""
+    rows: Num[ArrayLike, "..."]
+    """The rows' values or, where the table is on the devices, their indices."""
     details: Any
-    valid: Any
+    valid: Bool[ArrayLike, "..."]
 
 
 def initial_state(params: Params, optimizer: optax.GradientTransformation) -> State:
+    """Returns the state before the first step, on the host."""
     return jax.device_get(State(params, jit_for_once(optimizer.init)(params)))
 
 
@@ -56,7 +65,11 @@ def train_steps(
     signals: Callable[[], Sequence[bool]] = lambda: [False],
     devices: Sequence[Any] | None = None,
 ) -> Iterator[Update]:
-    """Trains from the first of the `stops` to the last. Yields at each, and often in between."""
+    """Trains from the first of the `stops` to the last, and yields at each and often in between.
+
+    `signals` is asked before each call whether this host wants to end, or to save. All hosts see
+    a raised signal in the same update.
+    """
     devices = devices or jax.devices()
     local = [device for device in devices if device.process_index == jax.process_index()]
     per_device = -(-task.batch_size // len(devices))
@@ -88,21 +101,29 @@ def train_steps(
         for first in range(start, stop, capacity)
     ]
     feed_of = functools.partial(_feed, task, BatchOrder(task, seed), slots, capacity)
+    unfetched: collections.deque[list[Array]] = collections.deque()
+    calls_ahead, is_only_host = 0 if on_cpu() else _CALLS_AHEAD, len(local) == len(devices)
     # A thread prepares each call's input while the devices work on the one before.
     for steps, feed in zip(calls, map_ahead(feed_of, calls, 1), strict=True):
         raised = np.tile(np.array(signals(), np.int32), (len(local), 1))
         numbers = np.array([seed, steps.start, len(steps)], np.int32)
         arguments = state, fixed, table, feed, slots.astype(np.int32), raised, numbers
         if (key := (optimizer.update, *devices)) not in task.programs:
-            # A `pmap` that is compiled ahead of time no longer takes each host's own part.
+            # A `pmap` that is compiled ahead of time no longer takes one host's part of a batch.
             task.programs[key] = (
                 mapped.lower(*arguments).compile(training_options(task.runs_long))
-                if len(local) == len(devices)
+                if is_only_host
                 else mapped
             )
         state, *outputs = task.programs[key](*arguments)
-        loss, raised = jax.device_get(outputs)
-        yield Update(steps.stop, state, float(loss), raised > 0)
+        unfetched.append(outputs)
+        # With several hosts, a signal has to come through the devices, so that all stop together.
+        must_wait = steps.stop in stops or (is_only_host and raised.any())
+        loss, seen = 0.0, np.zeros(raised.shape[1], bool)
+        while len(unfetched) > (0 if must_wait or seen.any() else calls_ahead):
+            call_loss, counts = jax.device_get(unfetched.popleft())
+            loss, seen = loss + float(call_loss), seen | (counts > 0)
+        yield Update(steps.stop, state, loss, seen)
 
 
 def _feed(
@@ -140,7 +161,7 @@ def _run_steps(
     signals: Int[Array, "signals"],
     numbers: Int[Array, "3"],
 ) -> tuple[State, Float[Array, ""], Int[Array, "signals"]]:
-    """Several steps in one call, since a small network's step is quicker than its dispatch."""
+    """Runs several steps in one call, since a small network's step is quicker than a dispatch."""
     seed, first, count = numbers
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -162,7 +183,7 @@ def _run_steps(
 
 
 def _add_up(tree: Any) -> Any:
-    """Over the devices, as one message: these networks are small, and latency is what costs."""
+    """Sums a tree over the devices in one message, since latency is what a small network pays."""
     if jax.lax.axis_size(AXIS) == 1:
         return tree
     flat, unravel = ravel_pytree(tree)

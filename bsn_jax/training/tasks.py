@@ -15,7 +15,8 @@ from bsn_jax.training.row_tables import RowTable
 Params = Any
 AXIS = "batch"
 """The name of the device axis, for the collectives in a loss."""
-_MOST_TO_LIST = 2**22
+_MAX_LISTED_EXAMPLES = 2**22
+"""An epoch with more examples is shuffled without a list of them."""
 
 
 class Batch(NamedTuple):
@@ -31,6 +32,8 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
+    """Describes one stage of training: its loss, its examples, and where their rows are."""
+
     name: str
     loss: Callable[[Params, Any, Batch], Float[Array, ""]]
     """(params, fixed, batch) → this device's share of the loss; the shares add up to the whole."""
@@ -43,10 +46,11 @@ class Task:
     videos: int
     """How many videos one epoch covers, for reporting the speed."""
     fixed: Any = None
+    """A tree of arrays that the loss reads and that is not trained."""
     draws: int = 0
     """How many random numbers `select` needs for each example."""
     steps_per_call: int = 16
-    """Enough to hide a call's cost, and few enough to answer SIGTERM promptly."""
+    """More steps hide the cost of a call, and fewer answer SIGTERM sooner."""
     runs_long: bool = True
     """Whether its steps take longer than compiling them well does."""
     programs: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -58,14 +62,14 @@ class Task:
 
 
 class BatchOrder:
-    """The global batch of each step, which follows from the seed and the step alone."""
+    """Gives the global batch of each step, which follows from the seed and the step alone."""
 
     def __init__(self, task: Task, seed: int) -> None:
         self._task, self._seed = task, seed
         self._epoch = functools.lru_cache(1)(self._shuffled)
 
     def examples(self, steps: range) -> Int[np.ndarray, "steps batch"]:
-        """Every example comes once an epoch. -1 pads an epoch's last batch."""
+        """Returns each step's examples. Each comes once an epoch, and −1 pads the last batch."""
         task, batches = self._task, []
         for step in steps:
             epoch, batch = divmod(step, task.steps_per_epoch)
@@ -75,15 +79,16 @@ class BatchOrder:
         return np.stack(batches)
 
     def draws(self, steps: range) -> Float[np.ndarray, "steps batch draws"]:
+        """Returns the random numbers in [0, 1) that `Task.select` gets for each example."""
         shape = self._task.batch_size, self._task.draws
         if not self._task.draws:
             return np.empty((len(steps), *shape))
         return np.stack([np.random.default_rng([self._seed, 1, s]).random(shape) for s in steps])
 
     def _shuffled(self, epoch: int) -> Callable[[np.ndarray], np.ndarray]:
-        """The examples at some places of an epoch."""
+        """Returns a function from places in this epoch to the examples there."""
         count, rng = self._task.examples, np.random.default_rng([self._seed, 0, epoch])
-        if count <= _MOST_TO_LIST:
+        if count <= _MAX_LISTED_EXAMPLES:
             return rng.permutation(count).__getitem__
         # Strides that share no factor with the count visit every example once, in no memory.
         while math.gcd(stride := int(rng.integers(count // 4, count // 2)), count) > 1:

@@ -12,7 +12,7 @@ import pytest
 
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.errors import InputError, TerminatedError
-from bsn_jax.training import checkpoints
+from bsn_jax.training import checkpoints, loop
 from bsn_jax.training.fitting import EarlyStopping, Trainer, fit
 from bsn_jax.training.row_tables import JoinedRows, SpilledRows
 from bsn_jax.training.tasks import BatchOrder, Task
@@ -112,6 +112,39 @@ def test_a_stage_continues_after_sigterm_and_is_then_not_trained_again(interrupt
     assert_as_unbroken(
         fitted(interrupted(), dataclasses.replace(NOISY, loss=visits), stopping=counting())
     )
+
+
+@pytest.fixture
+def as_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr(loop, "on_cpu", lambda: False)
+
+
+def updates_of(stops, signals=lambda: [False]):
+    """Each update's step, loss and signal, with one step in each call."""
+    task, optimizer = dataclasses.replace(NOISY, steps_per_call=1, programs={}), optax.sgd(0.1)
+    state = loop.initial_state(np.zeros(9, "f"), optimizer)
+    updates = loop.train_steps(task, state, optimizer, stops, 0, signals)
+    return np.array([(update.step, update.loss, *update.signals) for update in updates])
+
+
+def test_the_host_runs_ahead_of_an_accelerator_until_a_stop_or_a_signal(request):
+    losses = updates_of([0, 5, 12])[:, 1]
+    request.getfixturevalue("as_on_an_accelerator")
+    asked = iter(range(1, 13))
+    steps, late, signals = updates_of([0, 5, 12], lambda: [next(asked) == 9]).T
+    arrived = [0, 0, 1, 2, 5, 5, 5, 6, 9, 9, 9, 12]
+    np.testing.assert_allclose(late.cumsum(), np.cumsum([0, *losses])[arrived])
+    assert losses.all() and steps[signals > 0].tolist() == [9]
+
+
+def test_running_ahead_changes_neither_checkpoints_nor_weights(request, tmp_path):
+    task = dataclasses.replace(NOISY, steps_per_call=2, programs={})
+    unbroken = fitted(Trainer(), task, stopping=counting(80))
+    request.getfixturevalue("as_on_an_accelerator")
+    with pytest.raises(TerminatedError, match="step 32"):
+        fitted(Trainer(checkpoints=tmp_path), task, stopping=counting(terminate_at=30))
+    resumed = fitted(Trainer(checkpoints=tmp_path), task, stopping=counting(80))
+    jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
 
 
 def test_a_truncated_checkpoint_gives_way_to_the_one_before(interrupted, tmp_path, caplog):
