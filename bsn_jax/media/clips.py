@@ -45,9 +45,9 @@ class Clip:
     path: AnyPath
     """For frames in memory, this is only a name."""
     fps: float | None = None
-    """The rate of separate frames, or of a raw stream. Other video files have their own times."""
+    """The rate of separate frames, or of a raw stream. Other video files carry their times."""
     frames: tuple[Picture, ...] = ()
-    """These are given unless the path alone says what the video is."""
+    """The frames in order. This is empty if the path alone says what the video is."""
 
     @property
     def is_piped(self) -> bool:
@@ -55,7 +55,7 @@ class Clip:
         return self.path == _PIPE and not self.frames
 
     def images(self) -> list[Picture]:
-        """The frames in order, with file 9 before file 10; none for a video file."""
+        """Returns the frames in order, with file 9 before file 10. A video file gives none."""
         if self.frames:
             return list(self.frames)
         files = visible_children(self.path) if self.path.is_dir() else [self.path]
@@ -66,10 +66,11 @@ class Clip:
         return [*next(iter(sequences.values()), ())]
 
     def files(self) -> list[AnyPath]:
+        """Returns the files that the video is read from."""
         return [part for part in self.images() or [self.path] if not isinstance(part, np.ndarray)]
 
     def stamp(self) -> str:
-        """Quick to take, and changes when the files are written."""
+        """Returns a hash of the files' sizes and times, which is quick and changes on writing."""
         if self.is_piped:
             raise InputError("Only `detect` and `propose` read standard input. Give a file.")
         facts = [size_and_time(file) for file in self.files()]
@@ -77,7 +78,7 @@ class Clip:
         return hashlib.sha256(text.encode()).hexdigest() if facts else self.digest()
 
     def digest(self) -> str:
-        """Changes with the content alone."""
+        """Returns a hash of the content and the frame rate, for which every file is read."""
         digest = hashlib.sha256(repr(self.fps).encode())
         for part in self.images() or [self.path]:
             with (
@@ -91,7 +92,7 @@ class Clip:
 
 
 def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Clip:
-    """From a path, or from RGB bytes: frames × height × width × 3, or one image."""
+    """Makes a clip from a path, or from RGB bytes: frames × height × width × 3, or one image."""
     if isinstance(video, Clip):
         return dataclasses.replace(video, fps=video.fps or fps)
     if isinstance(video, str | os.PathLike):
@@ -112,14 +113,14 @@ def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Cl
 
 
 def as_clips(videos: PathName | Mapping[str, Any]) -> dict[str, Clip]:
-    """The videos under a path, or those of a mapping from ids to what `as_clip` takes."""
+    """Returns the clips under a path, or of a mapping from ids to what `as_clip` takes."""
     if not isinstance(videos, Mapping):
         return find_clips(as_path(videos))
     return {str(name): as_clip(video, name=str(name)) for name, video in videos.items()}
 
 
 def find_clips(path: AnyPath) -> dict[str, Clip]:
-    """By id, which is a file's name without its ending, or a folder's name.
+    """Finds the videos under a path, by id: a file's name without its ending, or a folder's name.
 
     Where two names are the same, their ids begin with the folders that tell them apart.
     """
@@ -147,9 +148,9 @@ def find_clips(path: AnyPath) -> dict[str, Clip]:
 
 
 def _by_kind(names: list[str]) -> str:
-    """Numbered files stand under the first of them, so that they don't hide the others."""
+    """Lists files for a message. A numbered series is named once, so as not to hide the others."""
     kinds = _by_pattern([Path(name) for name in names]).values()
-    return some_of((f"{own[0]}{' and its like' * (len(own) > 1)}" for own in kinds), 30)
+    return some_of((f"{files[0]}{' and its like' * (len(files) > 1)}" for files in kinds), 30)
 
 
 def _clips_in(folder: AnyPath) -> list[tuple[str, Clip]]:
@@ -159,7 +160,7 @@ def _clips_in(folder: AnyPath) -> list[tuple[str, Clip]]:
     frames = max(map(len, sequences.values()), default=0)
     files = [pair for pair in found if not pair[1].path.is_dir()]
     below = [len(clip.images()) for _, clip in found if clip.path.is_dir()]
-    # A few images beside videos are their thumbnails, and so are those in a video's sub-folder.
+    # A few images beside videos are their thumbnails, and so are images in a video's sub-folder.
     is_thumbnails = files and frames < max(_FEWEST_FRAMES_BESIDE_VIDEOS, 2 * len(files) + 1)
     if not frames or is_thumbnails or frames < max([len(below) + 1, *below]):
         return found
@@ -167,7 +168,7 @@ def _clips_in(folder: AnyPath) -> list[tuple[str, Clip]]:
     if len(sequences) == 1:
         return [*files, (name, Clip(folder))]
     return files + [
-        (f"{name}/{pattern}", Clip(folder, None, (*own,))) for pattern, own in sequences.items()
+        (f"{name}/{pattern}", Clip(folder, None, (*part,))) for pattern, part in sequences.items()
     ]
 
 
@@ -178,12 +179,15 @@ def _clips_at(path: AnyPath) -> list[tuple[str, Clip]]:
 
 
 def _sequences(images: list[AnyPath]) -> dict[str, list[AnyPath]]:
-    """The numbered series among images, without optical flow and strays. Each is in order."""
+    """Returns each numbered series among the images in order, without optical flow and strays."""
     images = sorted(images, key=lambda file: _natural(file.name))
-    series = {pattern: own for pattern, own in _by_pattern(images).items() if len(own) > 1}
+    series = {pattern: files for pattern, files in _by_pattern(images).items() if len(files) > 1}
     if sum(map(len, series.values())) < _NUMBERED_SHARE * len(images) or not series:
         return {"": images} if images else {}
-    return {pattern: own for pattern, own in series.items() if not _FLOW.search(pattern)} or series
+    without_flow = {
+        pattern: files for pattern, files in series.items() if not _FLOW.search(pattern)
+    }
+    return without_flow or series
 
 
 def _by_pattern(files: Sequence[AnyPath]) -> dict[str, list[AnyPath]]:

@@ -1,4 +1,4 @@
-"""From a decoded frame to what a player shows: upright, progressive RGB of standard range."""
+"""Turns a decoded frame into what a player shows: upright, progressive RGB of standard range."""
 
 import functools
 import threading
@@ -16,7 +16,7 @@ _PQ, _HLG, _BT2020_PRIMARIES, _YCGCO, _UNSPECIFIED, _FULL_RANGE = 16, 18, 9, 8, 
 _NEAREST_MATRIX = {3: _UNSPECIFIED, 10: 9, 12: 1, 13: 1}
 """FFmpeg cannot scale with these colour matrices, which differ little from the ones they map to."""
 _WHITE_NITS, _KNEE = 203, 0.8
-"""Paper is so bright in HDR (ITU-R BT.2408). Above that share of it, highlights are eased."""
+"""White paper has 203 nits in HDR (ITU-R BT.2408). Light above 80% of that is compressed."""
 _TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
@@ -25,7 +25,7 @@ _FROM_YCGCO = np.array([[1, -1, 1], [1, 1, 0], [1, -1, -1]], np.float32)
 
 
 class Converter:
-    """For the frames of one video. Threads may share it."""
+    """Converts and scales the frames of one video. Threads may share it."""
 
     def __init__(self, origin: object, first: av.VideoFrame) -> None:
         matrix = first.side_data.get("DISPLAYMATRIX")
@@ -81,7 +81,7 @@ def _from_ycgco(planes: Image, is_full_range: bool) -> Image:
 def _tone_mapped(
     signal: UInt16[np.ndarray, "height width 3"], transfer: int, is_wide: bool
 ) -> Image:
-    """High dynamic range as a standard display shows it, by ITU-R BT.2100 and BT.1886."""
+    """Maps high dynamic range to a standard display, by ITU-R BT.2100 and BT.1886."""
     light = _linear_light(transfer)[signal]
     if transfer == _HLG:  # On the reference display, of 1,000 nits.
         light = 1000 * light * (light @ _BT2020_LUMINANCE)[..., None] ** 0.2
@@ -93,7 +93,7 @@ def _tone_mapped(
 
 @functools.cache
 def _linear_light(transfer: int) -> Float[np.ndarray, "levels"]:
-    """For each 16-bit level: PQ's nits, or HLG's share of the scene's peak."""
+    """Returns the light of each 16-bit level: nits for PQ, and a share of the peak for HLG."""
     levels = np.linspace(0, 1, 2**16)
     if transfer == _HLG:
         high = (np.exp((levels - 0.55991073) / 0.17883277) + 0.28466892) / 12

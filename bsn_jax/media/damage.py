@@ -19,7 +19,7 @@ _LONGEST_UNCONFIRMED_GAP = 3600
 
 
 class DamageLedger:
-    """Is shown each packet and each frame of one video. Times are on the file's clock."""
+    """Adds up the damage in one video's packets and frames. Times are on the file's clock."""
 
     def __init__(self, origin: object, container: Any, stream: Any) -> None:
         self._origin, self._container, self._stream = origin, container, stream
@@ -29,10 +29,12 @@ class DamageLedger:
         self._reached = self._now = 0.0
         self._faults: list[float] = []
         self._spoiled: list[tuple[float, float]] = []
-        """When each such stretch begins, and its seconds."""
+        """The start and the length of each frame that the decoder marked as corrupt."""
         self._gaps: list[tuple[float, float]] = []
+        """The start and the length of each time without frames. It is damage only near a fault."""
 
     def add_packet(self, packet: Any) -> None:
+        """Notes how far the file has come, and whether bytes were skipped before this packet."""
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             self._now = float(stamp * packet.time_base)
             length = float((packet.duration or 0) * packet.time_base)
@@ -45,11 +47,11 @@ class DamageLedger:
             self.add_fault()
 
     def add_fault(self) -> None:
-        """At the latest packet."""
+        """Notes a fault at the time of the latest packet."""
         self._faults.append(self._now)
 
     def add_frame(self, time: float, length: float, shown_for: float, is_corrupt: bool) -> None:
-        """`length` is what the file says, and `shown_for` the time until the next frame."""
+        """Notes a frame. The file gives its `length`, and the next comes after `shown_for`."""
         if is_corrupt:
             self._faults.append(time)
             self._spoiled.append((time, length))
@@ -61,7 +63,7 @@ class DamageLedger:
             raise InputError(f"{self._origin} is damaged: its times jump by over an hour.")
 
     def close(self, end: float) -> None:
-        """Gives the verdict, once the last frame has ended."""
+        """Warns of slight damage and refuses more, once the last frame has ended at `end`."""
         # Some formats count their duration from 0, and others from their start.
         reached, promised = max(self._reached, self._reached - self._begin), self._promised()
         if 0 < reached < promised - TOLERATED_SECONDS:
@@ -83,6 +85,7 @@ class DamageLedger:
         log.warning("%s", problem)
 
     def _promised(self) -> float:
+        """Returns the duration that the file's header declares."""
         if self._container.format.name == "avi":  # FFmpeg shortens its duration to fit the file.
             return float(self._stream.frames * self._stream.time_base)
         return float((self._container.duration or 0) / av.time_base)

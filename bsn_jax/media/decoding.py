@@ -1,4 +1,4 @@
-"""Frames with their times, from a video file or a folder of images."""
+"""Reads frames with their times, from a video file or a folder of images."""
 
 import contextlib
 import dataclasses
@@ -26,18 +26,18 @@ _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ 
 
 
 class Frame(NamedTuple):
-    """Shown from `start` to `end`, in seconds on a player's clock."""
+    """A picture that is shown from `start` to `end`, in seconds on a player's clock."""
 
     start: float
     end: float
     rgb: Callable[[Size | None], Image]
-    """At a size or, for None, at the video's own. Frames that nobody asks for aren't converted."""
+    """Converts the frame at this size, or unscaled for None. Until then it costs nothing."""
     pixel_aspect: Fraction = SQUARE
     """A pixel's width over its height, as a player shows it."""
 
 
 def read_frames(clip: Clip) -> Iterator[Frame]:
-    """At least one frame. Each ends where the next starts."""
+    """Yields a video's frames, of which there is at least one. Each ends where the next starts."""
     if images := clip.images():
         yield from _image_frames(clip, images)
         return
@@ -46,7 +46,7 @@ def read_frames(clip: Clip) -> Iterator[Frame]:
 
 
 def declared_timing(clip: Clip) -> Timing:
-    """The duration and the frame rate in a video's header, as far as it has them."""
+    """Returns the duration and the frame rate in a video's header, as far as it has them."""
     if not (clip.images() or clip.is_piped):
         with contextlib.suppress(InputError), opened(clip.path) as (container, stream):
             duration = max(container.duration or 0, 0) / av.time_base
@@ -55,7 +55,7 @@ def declared_timing(clip: Clip) -> Timing:
 
 
 def declared_size(clip: Clip) -> Size:
-    """The sides of the stored pictures, in either order."""
+    """Returns the sides of the stored pictures, which a player may still turn upright."""
     if images := clip.images():
         height, width, _ = read_image(images[0]).shape
         return width, height
@@ -66,7 +66,7 @@ def declared_size(clip: Clip) -> Size:
 
 
 def with_rate(clip: Clip, timing: Timing) -> Clip:
-    """Images and raw streams, which have no times, get their rate from flags or annotations."""
+    """Gives the rate of `timing` to images and raw streams, which have no times."""
     if images := clip.images():
         fps = timing.fps or (timing.duration and len(images) / timing.duration)
         return dataclasses.replace(clip, fps=fps)
@@ -87,7 +87,7 @@ class _Pipe:
 
 @contextlib.contextmanager
 def opened(path: AnyPath) -> Iterator[tuple[Any, Any]]:
-    """The container, and the track that a player would show."""
+    """Opens a video, and gives its container and the track that a player would show."""
     try:
         # Through a file object and with no protocols, a playlist cannot lead to other files.
         options = {"protocol_whitelist": "none"}
@@ -112,7 +112,7 @@ def _is_raw(container: Any) -> bool:
 
 
 def _declared_rate(container: Any, stream: Any) -> float | None:
-    """For a raw stream, FFmpeg's guess is a constant."""
+    """Returns the frame rate. For a raw stream it asks the codec, as FFmpeg guesses a constant."""
     rates = [stream.guessed_rate, stream.average_rate]
     rate = stream.codec_context.framerate if _is_raw(container) else next(filter(None, rates), None)
     return float(rate) if rate else None

@@ -1,4 +1,4 @@
-"""Single pictures: read from their files, and resized."""
+"""Reads single pictures from their files, and resizes them."""
 
 import io
 import math
@@ -14,11 +14,12 @@ from bsn_jax.media.clips import Picture
 
 Image = UInt8[np.ndarray, "_height _width 3"]
 Size = tuple[int, int]
-"""Width and height."""
+"""A width and a height, in that order."""
 MAX_IMAGE_PIXELS = 80_000_000
 
 
 def read_image(path: Picture, size: Size | None = None) -> Image:
+    """Returns the RGB pixels of a file or an array, scaled to `size` if that is given."""
     if isinstance(path, np.ndarray):
         return resized(path, size) if size else path
     _check_pixels(content := read_bytes(path, MAX_IMAGE_BYTES), path)
@@ -32,7 +33,7 @@ def read_image(path: Picture, size: Size | None = None) -> Image:
 
 
 def _check_pixels(content: bytes, path: AnyPath) -> None:
-    """A small file may unpack to gigabytes, which its header tells."""
+    """Refuses an image from its header, since a small file may unpack to gigabytes."""
     try:
         pixels = math.prod(PIL.Image.open(io.BytesIO(content)).size)
     except PIL.Image.DecompressionBombError:
@@ -44,5 +45,6 @@ def _check_pixels(content: bytes, path: AnyPath) -> None:
 
 
 def resized(image: Image, size: Size) -> Image:
+    """Scales an image, averaging over areas when it shrinks so that it does not alias."""
     shrinks = size[0] < image.shape[1] and size[1] < image.shape[0]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)

@@ -1,4 +1,4 @@
-"""Which videos a browser can show, and small copies of the others."""
+"""Tells which videos a browser can show, and writes small copies of the others."""
 
 import av
 
@@ -16,7 +16,7 @@ _LATEST_START, _LONGEST_SIDE = 0.05, 640
 
 
 def plays_in_browsers(clip: Clip) -> bool:
-    """Whether it also can be sought there, and has the times that `read_frames` gives."""
+    """Says whether browsers can play and seek the file, at the times that `read_frames` gives."""
     if clip.images() or not (known := _CODECS.get(clip.path.suffix.lower())):
         return False
     form, pictures, sounds = known
@@ -36,7 +36,7 @@ def plays_in_browsers(clip: Clip) -> bool:
 
 
 def write_preview(path: AnyPath, clip: Clip) -> None:
-    """H.264 without sound, with every frame at its own time."""
+    """Writes a small H.264 copy without sound, in which every frame keeps its time."""
     size = None
     with video_writer(path, quality=26) as write:
         for frame in read_frames(clip):

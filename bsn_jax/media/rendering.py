@@ -1,6 +1,6 @@
 """Synthetic videos in which only motion marks the action, for the demo, tests and benchmarks.
 
-Patterned discs drift and turn slowly over a background of their video's own. In an action, one of
+Patterned discs drift and turn slowly over a background that differs by video. In an action, one of
 them spins or shakes. No single frame shows which is the case.
 """
 

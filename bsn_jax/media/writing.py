@@ -21,8 +21,9 @@ _BT709, _LIMITED_RANGE = 1, 1
 
 @contextlib.contextmanager
 def video_writer(path: AnyPath, quality: int = 20) -> Iterator[Callable[..., None]]:
-    """Gives a function of an image, the seconds at which it starts and ends, and `pixel_aspect`.
+    """Opens an MP4 file, and gives the function that writes a frame to it.
 
+    That function takes an image, the seconds at which it starts and ends, and a `pixel_aspect`.
     `quality` is x264's constant rate factor, for which lower is better.
     """
     with replacing(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as out:
