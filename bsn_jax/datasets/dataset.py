@@ -1,15 +1,14 @@
 """`Dataset`: videos with their annotations and inputs, from files or from arrays."""
 
+import contextlib
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal
 
-from bsn_jax.data.annotations.columns import check_roles
-from bsn_jax.data.annotations.context import Context
-from bsn_jax.data.annotations.reading import annotation_files, read_annotations
+from bsn_jax.data.annotations.reading import annotation_files
 from bsn_jax.data.annotations.videos import (
     ALL_CLASSES,
     ClassChoice,
@@ -20,12 +19,14 @@ from bsn_jax.data.annotations.videos import (
     video_of,
 )
 from bsn_jax.data.annotations.writing import output_files, write_videos
+from bsn_jax.data.bad_videos import Mapper
 from bsn_jax.data.checks import Findings, describe
-from bsn_jax.data.features.folders import open_source
-from bsn_jax.data.features.reading import Reader
+from bsn_jax.data.features.encoder_folder import copy_encoder
+from bsn_jax.data.features.reading import InputSummary, Reader
 from bsn_jax.data.features.sources import (
     NOTHING_EXPECTED,
     Expected,
+    FeatureSequence,
     Source,
     array_source,
 )
@@ -33,10 +34,13 @@ from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_new_folder, check_outputs
 from bsn_jax.data.prepared import open_prepared, write_prepared
-from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
+from bsn_jax.data.timing import Timing, resolve_timing
 from bsn_jax.datasets import inspection
+from bsn_jax.datasets.footage import Footage, blank_source, measure_footage
+from bsn_jax.datasets.opening import header_timing, open_annotations, open_inputs
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.media.clips import Clip, as_clips, require_video_extra
+from bsn_jax.media.clips import Clip, as_clips
+from bsn_jax.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,7 @@ class Dataset:
     clips: Mapping[str, Clip]
     """Videos that are still to be encoded. They stand in place of a source."""
     timing: Timing
-    """What the caller gave. It is already a part of each video's timing."""
+    """The timing that the caller gave. It is already a part of each video's timing."""
     skip_bad: bool = False
     left_out: frozenset[str] = frozenset()
     """The videos that a choice of classes has removed."""
@@ -97,40 +101,27 @@ class Dataset:
             **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
                 `fps`, and the `duration` of a single video. They win over the annotations.
         """
-        given, source, clips = Timing(**timing), None, {}
+        given = Timing(**timing)
         if dataset:
             if annotations or features or curves or videos or columns or given.given():
                 raise InputError(
-                    "`dataset=` has its own annotations, features and timing. Give it alone."
+                    "`dataset=` holds annotations, features and timing. Give it alone."
                 )
-            truth, source, stride = open_prepared(path := as_path(dataset))
-            return cls(in_one_spelling(truth), path, source, {}, stride, skip_bad)
-        if sum(map(bool, (features, curves, videos))) > 1:
-            raise InputError("Give only one of `features=`, `curves=` and `videos=`.")
-        if features:
-            source = open_source("features", *_as_paths(features))
-        elif curves:
-            source = open_source("curves", as_path(curves))
-        elif videos:
-            require_video_extra()
-            clips = as_clips(videos)
+            truth, prepared, stride = open_prepared(path := as_path(dataset))
+            return cls(in_one_spelling(truth), path, prepared, {}, stride, skip_bad)
+        source, clips, is_one_video = open_inputs(features, curves, videos)
         if not annotations:
             if columns:
                 raise InputError("`columns=` needs `annotations=`.")
             return cls._of(None, None, source, clips, given, skip_bad)
-        paths = _as_paths(annotations)
-        context = Context(check_roles(columns or {}), given.fps, _header_reader(clips))
-        path = paths[0] if len(paths) == 1 else " with ".join(map(str, paths))
-        data = cls._of(read_annotations(paths, context), path, source, clips, given, skip_bad)
-        notes = tuple(dict.fromkeys(context.notes))
+        truth, origin, paths, notes = open_annotations(annotations, columns or {}, given.fps, clips)
+        data = cls._of(truth, origin, source, clips, given, skip_bad)
         data = dataclasses.replace(data, annotation_paths=paths, notes=notes)
-        if len(ids := data._input_ids()) != 1 or not _is_file_or_frames(
-            features or curves or videos, clips
-        ):
+        if not is_one_video:
             return data
-        if not (own := match_ids(ids, data.ids)):
-            raise InputError(f"{path} has no video {ids[0]!r}.")
-        return data.select(own.values())
+        if not (matches := match_ids(input_ids := data._input_ids(), data.ids)):
+            raise InputError(f"{origin} has no video {input_ids[0]!r}.")
+        return data.select(matches.values())
 
     @classmethod
     def from_arrays(
@@ -165,8 +156,8 @@ class Dataset:
         source = array_source(kind, arrays) if arrays and kind != "videos" else None
         rows = annotations if annotations is not None else dict.fromkeys(features or (), ())
         videos = [
-            video_of(str(n), own, (subsets or {}).get(n), Timing((durations or {}).get(n)))
-            for n, own in rows.items()
+            video_of(str(n), instances, (subsets or {}).get(n), Timing((durations or {}).get(n)))
+            for n, instances in rows.items()
         ]
         check_subsets(videos, "subsets")
         origin = None if annotations is None else "The mapping of annotations"
@@ -214,7 +205,7 @@ class Dataset:
         return sorted({video.subset for video in self.videos if video.subset is not None})
 
     def subset(self, name: str | None) -> "Dataset":
-        """The videos of the subset with this `name`. None gives them all.
+        """Returns the videos of the subset with this `name`. None gives them all.
 
         Letter case doesn't matter, and `train`, `val` and `test` stand for their long forms.
         Annotations without subsets are all for training, unless their file's name has the subset
@@ -224,31 +215,31 @@ class Dataset:
             raise InputError("`subset=` needs `annotations=`.")
         if not name or (not self.subsets and self._is_all(name)):
             return self
-        own = next((own for own in self.subsets if full_subset(own) == full_subset(name)), None)
-        if not own:
+        stored = next((s for s in self.subsets if full_subset(s) == full_subset(name)), None)
+        if not stored:
             cure = (
                 f"Choose from: {some_of(self.subsets)}"
                 if self.subsets
                 else "It names none, so leave that out"
             )
             raise InputError(f"{self.annotations} has no subset {name!r}. {cure}.")
-        return self._with([video for video in self.videos if video.subset == own])
+        return self._with([video for video in self.videos if video.subset == stored])
 
     def select(self, ids: Iterable[str]) -> "Dataset":
-        """The videos with these `ids`."""
+        """Returns the videos with these `ids`."""
         wanted = set(ids)
         if unknown := sorted(wanted - set(self.ids)):
             raise InputError(f"There is no video {unknown[0]!r} among {some_of(self.ids, 3)}.")
         return self._with([video for video in self.videos if video.id in wanted])
 
     def of_classes(self, classes: Iterable[str] = (), other_than: Iterable[str] = ()) -> "Dataset":
-        """Only the instances of some classes, in the videos that have any.
+        """Keeps only the instances of some classes, in the videos that have any.
 
         `evaluate` then leaves out the results of the other classes too.
 
         Args:
             classes: The classes to keep.
-            other_than: Or the classes to leave out. With neither, nothing changes.
+            other_than: The classes to leave out instead. With neither, nothing changes.
         """
         labels = (label for video in self.videos for label in video.labels)
         if not (choice := ClassChoice.of(classes, other_than, labels)).names:
@@ -260,7 +251,7 @@ class Dataset:
     def split(
         self, subset: str | None = None, eval_subset: str = "auto"
     ) -> tuple["Dataset", "Dataset | None"]:
-        """The videos to train on, and those to score on, if there are any.
+        """Returns the videos to train on, and the videos to score on if there are any.
 
         Args:
             subset: The one to train on. By default it is `training`, or the only one.
@@ -293,7 +284,19 @@ class Dataset:
 
         Whatever `train` would refuse in this data is among the errors.
         """
-        return inspection.findings(self)
+        self.require_annotations()
+        data = self
+        if self.clips and not self.source:
+            stride = self.timing.snippet_seconds or self.footage().snippet_seconds()
+            log.info("Checking the videos with a snippet every %g s.", stride)
+            data = dataclasses.replace(self, source=blank_source(self.clips, stride, self.timing))
+
+        def split() -> tuple[list[Video], list[Video]]:
+            training, scored = data.split()
+            return training.videos, scored.videos if scored else []
+
+        reader = data.reader() if data.source else None
+        return inspection.findings(self.videos, reader, split, self.notes, self.skip_bad)
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Checks the data, and writes it as a TensorFlow Datasets (TFDS) data set.
@@ -308,14 +311,11 @@ class Dataset:
                 "A data set holds features. Curves are small enough to use as they are."
             )
         check_new_folder(path := as_path(folder), overwrite)
-        sequences, summaries = inspection.read_checked(self, memory=0, for_training=False)
+        sequences, summaries = self.read_checked(memory=0, for_training=False)
         videos = [video for video in self.videos if video.id in sequences]
         first = summaries[videos[0].id]
-        write_prepared(path, videos, sequences, self.timing, encoder := first.encoder, first.names)
-        if encoder:
-            from bsn_jax.encoders.encoder_files import EncoderLink
-
-            EncoderLink(encoder, source.encoder_home).copy_to(path, overwrite)
+        write_prepared(path, videos, sequences, self.timing, first.encoder, first.names)
+        copy_encoder(first.encoder, source.encoder_home, path, overwrite)
         log.info("Wrote %d videos to %s.", len(videos), path)
 
     def write_annotations(self, output: PathName, *, overwrite: bool = False) -> None:
@@ -338,7 +338,7 @@ class Dataset:
     # The library's other parts use the methods from here on.
 
     def reader(self, expected: Expected = NOTHING_EXPECTED) -> Reader:
-        """What a model expects fills in what nobody else says."""
+        """Returns a reader of the inputs. `expected` fills in what the files leave open."""
         source, timings = self.require_source(), {video.id: video.timing for video in self.videos}
         is_known = expected.stride.given() or any(timing.given() for timing in timings.values())
         if not (source.is_timed or self.annotations or is_known):
@@ -348,8 +348,34 @@ class Dataset:
             )
         return Reader(source, timings, self.skip_bad, expected)
 
+    def read_checked(
+        self,
+        memory: float,
+        mapper: Mapper = map_ahead,
+        scored: Sequence[Video] = (),
+        expected: Expected = NOTHING_EXPECTED,
+        for_training: bool = True,
+    ) -> tuple[dict[str, FeatureSequence], dict[str, InputSummary]]:
+        """Reads the inputs of these videos and the `scored` ones, and refuses what `check` does.
+
+        Up to `memory` bytes are held, and further inputs stay in their files.
+        """
+        for note in self.notes:
+            log.info("%s", note)
+        reader = self._with([*self.videos, *scored]).reader(expected)
+        sequences, summaries = reader.scan(memory, mapper)
+        inspection.require_usable(self.videos, scored, summaries, reader.bad, for_training)
+        return sequences, summaries
+
+    def footage(self) -> Footage:
+        """Measures the videos that `train` would train on, for choosing an encoder's settings."""
+        videos = self.videos
+        with contextlib.suppress(InputError):  # Without annotations or such a subset, all count.
+            videos = self.split(eval_subset="none")[0].videos
+        return measure_footage(videos, self.clips)
+
     def files(self) -> Iterator[AnyPath | str | None]:
-        """Everything that is read, so that no output replaces it."""
+        """Yields every path that is read, so that no output replaces it."""
         yield from self.annotation_files()
         yield from self.source.files() if self.source else ()
         yield from (file for clip in self.clips.values() for file in clip.files())
@@ -358,10 +384,10 @@ class Dataset:
         return [file for path in self.annotation_paths for file in annotation_files(path)]
 
     def linked(self, video: Video, clip_id: str | None) -> Video:
-        """With the path and the frame rate of its video file, for the tools that play it."""
+        """Adds the path and the frame rate of the video's file, for the tools that play it."""
         if not (clip := self.clips.get(clip_id or "")) or clip.images() or clip.is_piped:
             return video
-        timing = video.timing.filled_from(_header_reader({video.id: clip})(video.id))
+        timing = video.timing.filled_from(header_timing(clip))
         return dataclasses.replace(video, media=str(clip.path), timing=timing)
 
     def require_annotations(self) -> None:
@@ -376,6 +402,7 @@ class Dataset:
         return self.source
 
     def _is_all(self, subset: str) -> bool:
+        """Says whether this name stands for all videos of annotations that name no subsets."""
         words = re.findall("[a-z]+", PurePath(str(self.annotations)).stem.casefold())
         return full_subset(subset) in ("training", *map(full_subset, words))
 
@@ -384,26 +411,3 @@ class Dataset:
 
     def _with(self, videos: list[Video]) -> "Dataset":
         return dataclasses.replace(self, videos=videos)
-
-
-def _as_paths(names: Any) -> tuple[AnyPath, ...]:
-    return tuple(map(as_path, names if isinstance(names, list | tuple) else [names]))
-
-
-def _header_reader(clips: Mapping[str, Clip]) -> Callable[[str], Timing]:
-    """Gives what the file of the video with an id says of its duration and its frame rate."""
-
-    def declared(name: str) -> Timing:
-        if not (match := name if name in clips else match_ids([name], clips).get(name)):
-            return UNKNOWN
-        from bsn_jax.media.decoding import declared_timing
-
-        return declared_timing(clips[match])
-
-    return declared
-
-
-def _is_file_or_frames(names: Any, clips: Mapping[str, Clip]) -> bool:
-    """Whether the caller named one video, and not a folder that happens to hold only one."""
-    path = _as_paths(names)[0]
-    return not path.is_dir() or path in [clip.path for clip in clips.values()]

@@ -1,4 +1,4 @@
-"""The settings of the two-stream encoder, and of fine-tuning a ResNet."""
+"""The settings of the encoder, and of fine-tuning its backbone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,21 +7,24 @@ from typing import Annotated, Any, Literal, NamedTuple
 from bsn_jax.errors import InputError
 from bsn_jax.settings import Auto, Count, Positive, Range, Settings
 
-Stream = Literal["spatial", "temporal"]
 PREFIX = "encoder."
 """The encoder's keys begin with this, where they stand among those of a recipe."""
+Precision = Literal["float32", "bfloat16"]
+"""The type in which a backbone multiplies. Its outputs are float32 either way."""
 ImageSize = Annotated[int, Range(32, 1024)]
 
 
 @dataclass(frozen=True)
 class TuningConfig(Settings):
+    """The settings of fine-tuning a backbone."""
+
     steps: Count = 300
     batch_size: Annotated[int, Range(1, 4096)] = 16
     learning_rate: Positive = 1e-4
     """The rate of the pretrained layers."""
     head_learning_rate: Positive = 3e-3
     first_stage: Annotated[int, Range(0, 5)] = 0
-    """Earlier ones stay as they are. The stem is 0, and with 5 only the new last layer learns."""
+    """Earlier stages stay frozen. The stem is 0, and with 5 only the new last layer learns."""
 
 
 class ChosenSettings(NamedTuple):
@@ -31,16 +34,19 @@ class ChosenSettings(NamedTuple):
     flow_seconds: float
     size: int
     flows: int
-    """In a snippet's stack, or 0 if there is none."""
-    has_pictures: bool
-    has_histograms: bool
+    """How many flows a snippet's stack has, or 0 if there is no stack."""
+
+    @property
+    def min_flow_seconds(self) -> float:
+        """A flow ends at the first frame that is at least this long after its beginning."""
+        return 0.75 * self.flow_seconds
 
 
 @dataclass(frozen=True)
 class EncoderConfig(Settings):
-    """The settings of the two-stream encoder. Each field is an argument, and a key of `--set`.
+    """The settings of the encoder. Each field is an argument, and a key of `--set`.
 
-    Those that are "auto" are chosen from the annotations and the videos.
+    Settings that are "auto" are chosen from the annotations and the videos.
     """
 
     backbone: str = "timm/resnet18.a1_in1k"
@@ -48,37 +54,32 @@ class EncoderConfig(Settings):
     streams: Literal["both", "spatial", "temporal"] = "both"
     snippet_seconds: Annotated[float, Range(0.001, 3600)] | Auto = "auto"
     size: ImageSize | Auto = "auto"
-    """The whole frame is scaled to a square of so many pixels."""
+    """The whole frame is scaled to a square with this side, in pixels."""
     flows: Annotated[int, Range(0, 32)] | Auto = "auto"
-    """With 0, motion is histograms of optical flow. Else a ResNet reads so many flows."""
+    """The backbone reads this many optical flows. With 0, histograms describe the motion."""
     flow_seconds: Annotated[float, Range(0.001, 10)] | Auto = "auto"
     """The time between the two frames of a flow."""
     fine_tune: bool = False
     tuning: TuningConfig = TuningConfig()
+    precision: Precision = "float32"
+    """The type in which the backbone multiplies. bfloat16 is meant for accelerators."""
 
     def disabled_by(self, key: str) -> str | None:
+        if key == "precision" and self.streams == "temporal" and self.flows in (0, "auto"):
+            return "streams=temporal"  # Histograms of flow need no backbone.
         return "fine_tune=false" if key.startswith("tuning.") and not self.fine_tune else None
 
     def chosen(self) -> ChosenSettings:
-        """For a config without any "auto"."""
+        """Returns the settings that decide the sampling. None of them may still be "auto"."""
         values: Any = self.snippet_seconds, self.flow_seconds, self.size, self.flows
         if "auto" in values:
             raise InputError("These settings still hold 'auto'. Make an encoder from them first.")
         stride, spacing, size, flows = values
-        has_motion, has_pictures = self.streams != "spatial", self.streams != "temporal"
-        flows *= has_motion
-        return ChosenSettings(stride, spacing, size, flows, has_pictures, has_motion and not flows)
-
-    @property
-    def network_streams(self) -> tuple[Stream, ...]:
-        """Those that go through the backbone."""
-        own = self.chosen()
-        wanted: dict[Stream, Any] = {"spatial": own.has_pictures, "temporal": own.flows}
-        return tuple(stream for stream, is_wanted in wanted.items() if is_wanted)
+        return ChosenSettings(stride, spacing, size, 0 if self.streams == "spatial" else flows)
 
 
 def encoder_config(changes: Mapping[str, Any]) -> EncoderConfig:
-    """The default settings with these changes, whose keys begin with `PREFIX`."""
+    """Returns the default settings with these changes, whose keys begin with `PREFIX`."""
     known = [PREFIX + key for key in EncoderConfig().flat()]
     if unknown := [key for key in changes if key not in known]:
         raise InputError(f"There is no setting {unknown[0]!r}. Choose from: {', '.join(known)}.")

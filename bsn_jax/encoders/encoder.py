@@ -1,59 +1,58 @@
-"""The two-stream encoder (the paper's section 3.2): from a video to its features."""
+"""`Encoder`: a list of streams that turn a video into features, as in the paper's section 3.2."""
 
 import dataclasses
 import functools
 import hashlib
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array
 
-from bsn_jax.encoders.backbones import resnet
-from bsn_jax.encoders.backbones.backbone import Backbone, CustomBackbone, normalise
+from bsn_jax.data.features.encoder_folder import description_path
+from bsn_jax.data.files import PathName, as_path
+from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.encoders.backbones.backbone import Backbone, Params
+from bsn_jax.encoders.backbones.custom import CustomBackbone
 from bsn_jax.encoders.backbones.pretrained import load_backbone
 from bsn_jax.encoders.choices import choose_settings
-from bsn_jax.encoders.config import EncoderConfig, Stream
+from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.storage import StoredEncoder, read_encoder, write_encoder
+from bsn_jax.encoders.streams.selection import implied_versions, wanted_streams
+from bsn_jax.encoders.streams.stream import Features, Parts, Stream
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clip, require_video_extra
-from bsn_jax.platforms import jit_for_inference
-from bsn_jax.threads import map_ahead, usable_cores
-
-Features = Float[np.ndarray, "snippets channels"]
-_LEVELS_PER_UNIT = 16
-"""This brings everyday motion to the contrast of a photo."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoder:
-    """Turns videos into features: an image network's of the frames, and those of the optical flow.
+    """Turns videos into features, which are the channels of its streams side by side.
 
     Make one with `Encoder.pretrained`, `Encoder.custom` or `load_encoder`.
     """
 
     config: EncoderConfig
     backbone: Backbone
-    params: Any
-    """The backbone's or, after fine-tuning, a `body` and a `head` for each stream that it reads."""
+    params: Params = dataclasses.field(repr=False)
+    """The backbone's weights or, after fine-tuning, a `body` and a `head` for each stream."""
     classes: tuple[str, ...] = ()
-    """After fine-tuning, each such stream scores the background and then these classes."""
+    """After fine-tuning, a stream scores the background and then these classes."""
+    stream_kinds: tuple[type[Stream], ...] = ()
+    """A stored encoder keeps the streams that it was made with. Otherwise the settings decide."""
 
     def __post_init__(self) -> None:
-        if self.config.chosen().size % (patch := self.backbone.patch):
-            raise InputError(f"encoder.size must be a multiple of {patch} for this backbone.")
-        if self.config.flows and not isinstance(self.backbone, resnet.Shape):
-            raise InputError("Only a ResNet reads stacks of flow. Leave out encoder.flows.")
+        _ = self.streams  # Making a stream checks that the backbone suits it.
 
     @classmethod
-    def pretrained(cls, config: EncoderConfig | None = None, data: Any = None) -> "Encoder":
-        """An encoder with a pretrained backbone.
+    def pretrained(
+        cls, config: EncoderConfig | None = None, data: Dataset | None = None
+    ) -> "Encoder":
+        """Makes an encoder with a pretrained backbone.
 
         Args:
             config: Its settings.
-            data: A `Dataset` of annotated videos, to choose those that are "auto" from.
+            data: Annotated videos, from which the settings that are "auto" are chosen.
         """
         require_video_extra()
         config = choose_settings(config or EncoderConfig(), data)
@@ -62,13 +61,13 @@ class Encoder:
     @classmethod
     def custom(
         cls,
-        function: Callable[[Any, Array], Array],
-        params: Any,
+        function: Callable[[Params, Array], Array],
+        params: Params,
         name: str,
         config: EncoderConfig | None = None,
-        data: Any = None,
+        data: Dataset | None = None,
     ) -> "Encoder":
-        """An encoder whose backbone is your own.
+        """Makes an encoder whose backbone is your function.
 
         Args:
             function: A JAX function of `params` and of images × size × size × 3, RGB from 0 to 1.
@@ -81,6 +80,10 @@ class Encoder:
         """
         require_video_extra()
         config = choose_settings(config or EncoderConfig(), data)
+        if config.precision != "float32":
+            raise InputError(
+                "A custom backbone decides its precision. Leave out encoder.precision."
+            )
         config = dataclasses.replace(config, backbone=name, fine_tune=False)
         return cls(config, CustomBackbone(name, _digest(name, params), function), params)
 
@@ -88,174 +91,97 @@ class Encoder:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @functools.cached_property
+    def streams(self) -> tuple[Stream, ...]:
+        """The streams, in the order of their channels."""
+        parts = Parts(self.config, self.backbone, self.params, self.classes)
+        return tuple(kind(parts) for kind in self.stream_kinds or wanted_streams(self.config))
+
+    @functools.cached_property
     def identity(self) -> str:
-        """Changes with whatever changes the features, but not with where the weights came from."""
+        """A hash of the weights, the settings and the streams' versions.
+
+        It changes with whatever changes the features, but not with where the weights came from.
+        """
         config = self.config
-        facts = config.streams, config.size, config.flows, self.classes
+        settings = config.streams, config.size, config.flows, self.classes
         times = float(config.snippet_seconds), float(config.flow_seconds)
+        facts: tuple[object, ...] = settings, times
+        # What the first encoders had goes without saying, so that they keep their identities.
+        versions = [(stream.name, stream.version) for stream in self.streams]
+        if versions != list(implied_versions(config).items()) or config.precision != "float32":
+            facts += versions, config.precision
         if isinstance(self.backbone, CustomBackbone):
-            return _digest((facts, times, self.backbone.digest), ())
-        return _digest((facts, times), self.params)
+            return _digest((*facts, self.backbone.digest), ())
+        return _digest(facts, self.params)
+
+    @property
+    def channels(self) -> int:
+        """The number of features in a snippet."""
+        return sum(stream.channels for stream in self.streams)
+
+    @property
+    def reach(self) -> float:
+        """How many seconds from a snippet's centre its features look, give or take a frame."""
+        return max(stream.reach for stream in self.streams)
 
     @property
     def scene_channels(self) -> int:
-        """So many first channels are known to tell one kind of footage from another."""
-        config = self.config
-        is_default = config.chosen().has_pictures and not (config.flows or config.fine_tune)
-        return (
-            self.backbone.channels()
-            if is_default and isinstance(self.backbone, resnet.Shape)
-            else 0
-        )
+        """How many of the first channels are known to tell kinds of footage apart."""
+        return self.streams[0].scene_channels
 
     def encode(self, video: Any, fps: float | None = None) -> tuple[Features, float]:
         """Returns a video's features, and its duration in seconds.
 
         Args:
             video: A file, a folder of frames, or a uint8 array of frames × height × width × 3.
-            fps: The rate of a folder, an array or a raw stream. Other files have their own times.
+            fps: The rate of a folder, an array or a raw stream. Other files carry their times.
         """
         parts, durations = zip(*self.encode_in_parts(as_clip(video, fps)), strict=True)
-        return np.concatenate([part for part in parts if len(part)]), durations[-1]
+        return np.concatenate(parts), durations[-1]
 
     def encode_in_parts(
         self, clip: Clip, is_live: bool = False
     ) -> Iterator[tuple[Features, float]]:
-        """Yields the next rows and the seconds read so far. If `is_live`, it never reads ahead."""
+        """Yields the next rows and the seconds read so far. The last part may have no rows.
+
+        Args:
+            clip: The video.
+            is_live: Whether each row is yielded as soon as its frames have come. Otherwise frames
+                are read ahead and encoded in batches, which is quicker.
+        """
         require_video_extra()
-        # Small batches stay in a CPU's cache; an accelerator needs large ones.
-        on_cpu, chosen = jax.default_backend() == "cpu", self.config.chosen()
-        batch_size = (8 if chosen.size < 160 else 4) if on_cpu else 64
-        threads = max(2 * len(self._programs), usable_cores(16) // 2)
-        encode = self._encode_stacks if chosen.flows else self._encode_samples
-        return encode(clip, 1, 0) if is_live else encode(clip, batch_size, threads)
+        from bsn_jax.encoders.encoding import encode_streams
 
-    def _encode_samples(
-        self, clip: Clip, batch_size: int, threads: int
-    ) -> Iterator[tuple[Features, float]]:
-        from bsn_jax.encoders.motion import MotionBySnippet, flow_histogram
-        from bsn_jax.encoders.sampling import Sampler
+        return encode_streams(self.streams, clip, self.config.chosen(), is_live)
 
-        def run(job: Any) -> tuple[list[np.ndarray], list[Any]]:
-            (pictures, repeats, frames), program = job
-            # The network runs while this thread computes the flows.
-            rows = program(_padded(pictures, batch_size)) if pictures else ()
-            flows = [
-                (start, end, flow_histogram(before, after, end - start))
-                for (start, before), (end, after) in itertools.pairwise(frames)
-            ]
-            pairs = zip(np.array(rows), repeats, strict=False)
-            return [row for row, count in pairs for _ in range(count)], flows
+    def save(self, folder: PathName, overwrite: bool = False) -> None:
+        """Writes the encoder into a folder, from which `load_encoder` reads it.
 
-        def take(count: int) -> tuple[Features, float]:
-            parts = [np.array(looks[:count])] if chosen.has_pictures else []
-            parts += [motion.take(count)] if chosen.has_histograms else []
-            del looks[:count]
-            return np.hstack(parts), sampler.duration
-
-        chosen, looks, done = self.config.chosen(), list[np.ndarray](), 0
-        sampler = Sampler(clip, chosen, batch_size, reads_ahead=bool(threads))
-        motion = MotionBySnippet(chosen.snippet_seconds)
-        for rows, flows in map_ahead(run, zip(sampler, itertools.cycle(self._programs)), threads):
-            looks += rows
-            for flow in flows:
-                motion.add(*flow)
-            ready = [len(looks)] * chosen.has_pictures + [motion.ready] * chosen.has_histograms
-            if count := min(ready):
-                done += count
-                yield take(count)
-        rest = sampler.snippets - done
-        yield take(rest) if rest else (np.empty((0, 0), np.float32), sampler.duration)
-
-    def _encode_stacks(
-        self, clip: Clip, batch_size: int, threads: int
-    ) -> Iterator[tuple[Features, float]]:
-        from bsn_jax.encoders.snippets import Snippets
-
-        def run(job: Any) -> np.ndarray:
-            some, program = job
-            return np.array(program(_padded(some, batch_size)))[: len(some)]
-
-        snippets = Snippets(clip, self.config.chosen())
-        jobs = zip(_batches(snippets, batch_size), itertools.cycle(self._programs))
-        for rows in map_ahead(run, jobs, threads):
-            yield rows, snippets.duration
-        yield np.empty((0, 0), np.float32), snippets.duration
-
-    @functools.cached_property
-    def _programs(self) -> list[Callable[[np.ndarray], Array]]:
-        """One for each accelerator of this process."""
-        prepare = self.backbone.for_inference
-        variables: dict[str, Any] = {}
-        if self.config.fine_tune:
-            variables = {s: (prepare(own["body"]), own["head"]) for s, own in self.params.items()}
-        else:
-            variables["shared"] = prepare(self.params)
-            if self.config.chosen().flows:
-                variables["flow_stem"] = for_flow(self.params, 1)["stage0"]
-        run = functools.partial(jit_for_inference(_features, (0, 1)), self.config, self.backbone)
-        devices = jax.local_devices()[: 1 if jax.default_backend() == "cpu" else None]
-        return [functools.partial(run, jax.device_put(variables, device)) for device in devices]
+        Args:
+            folder: The encoder goes into its `encoder/`.
+            overwrite: Whether to replace another encoder that is there.
+        """
+        kinds = tuple(type(stream) for stream in self.streams)
+        stored = StoredEncoder(self.identity, self.streams[0].parts, kinds)
+        write_encoder(stored, as_path(folder), overwrite)
 
 
-def _digest(facts: Any, params: Any) -> str:
+def load_encoder(owner: PathName) -> Encoder:
+    """Loads the encoder that turns videos into a model's features.
+
+    Args:
+        owner: A run folder, a folder that `extract` wrote, or a prepared data set.
+    """
+    identity, parts, stream_kinds = read_encoder(folder := as_path(owner))
+    if (encoder := Encoder(*parts, stream_kinds)).identity != identity:
+        raise InputError(
+            f"{description_path(folder)} or its weights were changed after they were saved."
+        )
+    return encoder
+
+
+def _digest(facts: object, params: Params) -> str:
     digest = hashlib.sha256(repr(facts).encode())
     for leaf in jax.tree.leaves(params):
         digest.update(np.asarray(leaf).tobytes())
     return digest.hexdigest()[:16]
-
-
-def _features(
-    config: EncoderConfig, backbone: Any, variables: Any, snippets: UInt8[Array, "n size size _"]
-) -> Float[Array, "n channels"]:
-    parts = []
-    for stream in config.network_streams:
-        if config.fine_tune:
-            x, (body, head) = stream_input(stream, snippets), variables[stream]
-            parts.append(jax.nn.softmax(resnet.class_logits(backbone, body, head, x)))
-        elif not config.flows:
-            parts.append(backbone.pooled(variables["shared"], snippets))
-        elif stream == "spatial":
-            parts.append(
-                resnet.pooled(backbone, variables["shared"], stream_input(stream, snippets))
-            )
-        else:
-            # The first convolution is the same for all channels, so their mean is all it needs.
-            x, own = stream_input(stream, snippets), variables["shared"]
-            x = functools.reduce(jnp.add, jnp.unstack(x, axis=-1))[..., None] / x.shape[-1]
-            own = own | {"params": own["params"] | {"stage0": variables["flow_stem"]}}
-            parts.append(resnet.pooled(backbone, own, x))
-    return jnp.concatenate(parts, axis=1)
-
-
-def _batches(snippets: Iterable[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
-    rest = iter(snippets)
-    while some := list(itertools.islice(rest, size)):
-        yield some
-
-
-def _padded(images: list[np.ndarray], size: int) -> np.ndarray:
-    """All batches have one size, so that one program serves them."""
-    return np.stack(images + images[-1:] * (size - len(images)))
-
-
-def stream_input(
-    stream: Stream, snippets: UInt8[Array, "n size size channels"]
-) -> Float[Array, "n size size _"]:
-    """The frame, or every flow's x, then y, then speed.
-
-    A first convolution that is the same for all channels sees only their sum. Without the speeds,
-    motion along one diagonal, or to and fro, would add up to rest.
-    """
-    if stream == "spatial":
-        return normalise(snippets[..., :3])
-    flows = (snippets[..., 3:].astype(jnp.float32) - 128) / _LEVELS_PER_UNIT
-    x, y = flows[..., ::2], flows[..., 1::2]
-    return jnp.concatenate([x, y, 2 * jnp.sqrt(x * x + y * y)], axis=-1)
-
-
-def for_flow(params: Any, channels: int) -> Any:
-    """With the first convolution averaged over colours, and as strong in sum as before."""
-    mean = np.mean(params["stage0"]["kernel"], axis=2, keepdims=True)
-    kernel = np.repeat(mean * np.float32(3 / channels), channels, axis=2)
-    return params | {"stage0": params["stage0"] | {"kernel": kernel}}

@@ -10,9 +10,10 @@ import numpy as np
 
 from bsn_jax.data.features import provenance
 from bsn_jax.data.features.arrays import read_array
+from bsn_jax.data.features.encoder_folder import check_replaceable, read_description
 from bsn_jax.data.features.provenance import (
     Provenance,
-    own_timeline,
+    encoder_timeline,
     read_provenance,
     write_provenance,
 )
@@ -24,8 +25,8 @@ from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.encoders.choices import choose_settings
 from bsn_jax.encoders.config import PREFIX, EncoderConfig
-from bsn_jax.encoders.encoder import Encoder, Features
-from bsn_jax.encoders.encoder_files import check_replaceable, save_encoder, stored_settings
+from bsn_jax.encoders.encoder import Encoder
+from bsn_jax.encoders.streams.stream import Features
 from bsn_jax.errors import InputError, blamed_on
 from bsn_jax.media.clips import Clip
 from bsn_jax.threads import usable_cores
@@ -77,23 +78,25 @@ def extract(
         list(sequences),
         load,
         str,
+        lambda name, rows: sequences[name].values[rows],
         is_timed=True,
         encoder_home=encoder,
     )
-    source = dataclasses.replace(source, read_rows=lambda name, rows: sequences[name].values[rows])
     return dataclasses.replace(data.select(sequences), source=source, clips={})
 
 
 def config_for(
     data: Dataset, config: EncoderConfig | None, folder: AnyPath | None = None
 ) -> EncoderConfig:
-    """What the settings leave open is as in the folder's encoder, or else chosen from the data.
+    """Fills in the settings that are "auto", from the folder's encoder or else from the data.
 
+    The folder's encoder counts only if it agrees with all other settings.
     A stride that the data set was given becomes the encoder's.
     """
     config, stride = config or EncoderConfig(), data.timing.snippet_seconds
     given = config = config.updated({"snippet_seconds": stride}) if stride else config
-    stored = stored_settings(folder) if folder else {}
+    stored = read_description(folder).get("config", {}) if folder else {}
+    stored = EncoderConfig().flat() | stored  # An earlier format lacks the later settings.
     if all(value in ("auto", stored.get(key)) for key, value in config.flat().items()):
         config = config.filled({key: stored[key] for key in stored.keys() & config.flat().keys()})
     config = choose_settings(config, data)
@@ -105,14 +108,14 @@ def config_for(
 
 
 def with_unsaved_encoder(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Dataset:
-    """As `with_encoder`, for a folder that is ours alone."""
+    """Does as `with_encoder` for a private folder, which is not checked and gets no encoder."""
     return dataclasses.replace(data, source=_source(data, encoder, folder))
 
 
 def with_encoder(
     data: Dataset, encoder: Encoder, folder: AnyPath | None = None, overwrite: bool = False
 ) -> Dataset:
-    """Each video is then encoded when it is read, unless the folder has its features already."""
+    """Returns the data with a source that encodes each video whose features the folder lacks."""
     source = _source(data, encoder, folder)
     if folder:
         hosts.on_first(lambda: _claim(folder, list(data.clips), encoder, overwrite))
@@ -124,7 +127,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 
     stride = encoder.config.chosen().snippet_seconds
     with blamed_on("The videos"):
-        own_timeline(stride, 1, data.timing)
+        encoder_timeline(stride, 1, data.timing)
 
     def load(name: str, timing: Timing, _: object) -> Loaded:
         clip = with_rate(data.clips[name], timing)
@@ -153,28 +156,6 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
     )
 
 
-def with_blank_features(data: Dataset) -> Dataset:
-    """For a check: each video is decoded to its end, and gets as many snippets as in training."""
-    from bsn_jax.media.decoding import read_frames, with_rate
-
-    stride = config_for(data, None).chosen().snippet_seconds
-    with blamed_on("The videos"):
-        own_timeline(stride, 1, data.timing)
-
-    def load(name: str, timing: Timing, _: object) -> Loaded:
-        has_images = bool((clip := data.clips[name]).images())
-        for frame in read_frames(with_rate(clip, timing)):
-            if has_images:  # Each is decoded only when it is asked for.
-                frame.rgb((8, 8))
-        timeline = Timeline(stride, frame.end)
-        return Loaded(np.zeros((timeline.snippets_inside(), 0), np.float32), timeline)
-
-    source = Source(
-        "features", "The videos", list(data.clips), load, str, is_timed=True, is_video=True
-    )
-    return dataclasses.replace(data, source=source)
-
-
 def _claim(folder: AnyPath, names: list[str], encoder: Encoder, overwrite: bool) -> None:
     """Refuses a folder in which anything would be lost, and otherwise puts the encoder there."""
     check_writable(folder / "file")
@@ -184,7 +165,7 @@ def _claim(folder: AnyPath, names: list[str], encoder: Encoder, overwrite: bool)
         is_taken = path.exists() or provenance.beside(path).exists()
         if is_taken and not overwrite and not (described and described.encoder == encoder.identity):
             raise InputError(f"{path} was not made by this encoder. {OVERWRITE_HINT}")
-    save_encoder(encoder, folder, overwrite)
+    encoder.save(folder, overwrite)
 
 
 def _file_of(folder: AnyPath, video: str) -> AnyPath:
@@ -199,6 +180,7 @@ def _described(features: AnyPath) -> Provenance | None:
 
 
 def _kept_or_encoded(encoder: Encoder, clip: Clip, path: AnyPath) -> tuple[Features, float]:
+    """Reads the features at `path` if they are this video's and encoder's, or else makes them."""
     stamp, digest = clip.stamp(), functools.cache(clip.digest)
     if old := _described(path):
         is_same_video = old.video_stamp == stamp or old.video_digest == digest()
@@ -216,7 +198,7 @@ def _kept_or_encoded(encoder: Encoder, clip: Clip, path: AnyPath) -> tuple[Featu
 
 
 def _kept(path: AnyPath, described: Provenance) -> tuple[Features, float] | None:
-    """None if the features are missing or damaged."""
+    """Returns the stored features and their duration, or None if they are missing or damaged."""
     try:
         features = read_array(path)
         return features, described.timeline(features, Timing()).duration

@@ -1,74 +1,82 @@
-"""Takes from a video only the frames that its features need, scaled, in batches."""
+"""Decodes a video once, shows every frame to the streams, and gathers their samples in batches."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
+from bsn_jax.data.timing import Timeline
 from bsn_jax.encoders.config import ChosenSettings
-from bsn_jax.encoders.motion import FLOW_SIDE, SHORTEST_STEP
+from bsn_jax.encoders.streams.stream import Picture, Reader, Sample, Span
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
-from bsn_jax.media.decoding import Frame, read_frames
-from bsn_jax.media.images import Image
-from bsn_jax.threads import map_ahead, usable_cores
-
-_MOST_FLOWS = 128
-"""In a batch, which bounds its memory however long a snippet is."""
+from bsn_jax.media.decoding import read_frames
+from bsn_jax.threads import map_ahead
 
 
-class Batch(NamedTuple):
-    pictures: list[Image]
-    repeats: list[int]
-    """How many snippets show each picture. One that stands still is encoded only once."""
-    flow_frames: list[tuple[float, Image]]
-    """With their times. The first is the last one of the batch before."""
+class SampleBatch(NamedTuple):
+    """Consecutive samples of one stream. It holds scaled arrays, and no decoded frames."""
+
+    stream: int
+    """The place of the stream's reader in the sampler's list."""
+    spans: list[Span]
+    arrays: list[np.ndarray]
 
 
 class Sampler:
-    def __init__(
-        self, clip: Clip, settings: ChosenSettings, batch_size: int, reads_ahead: bool
-    ) -> None:
-        self._clip, self._settings, self._batch_size = clip, settings, batch_size
-        # With many cores, one thread that scales could not keep an accelerator fed.
-        self._threads = usable_cores(16) // 2 if reads_ahead and usable_cores() > 2 else 0
+    """Reads one video for several streams.
+
+    Attributes:
+        duration: The seconds that have been read so far.
+        snippets: How many snippets have their centre in that time.
+    """
+
+    def __init__(self, clip: Clip, settings: ChosenSettings, readers: Sequence[Reader]) -> None:
+        self._clip, self._settings, self._readers = clip, settings, readers
         self.duration, self.snippets = 0.0, 0
-        """Of what has been read."""
 
-    def __iter__(self) -> Iterator[Batch]:
-        batch = Batch([], [], [])
-        for start, repeats, picture, small in map_ahead(
-            self._scaled, self._needed(), self._threads
-        ):
-            if len(batch.pictures) == self._batch_size or len(batch.flow_frames) > _MOST_FLOWS:
-                yield batch
-                batch = Batch([], [], batch.flow_frames[-1:])
-            if picture is not None:
-                batch.pictures.append(picture)
-                batch.repeats.append(repeats)
-            if small is not None:
-                batch.flow_frames.append((start, small))
-        yield batch
+    def samples(self) -> Iterator[tuple[int, Sample]]:
+        """Yields each sample, not yet loaded, after the place of the reader that asked for it."""
+        for picture in self._pictures():
+            for stream, reader in enumerate(self._readers):
+                yield from ((stream, sample) for sample in reader.samples(picture))
+        for stream, reader in enumerate(self._readers):
+            yield from ((stream, sample) for sample in reader.last_samples())
 
-    def _needed(self) -> Iterator[tuple[Frame, int, bool]]:
-        """Each frame that is at some snippets' centres, with their count, or that ends a flow."""
-        settings, last_flow = self._settings, float("-inf")
+    def batches(self, size: int, threads: int) -> Iterator[SampleBatch]:
+        """Loads the samples in `threads` threads, and yields each batch as soon as it is full."""
+
+        def load(request: tuple[int, Sample]) -> tuple[int, Span, np.ndarray]:
+            stream, sample = request
+            return stream, sample.span, sample.load()
+
+        filling: dict[int, SampleBatch] = {}
+        for stream, span, array in map_ahead(load, self.samples(), threads):
+            batch = filling.setdefault(stream, SampleBatch(stream, [], []))
+            batch.spans.append(span)
+            batch.arrays.append(array)
+            if len(batch.spans) == size:
+                yield filling.pop(stream)
+        yield from filling.values()
+
+    def _pictures(self) -> Iterator[Picture]:
         for frame in read_frames(self._clip):
-            total = round(frame.end / settings.snippet_seconds - 1e-9)
-            if total > MAX_SNIPPETS:
+            if (total := self._centres_before(frame.end)) > MAX_SNIPPETS:
                 raise InputError(f"{self._clip.path} has over {MAX_SNIPPETS:,} snippets. Split it.")
-            repeats, self.duration, self.snippets = total - self.snippets, frame.end, total
-            is_due = frame.start - last_flow >= SHORTEST_STEP * settings.flow_seconds
-            if ends_flow := is_due and settings.has_histograms:
-                last_flow = frame.start
-            if repeats or ends_flow:
-                yield frame, repeats, ends_flow
-        if not self.snippets:  # The video is shorter than half a snippet.
+            span = Span(frame.start, frame.end, range(self.snippets, total))
+            self.duration, self.snippets = frame.end, total
+            yield Picture(span, frame.rgb)
+        if not self.snippets:  # The video is shorter than half a snippet, and still gets one.
             self.snippets = 1
-            yield frame, 1, False
+            yield Picture(span._replace(snippets=range(1)), frame.rgb)
 
-    def _scaled(
-        self, job: tuple[Frame, int, bool]
-    ) -> tuple[float, int, Image | None, Image | None]:
-        (frame, repeats, ends_flow), size = job, self._settings.size
-        picture = frame.rgb((size, size)) if repeats and self._settings.has_pictures else None
-        return frame.start, repeats, picture, frame.rgb((FLOW_SIDE,) * 2) if ends_flow else None
+    def _centres_before(self, time: float) -> int:
+        stride = self._settings.snippet_seconds
+        if not self._settings.flows:
+            return round(time / stride - 1e-9)
+        # A centre on the edge of two frames goes to the later one above. With stacks of flow,
+        # floating-point rounding decides, and stored features of that kind depend on it.
+        count = math.floor(time / stride)
+        return count + int(Timeline(stride, time).centre(count) < time)

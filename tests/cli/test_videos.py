@@ -164,7 +164,7 @@ def test_training_reads_each_video_through_an_encoder_that_has_not_learned_it(
     )
     sequences, _ = dataclasses.replace(encoded, videos=data.videos).reader().scan(memory=0)
     bits = [int(sequence.values[:][0, 0]) for sequence in sequences.values()]
-    assert bits[5] == 0b11111 and all(own and not own & 2**index for index, own in enumerate(bits))
+    assert bits[5] == 0b11111 and all(seen and not seen & 2**i for i, seen in enumerate(bits))
 
 
 def test_an_interrupted_command_keeps_its_finished_videos(run, videos, bsn, monkeypatch, tmp_path):

@@ -14,34 +14,37 @@ from bsn_jax.errors import InputError
 FORMAT_VERSION = 1
 ENDING = ".bsn.json"
 ENCODER_FOLDER = "encoder"
-"""In a folder of features, a prepared data set or a run."""
 
 
 class Provenance(NamedTuple):
+    """Says how one video's features were made, and from what."""
+
     snippet_seconds: float
     duration: float
     encoder: str
+    """The encoder's identity."""
     checksum: int
-    """Of the features. It is written first, so this tells whether they followed."""
+    """The features' checksum. This file is written first, so it tells whether they followed."""
     video_stamp: str
     video_digest: str
 
     def timeline(self, values: Float[np.ndarray, "snippets channels"], given: Timing) -> Timeline:
+        """Returns the times of these features, after checking that they are the described ones."""
         if checksum(values) != self.checksum:
             raise InputError(
                 f"these are not the features that their {ENDING} file describes. Extract them "
                 "again or, if you changed them on purpose, delete that file."
             )
-        return own_timeline(self.snippet_seconds, self.duration, given)
+        return encoder_timeline(self.snippet_seconds, self.duration, given)
 
 
-def own_timeline(snippet_seconds: float, duration: float, given: Timing) -> Timeline:
-    """An encoder's times win over the annotations', but must not contradict the flags."""
+def encoder_timeline(snippet_seconds: float, duration: float, given: Timing) -> Timeline:
+    """Returns an encoder's times, which the stride and the offset in `given` must agree with."""
     agrees = math.isclose(given.snippet_seconds or snippet_seconds, snippet_seconds)
     if not agrees or given.snippet_frames or given.offset_seconds or given.offset_frames:
         raise InputError(
             f"its encoder makes a snippet every {snippet_seconds:g} s, from 0. "
-            "Drop the flags for the stride and the offset."
+            "Leave out the stride and the offset."
         )
     return Timeline(snippet_seconds, duration)
 
@@ -51,6 +54,7 @@ def checksum(values: Float[np.ndarray, "snippets channels"]) -> int:
 
 
 def beside(features: AnyPath) -> AnyPath:
+    """Returns the path of the file that describes a file of features."""
     return features.with_name(features.stem + ENDING)
 
 

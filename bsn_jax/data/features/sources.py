@@ -7,10 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features.arrays import (
-    ALL_ROWS,
-    as_rows,
-)
+from bsn_jax.data.features.arrays import ALL_ROWS, as_rows
+from bsn_jax.data.features.encoder_folder import EncoderHome
 from bsn_jax.data.features.tables import channel_names
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import UNKNOWN, Timeline, Timing, resolve_timing
@@ -26,7 +24,7 @@ class Stored:
     shape: tuple[int, int]
     read: Callable[[Any, slice], Float[np.ndarray, "rows channels"]]
     key: Any
-    """For `read`, which many videos share: a closure for each would double their memory."""
+    """The first argument of `read`, which videos share. A closure each would double the memory."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -36,7 +34,7 @@ class Stored:
 
 
 def rows_between(values: np.ndarray | Stored, first: int, end: int) -> np.ndarray | Stored:
-    """As `values[first:end]`, but rows that are in their file stay there."""
+    """Returns `values[first:end]`. Rows that are in a file stay there."""
     if not isinstance(values, Stored):
         return values[first:end]
     return Stored((min(end, len(values)) - first, values.shape[1]), _read_from, (values, first))
@@ -65,7 +63,7 @@ class Loaded(NamedTuple):
     encoder: str = ""
     """The identity of the encoder that made the features, if it is one of ours."""
     names: tuple[str, ...] = ()
-    """Of the channels, if they have any."""
+    """The channels' names, if they have any."""
 
 
 class Expected(NamedTuple):
@@ -94,16 +92,16 @@ class Source:
     """Reads some rows again. Without this, the values have to be held in memory."""
     files: Callable[[], Iterable[AnyPath]] = tuple
     is_timed: bool = False
-    """Whether it may know its own times."""
-    encoder_home: Any = None
-    """The encoder of the features, or the folder that may hold it."""
+    """Whether the inputs may carry their times, so that no stride has to be given."""
+    encoder_home: EncoderHome = None
+    """The encoder that made the features, or the folder that may hold it."""
     is_video: bool = False
     threads: int = 0
     """How many threads are worth reading videos with."""
 
 
 def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:
-    """Arrays of snippets × channels by id. They are checked as they are read, like files."""
+    """Makes a source of arrays of snippets × channels. Like files, they are checked when read."""
 
     def origin(name: str) -> str:
         return f"The array of {name!r}" if name else f"The array of {kind}"

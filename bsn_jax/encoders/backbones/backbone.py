@@ -1,13 +1,21 @@
-"""What the encoder needs of an image network. Each network has a file with one such class."""
+"""The interface of the image networks. Each network has a file with one class that fits it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.errors import InputError
+from bsn_jax.encoders.config import Precision
 
+Params = Any
+"""A tree of weights, as it is trained and stored."""
+Variables = Any
+"""The weights in the form that `Backbone.for_inference` gives them."""
+Head = dict[str, Any]
+"""The `kernel` and the `bias` of a layer that scores classes."""
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
@@ -19,42 +27,67 @@ class Backbone(Protocol):
     def patch(self) -> int:
         """The sides of its images are multiples of this."""
 
-    def for_inference(self, params: Any) -> Any:
-        """The variables for `pooled`, in the form that is quickest here."""
+    @property
+    def scene_channels(self) -> int:
+        """How many of the first channels of `pooled` are known to tell kinds of footage apart."""
 
-    def pooled(self, variables: Any, images: UInt8[Array, "n h w 3"]) -> Float[Array, "n channels"]:
-        """One row of features for each RGB image."""
+    def _asdict(self) -> dict[str, Any]:
+        """Returns the fields that make this network again."""
+
+    def parameter_shapes(self) -> Params:
+        """Returns a tree with the shapes of the weights that a file holds."""
+
+    def for_inference(self, params: Params, precision: Precision = "float32") -> Variables:
+        """Puts the weights in the form that is quickest here. They then decide the precision."""
+
+    def pooled(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        """Returns one row of features for each RGB image."""
 
 
-class CustomBackbone(NamedTuple):
-    """A user's own function. Files keep only its name and a digest of its weights."""
+@runtime_checkable
+class TunableBackbone(Backbone, Protocol):
+    """A backbone that can be fine-tuned, and that can read other channels than RGB."""
 
-    name: str
-    digest: str
-    function: Callable[[Any, Array], Array] | None = None
-    patch: int = 1
+    def parameter_shapes(self, channels: int = 3) -> Params:
+        """Returns the shapes of the weights for an input with this number of channels."""
 
-    def for_inference(self, params: Any) -> Any:
-        if not self.function:
-            raise InputError(
-                f"The backbone {self.name!r} is a function, which no file holds. Make the encoder "
-                "again with Encoder.custom, and give the model what `bsn_jax.extract` returns."
-            )
-        return params
+    def with_input_channels(self, params: Params, channels: int) -> Params:
+        """Returns weights whose first layer treats this number of input channels all alike."""
 
-    def pooled(self, variables: Any, images: UInt8[Array, "n h w 3"]) -> Float[Array, "n channels"]:
-        assert self.function
-        if (rows := self.function(variables, images / 255)).shape[:-1] != images.shape[:1]:
-            raise InputError(f"{self.name} must give a row for each image, not {rows.shape}.")
-        return rows.astype(np.float32)
+    def stages_before(self, params: Params, stage: int) -> Params:
+        """Returns the top-level entries of the weights that belong to earlier stages."""
+
+    def embed(
+        self, variables: Variables, x: Float[Array, "n h w channels"]
+    ) -> Float[Array, "n features"]:
+        """Returns the mean of the last stage, for an input that is normalised already."""
+
+    def new_head(self, classes: int) -> Head:
+        """Returns an untrained layer from the features of `embed` to the classes."""
+
+    def class_logits(
+        self, variables: Variables, head: Head, x: Float[Array, "n h w channels"]
+    ) -> Float[Array, "n classes"]:
+        """Applies the head to the features of `embed`."""
+
+
+def with_precision(params: Params, precision: Precision) -> Params:
+    """Casts the kernels. Biases, scales and embeddings cost little, and so stay in float32."""
+
+    def cast(path: tuple[Any, ...], leaf: Any) -> Any:
+        return leaf.astype(jnp.dtype(precision), copy=False) if path[-1].key == "kernel" else leaf
+
+    return jax.tree.map_with_path(cast, params)
 
 
 def normalise(images: UInt8[Array, "n h w 3"]) -> Float[Array, "n h w 3"]:
-    """RGB as networks that were trained on ImageNet expect it."""
+    """Scales RGB as networks that were trained on ImageNet expect it."""
     return (images / 255 - _MEAN[None, None, None]) / _DEVIATION[None, None, None]
 
 
-def expects_imagenet(config: dict[str, Any]) -> bool:
-    """Whether timm's `pretrained_cfg` normalises images as `normalise` does."""
+def expects_imagenet(config: Mapping[str, Any]) -> bool:
+    """Says whether timm's `pretrained_cfg` normalises images as `normalise` does."""
     pairs = ("mean", _MEAN), ("std", _DEVIATION)
     return all(np.allclose(config.get(key, usual), usual, atol=1e-3) for key, usual in pairs)

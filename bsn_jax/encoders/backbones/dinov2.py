@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from bsn_jax.encoders.backbones.backbone import normalise
+from bsn_jax.encoders.backbones.attention import attention
+from bsn_jax.encoders.backbones.backbone import Params, Variables, normalise, with_precision
+from bsn_jax.encoders.config import Precision
 from bsn_jax.errors import InputError, some_of
 
 _REQUIRED = {"model_type": "dinov2", "hidden_act": "gelu", "use_swiglu_ffn": False}
@@ -18,7 +20,7 @@ _CUBIC = -0.75
 
 
 class Shape(NamedTuple):
-    """The network's sizes, by default those of `facebook/dinov2-small`. It is a `Backbone`."""
+    """The network's sizes, which default to `facebook/dinov2-small`. It is a `Backbone`."""
 
     width: int = 384
     depth: int = 12
@@ -29,22 +31,31 @@ class Shape(NamedTuple):
     """The patches along a side of the images that it was trained on."""
     epsilon: float = 1e-6
 
-    def parameter_shapes(self) -> Any:
-        return _params(self, lambda _, *sizes: np.zeros(sizes, np.float32))
+    @property
+    def scene_channels(self) -> int:
+        return 0
 
-    def for_inference(self, params: Any) -> Any:
-        return params
+    def parameter_shapes(self) -> Params:
+        return build_params(self, lambda _, *sizes: np.zeros(sizes, np.float32))
 
-    def pooled(self, variables: Any, images: UInt8[Array, "n h w 3"]) -> Float[Array, "n channels"]:
-        """The class token, followed by the mean of the patches' tokens."""
-        own = tokens(self, variables, normalise(images))
-        return jnp.concatenate([own[:, 0], own[:, 1:].mean(axis=1)], axis=1)
+    def for_inference(self, params: Params, precision: Precision = "float32") -> Variables:
+        return with_precision(params, precision)
+
+    def pooled(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        """Returns the class token, followed by the mean of the patches' tokens."""
+        outputs = tokens(self, variables, normalise(images))
+        return jnp.concatenate([outputs[:, 0], outputs[:, 1:].mean(axis=1)], axis=1)
 
 
-def tokens(shape: Shape, params: Any, x: Float[Array, "n h w 3"]) -> Float[Array, "n tokens width"]:
-    """The class token and then the patches' tokens, row by row, after the last layer norm.
+def tokens(
+    shape: Shape, params: Variables, x: Float[Array, "n h w 3"]
+) -> Float[Array, "n tokens width"]:
+    """Returns the class token and then the patches' tokens, row by row, after the last norm.
 
     The images are normalised as for ImageNet, and their sides are multiples of `shape.patch`.
+    Products are in the type of the kernels. The norms and the residual sums stay in float32.
     """
     embedded = _embedded(shape, params, x)
     # A CPU multiplies one tall matrix faster than a batch of short ones.
@@ -57,7 +68,7 @@ def tokens(shape: Shape, params: Any, x: Float[Array, "n h w 3"]) -> Float[Array
 
 
 def _embedded(
-    shape: Shape, params: Any, x: Float[Array, "n h w 3"]
+    shape: Shape, params: Variables, x: Float[Array, "n h w 3"]
 ) -> Float[Array, "n tokens width"]:
     (n, height, width, _), side = x.shape, shape.patch
     if height % side or width % side or not height * width:
@@ -84,22 +95,23 @@ def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
 
 
 def _attention(
-    shape: Shape, block: Any, rows: Float[Array, "rows width"], images: int
+    shape: Shape, block: Params, rows: Float[Array, "rows width"], images: int
 ) -> Float[Array, "rows width"]:
-    size = shape.width // shape.heads
+    by_head = images, -1, shape.heads, shape.width // shape.heads
     query, key, value = (
-        _dense(block[name], rows).reshape(images, -1, shape.heads, size).swapaxes(1, 2)
+        _dense(block[name], rows).astype(block[name]["kernel"].dtype).reshape(by_head)
         for name in ("query", "key", "value")
     )
-    weights = jax.nn.softmax((query * size**-0.5) @ key.swapaxes(2, 3))
-    return _dense(block["output"], (weights @ value).swapaxes(1, 2).reshape(rows.shape))
+    return _dense(block["output"], attention(query, key, value).reshape(rows.shape))
 
 
-def _dense(layer: Any, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-    return rows @ layer["kernel"] + layer["bias"][None]
+def _dense(layer: Params, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
+    return rows.astype(layer["kernel"].dtype) @ layer["kernel"] + layer["bias"][None]
 
 
-def _norm(shape: Shape, layer: Any, rows: Float[Array, "rows width"]) -> Float[Array, "rows width"]:
+def _norm(
+    shape: Shape, layer: Params, rows: Float[Array, "rows width"]
+) -> Float[Array, "rows width"]:
     rows = rows - rows.mean(axis=1, keepdims=True)
     factor = jax.lax.rsqrt((rows * rows).mean(axis=1, keepdims=True) + shape.epsilon)
     return rows * factor * layer["scale"][None] + layer["bias"][None]
@@ -108,7 +120,7 @@ def _norm(shape: Shape, layer: Any, rows: Float[Array, "rows width"]) -> Float[A
 def from_tensors(
     name: str, config: Mapping[str, Any], tensors: Mapping[str, np.ndarray]
 ) -> tuple[Shape, dict[str, Any]]:
-    """The network that a `config.json` and its tensors describe. `name` is for messages."""
+    """Makes the network that a `config.json` and its tensors describe. `name` is for messages."""
     rest = dict(tensors)
 
     def take(key: str, *sizes: int) -> np.ndarray:
@@ -120,7 +132,7 @@ def from_tensors(
         if odd := [key for key, value in _REQUIRED.items() if config[key] != value]:
             raise _no_dinov2(name, f"its {odd[0]} is {config[odd[0]]!r}")
         shape = _shape_of(config)
-        params = _params(shape, take)
+        params = build_params(shape, take)
     except (KeyError, TypeError) as error:
         raise _no_dinov2(name, f"it has no fitting {error}") from None
     if extra := [key for key in rest if key != "embeddings.mask_token"]:
@@ -141,8 +153,11 @@ def _shape_of(config: Mapping[str, Any]) -> Shape:
     )
 
 
-def _params(shape: Shape, take: Callable[..., np.ndarray]) -> dict[str, Any]:
-    """`take` gives a tensor by name and sizes. A layer scale goes into the layer before it."""
+def build_params(shape: Shape, take: Callable[..., np.ndarray]) -> dict[str, Any]:
+    """Builds the weights from `take`, which returns a tensor for its name and sizes.
+
+    Each layer scale is multiplied into the layer before it.
+    """
     width, side = shape.width, shape.patch
 
     def norm(layer: str) -> dict[str, np.ndarray]:

@@ -14,15 +14,10 @@ _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 
 
 def load_backbone(name: str) -> tuple[resnet.Shape | dinov2.Shape, dict[str, Any]]:
-    """`name` is a model on Hugging Face, a folder with its files, or a safetensors file."""
+    """Loads a model from Hugging Face, from a folder with its files, or from a safetensors file."""
     config, tensors = _read(name)
     network = dinov2 if config.get("model_type", "").startswith("dinov2") else resnet
     return network.from_tensors(name, config, tensors)
-
-
-def load_resnet(name: str) -> tuple[resnet.Shape, dict[str, Any]]:
-    """As `load_backbone`, where no other network will do."""
-    return resnet.from_tensors(name, *_read(name))
 
 
 def _read(name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

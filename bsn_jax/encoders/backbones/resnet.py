@@ -13,18 +13,26 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.encoders.backbones import winograd
-from bsn_jax.encoders.backbones.backbone import expects_imagenet, normalise
+from bsn_jax.encoders.backbones.backbone import (
+    Head,
+    Params,
+    Variables,
+    expects_imagenet,
+    normalise,
+    with_precision,
+)
+from bsn_jax.encoders.config import Precision
 from bsn_jax.errors import InputError, some_of
+from bsn_jax.platforms import on_cpu
 
 _NORM_EPSILON = 1e-5
 _PLAIN = re.compile(r"(tv_)?resnet\d+")
 """timm's variants, such as resnetblur50, may have the same tensors and yet compute otherwise."""
-_WINOGRAD_FROM = 32
-"""Channels."""
+_MIN_WINOGRAD_CHANNELS = 32
 
 
 class Shape(NamedTuple):
-    """The network's sizes. It is a `Backbone`."""
+    """The network's sizes, which default to ResNet-18. It is a `TunableBackbone`."""
 
     depths: tuple[int, ...] = (2, 2, 2, 2)
     width: int = 64
@@ -32,31 +40,60 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Shape":
-        """From its fields in JSON."""
+        """Reads the sizes from their fields in JSON."""
         return cls(tuple(stored["depths"]), stored["width"], stored["bottleneck"])
 
     def channels(self, stage: int = 4) -> int:
+        """Returns the width of the map after a stage, from 1 to 4."""
         return (4 if self.bottleneck else 1) * self.width * 2 ** (stage - 1)
 
     @property
     def patch(self) -> int:
         return 1
 
-    def parameter_shapes(self, channels: int = 3) -> Any:
+    @property
+    def scene_channels(self) -> int:
+        return self.channels()
+
+    def parameter_shapes(self, channels: int = 3) -> Params:
         image = jax.ShapeDtypeStruct((1, 32, 32, channels), np.float32)
         return jax.eval_shape(ResNet(self).init, jax.random.key(0), image)["params"]
 
-    def for_inference(self, params: Any) -> Any:
-        return for_inference(params)
+    def for_inference(self, params: Params, precision: Precision = "float32") -> Variables:
+        return for_inference(params, precision)
 
-    def pooled(self, variables: Any, images: UInt8[Array, "n h w 3"]) -> Float[Array, "n channels"]:
-        """The means of the last two stages. The last one's are sparse, so it gives their roots."""
+    def pooled(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        """Returns the roots of the last stage's means, which are sparse, then the third's means."""
         *_, third, last = stage_maps(self, variables, normalise(images))
         return jnp.concatenate([jnp.sqrt(last.mean(axis=(1, 2))), third.mean(axis=(1, 2))], axis=1)
 
+    def with_input_channels(self, params: Params, channels: int) -> Params:
+        """Averages the first convolution over the colours, and keeps the sum of its weights."""
+        mean = np.mean(params["stage0"]["kernel"], axis=2, keepdims=True)
+        kernel = np.repeat(mean * np.float32(3 / channels), channels, axis=2)
+        return params | {"stage0": params["stage0"] | {"kernel": kernel}}
+
+    def stages_before(self, params: Params, stage: int) -> Params:
+        return {key: value for key, value in params.items() if stage_of(key) < stage}
+
+    def embed(
+        self, variables: Variables, x: Float[Array, "n h w channels"]
+    ) -> Float[Array, "n features"]:
+        return stage_maps(self, variables, x)[-1].mean(axis=(1, 2))
+
+    def new_head(self, classes: int) -> Head:
+        return new_head(self, classes)
+
+    def class_logits(
+        self, variables: Variables, head: Head, x: Float[Array, "n h w channels"]
+    ) -> Float[Array, "n classes"]:
+        return class_logits(self, variables, head, x)
+
 
 class Conv(nn.Module):
-    """A convolution and its batch norm, whose statistics stay those of ImageNet."""
+    """A convolution in the type of its kernel, and a batch norm with ImageNet's statistics."""
 
     features: int
     size: int
@@ -68,6 +105,7 @@ class Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         scale = self.param("scale", nn.initializers.ones, (self.features,))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        x = x.astype(kernel.dtype)
         if self.has_variable("winograd", "kernel"):
             x = winograd.convolve(x, self.get_variable("winograd", "kernel"))
         elif self.size == 1:
@@ -77,7 +115,7 @@ class Conv(nn.Module):
             padding, axes = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
             strides = self.stride, self.stride
             x = jax.lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=axes)
-        return x * scale[None, None, None] + bias[None, None, None]
+        return (x * scale[None, None, None] + bias[None, None, None]).astype(x.dtype)
 
 
 class Block(nn.Module):
@@ -115,50 +153,56 @@ class ResNet(nn.Module):
         return maps
 
 
-def stage_maps(shape: Shape, variables: Any, x: Float[Array, "n h w channels"]) -> list[Array]:
-    return cast(list[Array], ResNet(shape).apply(variables, x))
+def stage_maps(
+    shape: Shape, variables: Variables, x: Float[Array, "n h w channels"]
+) -> list[Array]:
+    """Returns the map after the stem and after each stage, in float32 at any precision."""
+    return [
+        part.astype(jnp.float32) for part in cast(list[Array], ResNet(shape).apply(variables, x))
+    ]
 
 
-def pooled(shape: Shape, variables: Any, x: Float[Array, "n h w channels"]) -> Float[Array, "n _"]:
-    return stage_maps(shape, variables, x)[-1].mean(axis=(1, 2))
-
-
-def new_head(shape: Shape, classes: int) -> dict[str, Array]:
+def new_head(shape: Shape, classes: int) -> Head:
     return {"kernel": jnp.zeros((shape.channels(), classes)), "bias": jnp.zeros(classes)}
 
 
 def class_logits(
-    shape: Shape, variables: Any, head: Any, x: Float[Array, "n h w channels"]
+    shape: Shape, variables: Variables, head: Head, x: Float[Array, "n h w channels"]
 ) -> Float[Array, "n classes"]:
-    return pooled(shape, variables, x) @ head["kernel"] + head["bias"][None]
+    return shape.embed(variables, x) @ head["kernel"] + head["bias"][None]
 
 
 def stage_of(name: str) -> int:
-    """Of a top-level key of the parameters."""
+    """Returns the stage that a top-level key of the weights belongs to."""
     return int(name.removeprefix("stage")[0])
 
 
-def for_inference(params: Any) -> dict[str, Any]:
-    """The variables for `ResNet.apply`, with kernels in the form that is quickest here."""
+def for_inference(params: Params, precision: Precision = "float32") -> Variables:
+    """Returns the variables for `stage_maps`, with kernels in the form that is quickest here.
+
+    Winograd's form is only for float32 on a CPU. An accelerator's library chooses an algorithm
+    itself, and with fewer bits, as in TF32 or bfloat16, the transform would magnify the rounding.
+    """
+    uses_winograd = on_cpu() and precision == "float32"
     transformed = {
         path: winograd.transform(np.asarray(kernel))
         for path, kernel in flatten_dict(params).items()
-        if jax.default_backend() == "cpu"
+        if uses_winograd
         and kernel.shape[:2] == (3, 3)
-        and kernel.shape[2] >= _WINOGRAD_FROM
+        and kernel.shape[2] >= _MIN_WINOGRAD_CHANNELS
         and not _is_strided(params, path)
     }
-    return {"params": params, "winograd": unflatten_dict(transformed)}
+    return {"params": with_precision(params, precision), "winograd": unflatten_dict(transformed)}
 
 
-def _is_strided(params: Any, path: tuple[str, ...]) -> bool:
+def _is_strided(params: Params, path: tuple[str, ...]) -> bool:
     block, layer, _ = path
     strided = "conv2" if "conv3" in params[block] else "conv1"
     return stage_of(block) > 1 and block.endswith("_0") and layer == strided
 
 
 def _max_pool(x: Float[Array, "n h w channels"]) -> Float[Array, "n _ _ channels"]:
-    """3 × 3 at stride 2, of values that are not negative."""
+    """Takes the maximum over 3 × 3 at stride 2. The values must not be negative."""
     _, height, width, _ = x.shape
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     taps = [padded[:, i : i + height : 2, j : j + width : 2] for i in range(3) for j in range(3)]
@@ -168,7 +212,10 @@ def _max_pool(x: Float[Array, "n h w channels"]) -> Float[Array, "n _ _ channels
 def from_tensors(
     name: str, config: Mapping[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[Shape, dict[str, Any]]:
-    """From tensors under timm's or torchvision's names, which it uses up. `config` may be empty."""
+    """Makes the network from tensors under timm's or torchvision's names, and uses them up.
+
+    `config` may be empty, and `name` is for messages.
+    """
     kind = config.get("architecture") or config.get("model_type")
     if kind and not _PLAIN.fullmatch(str(kind)):
         raise _no_resnet(name, f"its config says {kind!r}")

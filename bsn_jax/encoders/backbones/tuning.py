@@ -1,4 +1,4 @@
-"""Fine-tunes a ResNet to new classes, on images that are kept in a temporary file."""
+"""Fine-tunes a backbone to new classes, on images that are kept in a temporary file."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, UInt8
 
-from bsn_jax.encoders.backbones.resnet import Shape, class_logits, for_inference, new_head, stage_of
+from bsn_jax.encoders.backbones.backbone import TunableBackbone, Variables
 from bsn_jax.encoders.config import TuningConfig
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.row_tables import SpilledRows
@@ -18,46 +18,52 @@ from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
 
 class LabelledImages:
+    """Collects square images of bytes in a temporary file, with the number of each one's class."""
+
     def __init__(self, size: int, channels: int, classes: int) -> None:
         self.shape, self.classes = (size, size, channels), classes
         self.table = SpilledRows(math.prod(self.shape), np.uint8)
         self.labels: list[int] = []
         self.videos = 0
 
-    def add(self, image: np.ndarray, label: int) -> None:
+    def add(self, image: UInt8[np.ndarray, "size size channels"], label: int) -> None:
         self.table.append(image.reshape(1, -1))
         self.labels.append(label)
 
 
 def fine_tune(
     name: str,
-    shape: Shape,
+    backbone: TunableBackbone,
     params: Params,
     images: LabelledImages,
     prepare: Callable[[Array], Array],
     config: TuningConfig,
     trainer: Trainer,
 ) -> dict[str, Any]:
-    """The `body` and its new `head`. `prepare` turns a batch of the images into their input."""
-    frozen = {key: value for key, value in params.items() if stage_of(key) < config.first_stage}
+    """Trains the backbone in float32, and returns the weights of its `body` and a new `head`.
+
+    `prepare` turns a batch of the images into the network's input.
+    """
+    frozen = backbone.stages_before(params, config.first_stage)
     start = {
         "body": {key: value for key, value in params.items() if key not in frozen},
-        "head": new_head(shape, images.classes),
+        "head": backbone.new_head(images.classes),
     }
     labels = np.array(images.labels)
 
     def select(chosen: np.ndarray, _: np.ndarray) -> tuple[Int[np.ndarray, "n 1"], np.ndarray]:
         return chosen[:, None], labels[chosen]
 
-    def loss(tuned: Params, fixed: Any, batch: Batch) -> Float[Array, ""]:
+    def loss(tuned: Params, fixed: Variables, batch: Batch) -> Float[Array, ""]:
         variables = fixed | {"params": fixed["params"] | tuned["body"]}
         x = prepare(batch.rows.reshape(-1, *images.shape))
-        logits = class_logits(shape, variables, tuned["head"], x)
+        logits = backbone.class_logits(variables, tuned["head"], x)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.details)
         return jnp.where(batch.valid, losses, 0).sum() / batch_sum(batch.valid.sum(), AXIS)
 
     sizes = len(labels), config.batch_size, images.videos
-    task = Task(name, loss, select, images.table, *sizes, for_inference(frozen), steps_per_call=1)
+    fixed = backbone.for_inference(frozen)
+    task = Task(name, loss, select, images.table, *sizes, fixed, steps_per_call=1)
     tuned, _ = fit(task, start, _optimizer(config), config.steps, trainer)
     return jax.device_get(tuned | {"body": frozen | tuned["body"]})
 

@@ -16,13 +16,14 @@ Kernels = list[list[Any]]
 
 
 def transform(kernel: Float[np.ndarray, "3 3 channels features"]) -> Kernels:
+    """Turns a kernel into the form that `convolve` takes."""
     return _both_ways(lambda a, b, c: [a, (a + b + c) / 2, (a - b + c) / 2, c], list(kernel))
 
 
 def convolve(
     x: Float[Array, "n height width channels"], kernels: Kernels
 ) -> Float[Array, "n height width features"]:
-    """At stride 1, with zeros around the image."""
+    """Convolves at stride 1, with zeros around the image."""
     n, height, width, channels = x.shape
     rows, columns = -(-height // 2), -(-width // 2)
     padded = jnp.pad(x, ((0, 0), (1, 1 + height % 2), (1, 1 + width % 2), (0, 0)))
@@ -41,7 +42,7 @@ def convolve(
 
 
 def _both_ways(mix: Callable[..., list[Any]], grid: Sequence[Any]) -> Kernels:
-    """Mixes the entries of each row, then those of each column."""
+    """Mixes the entries of each row, and then the entries of each column."""
     by_rows = [mix(*row) for row in grid]
     by_columns = [mix(*column) for column in zip(*by_rows, strict=True)]
     return [list(row) for row in zip(*by_columns, strict=True)]

@@ -7,7 +7,6 @@ import pytest
 from bsn_jax import Encoder, EncoderConfig, InputError, load_encoder
 from bsn_jax.encoders.backbones.backbone import normalise
 from bsn_jax.encoders.backbones.pretrained import load_backbone
-from bsn_jax.encoders.encoder_files import save_encoder
 from tests.media import texture
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -47,9 +46,19 @@ def test_the_pretrained_network_equals_pytorch_on_photos(real_data):
     assert largest_difference_from_pytorch("facebook/dinov2-small", np.stack(photos)) < 1e-3
 
 
+def test_in_bfloat16_it_is_close_to_float32(tiny):
+    backbone, params = load_backbone(str(tiny))
+    exact, coarse = (
+        jax.jit(backbone.pooled)(backbone.for_inference(params, name), texture(0, 98, 42)[None])
+        for name in ("float32", "bfloat16")
+    )
+    assert coarse.dtype == np.float32
+    assert 1e-4 < np.linalg.norm(coarse - exact) / np.linalg.norm(exact) < 2e-2
+
+
 def test_its_encoder_is_saved_and_loaded(tiny, tmp_path):
     encoder, frames = Encoder.pretrained(EncoderConfig(str(tiny))), texture(0)[None]
-    save_encoder(encoder, tmp_path)
+    encoder.save(tmp_path)
     np.testing.assert_array_equal(
         load_encoder(tmp_path).encode(frames, 1)[0], encoder.encode(frames, 1)[0]
     )

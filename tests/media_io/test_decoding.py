@@ -9,19 +9,12 @@ from bsn_jax.media.clips import Clip, find_clips
 from tests.media import texture, write_image, write_video
 
 pytest.importorskip("av")
-from bsn_jax.encoders.config import EncoderConfig
-from bsn_jax.encoders.snippets import Snippets
 from bsn_jax.media.decoding import read_frames
 from bsn_jax.media.images import read_image
 from bsn_jax.media.writing import video_writer, write_event_clips
 
 EVEN = np.arange(40) / 25
 VARIABLE = np.cumsum([0, *np.random.default_rng(0).choice([0.02, 0.04, 0.2], 39)])
-
-
-def stacks(size, snippet_seconds=0.5):
-    config = EncoderConfig(size=size, snippet_seconds=snippet_seconds, flows=5, flow_seconds=0.1)
-    return config.chosen()
 
 
 def counting(width=64, height=48):
@@ -74,7 +67,7 @@ def test_a_folder_of_frames_is_in_numeric_order_and_needs_a_rate(tmp_path):
     frames = list(read_frames(Clip(clip.path, fps=4)))
     assert (name, frames[-1].end) == ("walk", 3)
     assert numbers(frame.rgb(None) for frame in frames) == list(range(12))
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps=`"):
         next(read_frames(clip))
 
 
@@ -101,32 +94,6 @@ def test_written_video_keeps_its_times(tmp_path):
             write(image, time, time + 0.04)
     starts = [frame.start for frame in read_frames(Clip(tmp_path / "a.mp4"))]
     np.testing.assert_allclose(starts, VARIABLE, atol=1e-4)
-
-
-@pytest.mark.parametrize("rotation", [0, 90])
-def test_a_snippet_shows_the_frame_at_its_centre(tmp_path, rotation):
-    clip = Clip(write_video(tmp_path / "a.mp4", counting(), VARIABLE, rotation=rotation))
-    snippets = Snippets(clip, stacks(32, 0.25))
-    shown = numbers(snippet[..., :3] for snippet in snippets)
-    centres = np.arange(0.125, snippets.duration, 0.25)
-    assert shown == (VARIABLE.searchsorted(centres, "right") - 1).tolist()
-
-
-@pytest.mark.parametrize("fps", [8, 15, 25, 60])
-def test_flow_is_a_speed_at_any_frame_rate(tmp_path, fps):
-    """Still for a second, then a quarter of the frame a second to the right."""
-    wide, times = texture(0, 720, 480, grain=30), np.arange(2 * fps) / fps
-    shifts = (120 * np.maximum(times - 1, 0)).round().astype(int)
-    path = write_video(tmp_path / "a.mp4", [wide[:, 200 - x : 680 - x] for x in shifts], times)
-    still, _, _, moving = np.median([*Snippets(Clip(path), stacks(96))], axis=(1, 2))
-    np.testing.assert_allclose(still[3:], 128, atol=1)
-    np.testing.assert_allclose(moving[3:], [128 + 127 / 4, 128] * 5, atol=2)
-
-
-def test_one_frame_is_one_snippet(tmp_path):
-    clip = Clip(write_video(tmp_path / "a.mp4", [texture(0)], [0]))
-    [snippet] = Snippets(clip, stacks(32))
-    assert (snippet[..., 3:] == 128).all()
 
 
 def test_tags_that_are_not_utf8_do_no_harm(tmp_path):

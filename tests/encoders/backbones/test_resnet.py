@@ -6,13 +6,12 @@ import jax
 import numpy as np
 import pytest
 
-from bsn_jax import Encoder, EncoderConfig, InputError
+from bsn_jax import InputError
+from bsn_jax.encoders.backbones import resnet
 from bsn_jax.encoders.backbones.backbone import normalise
-from bsn_jax.encoders.backbones.pretrained import load_resnet
-from bsn_jax.encoders.backbones.resnet import for_inference, pooled, stage_maps
-from bsn_jax.encoders.encoder import for_flow, stream_input
-from bsn_jax.media.clips import Clip
-from tests.media import texture, write_resnet, write_video
+from bsn_jax.encoders.backbones.pretrained import load_backbone
+from bsn_jax.encoders.backbones.resnet import for_inference, stage_maps
+from tests.media import texture, write_resnet
 
 
 def largest_difference_from_pytorch(path, images):
@@ -21,7 +20,7 @@ def largest_difference_from_pytorch(path, images):
 
     from benchmarks.torch_resnet import torch_maps
 
-    shape, params = load_resnet(str(path))
+    shape, params = load_backbone(str(path))
     x = np.array(normalise(jax.numpy.asarray(images)))
     ours = jax.jit(functools.partial(stage_maps, shape))(for_inference(params), x)
     theirs = torch_maps(load_file(path), torch.from_numpy(x).permute(0, 3, 1, 2))
@@ -61,24 +60,21 @@ def test_other_networks_are_refused(tiny_resnet, tmp_path, change, message):
     change(tensors := load_file(tiny_resnet))
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=message):
-        load_resnet(str(tmp_path))
+        load_backbone(str(tmp_path))
 
 
-def test_with_stacks_of_flow_features_are_the_pooled_activations_of_the_two_streams(
-    tiny_resnet, tmp_path
-):
-    from bsn_jax.encoders.snippets import Snippets
-
-    images = [np.roll(texture(0), 2 * shift, axis=1) for shift in range(30)]
-    path = write_video(tmp_path / "a.mp4", images, np.arange(30) / 10)
-    encoder = Encoder.pretrained(EncoderConfig(str(tiny_resnet), size=32, flows=5))
-    features, duration = encoder.encode(path)
-    snippets = jax.numpy.asarray([*Snippets(Clip(path), encoder.config.chosen())])
-    streams = {"spatial": encoder.params, "temporal": for_flow(encoder.params, 15)}
-    run = jax.jit(functools.partial(pooled, encoder.backbone))
-    expected = [run({"params": own}, stream_input(name, snippets)) for name, own in streams.items()]
-    assert (len(features), duration) == (6, pytest.approx(3))
-    np.testing.assert_allclose(features, np.hstack(expected), atol=1e-4)
+@pytest.mark.parametrize(
+    ("is_cpu", "precision"), [(True, "float32"), (True, "bfloat16"), (False, "float32")]
+)
+def test_winograd_is_only_for_float32_on_a_cpu(tiny_resnet, monkeypatch, is_cpu, precision):
+    monkeypatch.setattr(resnet, "on_cpu", lambda: is_cpu)
+    shape, params = load_backbone(str(tiny_resnet))
+    variables, images = shape.for_inference(params, precision), texture(0, 32, 32)[None]
+    traced = jax.jit(shape.pooled).trace(variables, images)
+    lines = traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
+    convolutions = [line for line in lines if "stablehlo.convolution" in line]
+    assert len(convolutions) == (7 if is_cpu and precision == "float32" else 9)
+    assert all(line.endswith("bf16>") == (precision == "bfloat16") for line in convolutions)
 
 
 @pytest.mark.parametrize(
@@ -92,4 +88,4 @@ def test_a_variant_with_the_same_tensors_is_refused(tiny_resnet, tmp_path, confi
     shutil.copy(tiny_resnet, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(InputError, match=message):
-        load_resnet(str(tmp_path))
+        load_backbone(str(tmp_path))

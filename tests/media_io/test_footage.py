@@ -28,7 +28,7 @@ def test_a_raw_stream_takes_its_rate_from_the_user_whatever_its_name(tmp_path):
         shutil.copyfile(CASES / "no_rate.h264", tmp_path / "a.mp4"),
     ):
         assert duration(with_rate(Clip(path), Timing(fps=15))) == pytest.approx(8)
-        with pytest.raises(InputError, match="--fps"):
+        with pytest.raises(InputError, match="`fps=`"):
             duration(Clip(path))
     assert duration(with_rate(Clip(CASES / "clip.asf"), Timing(fps=99))) == pytest.approx(
         8, abs=0.01

@@ -1,5 +1,6 @@
 """The default encoder's sampling, motion and settings, with a backbone that gives mean colours."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import bsn_jax
 from bsn_jax import Dataset, Encoder, EncoderConfig, InputError
 from bsn_jax.encoders.choices import choose_settings
+from bsn_jax.encoders.streams.appearance import Appearance
 from bsn_jax.media.clips import Clip
 from tests.media import cv2, texture, write_video
 
@@ -21,7 +23,7 @@ def encoder(**settings):
 
 
 def drifting(fps, right, down):
-    """Still for a second, then so many frame sides a second."""
+    """Still for a second, then moving by `right` and `down` frame sides a second."""
     wide, times = texture(0, 640, 640, grain=16), np.arange(2 * fps) / fps
     xs, ys = (
         200 - (256 * speed * np.maximum(times - 1, 0)).round().astype(int)
@@ -95,8 +97,29 @@ def test_a_users_backbone_is_named_in_files_but_not_stored(tmp_path):
         stored.encode(texture(0), 1)
 
 
+def test_a_precision_that_would_have_no_effect_is_refused():
+    with pytest.raises(InputError, match="decides its precision"):
+        encoder(precision="bfloat16")
+    with pytest.raises(InputError, match="precision has no effect with streams=temporal"):
+        EncoderConfig().with_overrides({"precision": "bfloat16", "streams": "temporal"})
+
+
+def test_decoding_goes_on_while_a_batch_is_being_described(monkeypatch):
+    def describe(spans, images):
+        if spans[0].snippets.start:
+            later_batch.set()
+        assert later_batch.wait(5)
+        return np.array([[image.mean()] for image in images])
+
+    later_batch = threading.Event()
+    monkeypatch.setattr(Appearance, "describer", lambda *_: describe)
+    frames = np.broadcast_to(np.arange(70, dtype=np.uint8)[:, None, None, None], (70, 32, 32, 3))
+    features, _ = encoder(streams="spatial").encode(frames, 2)
+    assert features[:, 0].tolist() == list(range(70))
+
+
 def test_turning_looks_the_same_anywhere_and_unlike_moving():
-    from bsn_jax.encoders.motion import flow_histogram
+    from bsn_jax.encoders.streams.motion import flow_histogram
 
     def anywhere(x, angle=0, shift=0):
         before, after = texture(0, 128, 128), texture(0, 128, 128)

@@ -1,0 +1,104 @@
+"""The `encoder/` in a run, a folder of features or a prepared data set, as plain files.
+
+This tells which encoder a folder holds, and copies it, without loading any network.
+"""
+
+import logging
+import re
+from typing import Any, Protocol, runtime_checkable
+
+from bsn_jax.data.files import AnyPath, copy_tree, read_json, remove_tree
+from bsn_jax.data.outputs import OVERWRITE_HINT
+from bsn_jax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3
+"""Format 2 lacks the streams' versions and the precision. Format 1 also names no network."""
+FOLDER, DESCRIPTION = "encoder", "encoder.json"
+"""The description is written after the weights, so that a folder with one is complete."""
+
+
+@runtime_checkable
+class LoadedEncoder(Protocol):
+    """What the readers of features know of an encoder in memory."""
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides its features."""
+
+    def save(self, folder: AnyPath, overwrite: bool = False) -> None:
+        """Writes the encoder into the folder's `encoder/`."""
+
+
+EncoderHome = LoadedEncoder | AnyPath | None
+"""Where the encoder of some features is: in memory, perhaps in a folder, or nowhere."""
+
+
+def description_path(owner: AnyPath) -> AnyPath:
+    return owner / FOLDER / DESCRIPTION
+
+
+def weights_path(owner: AnyPath, identity: str) -> AnyPath:
+    return owner / FOLDER / identity
+
+
+def read_description(owner: AnyPath) -> dict[str, Any]:
+    """Returns the description of the folder's encoder, which is empty if it has none."""
+    if not (path := description_path(owner)).is_file():
+        return {}
+    description = read_json(path)
+    identity = description.get("identity") if isinstance(description, dict) else None
+    if not (isinstance(identity, str) and re.fullmatch("[0-9a-f]{16}", identity)):
+        raise InputError(f"{path} is damaged, or describes no encoder.")
+    if (version := description.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path} has format {version!r}, a later one. Upgrade bsn-jax.")
+    return description
+
+
+def stored_identity(owner: AnyPath) -> str | None:
+    """Returns the identity of the folder's encoder, if it has one."""
+    return read_description(owner).get("identity")
+
+
+def check_replaceable(owner: AnyPath, identity: str, overwrite: bool) -> None:
+    """Refuses to go on if saving the encoder with this identity would replace another one."""
+    if identity and not overwrite and stored_identity(owner) not in (None, identity):
+        raise InputError(
+            f"{owner} holds another encoder, and what it made would be lost. {OVERWRITE_HINT}"
+        )
+
+
+def prepare_for(owner: AnyPath, identity: str, overwrite: bool) -> bool:
+    """Removes any other encoder from the folder, and says whether this one is still to be saved."""
+    check_replaceable(owner, identity, overwrite)
+    if (stored := stored_identity(owner)) not in (None, identity):
+        remove_tree(owner / FOLDER)
+    return stored != identity
+
+
+def holds(home: EncoderHome, identity: str) -> bool:
+    """Says whether the encoder with this identity can be had from this home."""
+    if isinstance(home, LoadedEncoder):
+        return home.identity == identity
+    return home is not None and bool(identity) and stored_identity(home) == identity
+
+
+def copy_encoder(identity: str, home: EncoderHome, owner: AnyPath, overwrite: bool) -> None:
+    """Gives a folder a copy of the encoder, so that it depends on no other folder."""
+    if not identity or stored_identity(owner) == identity:
+        return
+    if home is None or not holds(home, identity):
+        log.warning("The features lack their encoder, so %s cannot read videos.", owner)
+    elif isinstance(home, LoadedEncoder):
+        home.save(owner, overwrite)
+    elif prepare_for(owner, identity, overwrite):
+        try:
+            remove_tree(weights_path(owner, identity))  # An interrupted copy may have left some.
+            if (weights := weights_path(home, identity)).exists():  # A custom backbone has none.
+                copy_tree(weights, weights_path(owner, identity))
+            copy_tree(description_path(home), description_path(owner))
+        except OSError as error:
+            raise InputError(
+                f"Cannot copy the encoder of {home} to {owner}: {error.strerror}."
+            ) from None

@@ -1,0 +1,76 @@
+"""What a data set knows of its videos before they are encoded: sizes, rates, a fitting stride."""
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.provenance import encoder_timeline
+from bsn_jax.data.features.sources import Loaded, Source
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.errors import InputError, blamed_on
+from bsn_jax.media.clips import Clip
+
+_SNIPPETS_PER_SHORT_EVENT = 4
+_STRIDES = (1 / 240, 1 / 120, 1 / 60, 1 / 30, 1 / 15, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
+"""They are far apart, so that a few more labels rarely change the choice and cost an extraction."""
+_USUAL_STRIDE = 0.5
+_MAX_VIDEOS_MEASURED = 16
+
+
+class Footage(NamedTuple):
+    """The measurements of some annotated videos. Any of the lists may be empty."""
+
+    event_seconds: Sequence[float] = ()
+    sides: Sequence[float] = ()
+    """For some of the videos, the side in pixels of a square with the picture's area."""
+    frame_rates: Sequence[float] = ()
+
+    def snippet_seconds(self) -> float:
+        """Returns the stride that gives a short event about four snippets."""
+        if not self.event_seconds:
+            return _USUAL_STRIDE
+        wanted = float(np.quantile(self.event_seconds, 0.1)) / _SNIPPETS_PER_SHORT_EVENT
+        # Motion blurs over more than the usual stride, so only far longer events get more.
+        wanted = max(min(wanted, _USUAL_STRIDE), wanted / 4)
+        if self.frame_rates:  # More snippets than frames would only repeat pictures.
+            wanted = max(wanted, 1 / float(np.median(self.frame_rates)))
+        return round(min(_STRIDES, key=lambda stride: abs(math.log(stride / wanted))), 4)
+
+
+def measure_footage(videos: Sequence[Video], clips: Mapping[str, Clip]) -> Footage:
+    """Measures all events of these videos, and reads the headers of a few of their files."""
+    from bsn_jax.media.decoding import declared_size, declared_timing
+
+    lengths = [end - start for video in videos for start, end, _ in video.rows()]
+    clip_ids = match_ids([video.id for video in videos], clips)
+    present = sorted((video for video in videos if video.id in clip_ids), key=lambda v: v.id)
+    sides, rates = [], []
+    for video in present[:: math.ceil(len(present) / _MAX_VIDEOS_MEASURED) or 1]:
+        clip = clips[clip_ids[video.id]]
+        with contextlib.suppress(InputError):  # A bad video is named when it is encoded.
+            sides.append(math.sqrt(math.prod(declared_size(clip))))
+        rates.append(declared_timing(clip).fps or video.timing.fps)
+    return Footage([length for length in lengths if length], sides, [r for r in rates if r])
+
+
+def blank_source(clips: Mapping[str, Clip], snippet_seconds: float, given: Timing) -> Source:
+    """Makes a source for checks, which decodes each video and gives it rows without channels."""
+    from bsn_jax.media.decoding import read_frames, with_rate
+
+    with blamed_on("The videos"):
+        encoder_timeline(snippet_seconds, 1, given)
+
+    def load(name: str, timing: Timing, _: object) -> Loaded:
+        has_images = bool((clip := clips[name]).images())
+        for frame in read_frames(with_rate(clip, timing)):
+            if has_images:  # An image is decoded only when it is asked for.
+                frame.rgb((8, 8))
+        timeline = Timeline(snippet_seconds, frame.end)
+        return Loaded(np.zeros((timeline.snippets_inside(), 0), np.float32), timeline)
+
+    return Source("features", "The videos", list(clips), load, str, is_timed=True, is_video=True)

@@ -1,0 +1,81 @@
+"""Opens the inputs and the annotations that a caller names, for `Dataset.open`."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
+
+from bsn_jax.data.annotations.columns import check_roles
+from bsn_jax.data.annotations.context import Context
+from bsn_jax.data.annotations.reading import read_annotations
+from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.folders import open_source
+from bsn_jax.data.features.sources import Source
+from bsn_jax.data.files import AnyPath, PathName, as_path
+from bsn_jax.data.ids import match_ids
+from bsn_jax.data.timing import UNKNOWN, Timing
+from bsn_jax.errors import InputError
+from bsn_jax.media.clips import Clip, as_clips, require_video_extra
+
+PathNames = PathName | Sequence[PathName]
+
+
+class Inputs(NamedTuple):
+    """Either a source of features or curves, or videos, or neither."""
+
+    source: Source | None
+    clips: Mapping[str, Clip]
+    is_one_video: bool = False
+    """Whether the caller named one video, and not a folder that happens to hold only one."""
+
+
+class Annotations(NamedTuple):
+    """The annotated videos of some files, and what their readers had to say."""
+
+    videos: list[Video]
+    origin: AnyPath | str
+    """The name of the files in messages."""
+    paths: tuple[AnyPath, ...]
+    notes: tuple[str, ...]
+
+
+def open_inputs(
+    features: PathNames | None, curves: PathName | None, videos: PathName | None
+) -> Inputs:
+    """Finds the inputs of the one kind that is given, without reading them."""
+    if sum(map(bool, (features, curves, videos))) > 1:
+        raise InputError("Give only one of `features=`, `curves=` and `videos=`.")
+    if videos:
+        require_video_extra()
+        path, clips = as_path(videos), as_clips(videos)
+        is_named = not path.is_dir() or any(clip.path == path for clip in clips.values())
+        return Inputs(None, clips, len(clips) == 1 and is_named)
+    if not (names := features or curves):
+        return Inputs(None, {})
+    source = open_source("features" if features else "curves", *(paths := _as_paths(names)))
+    return Inputs(source, {}, len(source.ids) == 1 and not paths[0].is_dir())
+
+
+def open_annotations(
+    names: PathNames, columns: Mapping[str, str | int], fps: float | None, clips: Mapping[str, Clip]
+) -> Annotations:
+    """Reads annotations. The videos' headers give the rate of any that count frames."""
+
+    def declared(video_id: str) -> Timing:
+        clip_id = video_id if video_id in clips else match_ids([video_id], clips).get(video_id)
+        return header_timing(clips[clip_id]) if clip_id else UNKNOWN
+
+    paths, context = _as_paths(names), Context(check_roles(columns), fps, declared)
+    videos = read_annotations(paths, context)
+    origin = paths[0] if len(paths) == 1 else " with ".join(map(str, paths))
+    return Annotations(videos, origin, paths, tuple(dict.fromkeys(context.notes)))
+
+
+def header_timing(clip: Clip) -> Timing:
+    """Returns the duration and the frame rate that a video's file declares."""
+    from bsn_jax.media.decoding import declared_timing
+
+    return declared_timing(clip)
+
+
+def _as_paths(names: PathNames) -> tuple[AnyPath, ...]:
+    several = isinstance(names, Sequence) and not isinstance(names, str)
+    return tuple(map(as_path, cast(Sequence[PathName], names if several else [names])))

@@ -1,0 +1,63 @@
+"""Appearance: the backbone's features of the frame at each snippet's centre."""
+
+import functools
+from collections.abc import Iterator
+
+from jaxtyping import Array, Float
+
+from bsn_jax.encoders.backbones.backbone import Backbone, Params, Variables, normalise
+from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.streams.network import Images, NetworkStream, Program, embedded
+from bsn_jax.encoders.streams.stream import Picture, Reader, Sample
+
+
+class Appearance(NetworkStream):
+    """The paper's spatial stream. A frame that several snippets show is described only once."""
+
+    name, version, weights_key = "appearance", 1, "spatial"
+
+    @staticmethod
+    def is_wanted(config: EncoderConfig) -> bool:
+        return config.streams != "temporal"
+
+    @property
+    def reach(self) -> float:
+        return 0.0
+
+    @property
+    def depth(self) -> int:
+        return 3
+
+    @property
+    def scene_channels(self) -> int:
+        config = self.parts.config
+        return 0 if config.flows or config.fine_tune else self.parts.backbone.scene_channels
+
+    def reader(self) -> Reader:
+        return _CentreFrames(self.settings.size)
+
+    @staticmethod
+    def network_input(images: Images) -> Float[Array, "n size size 3"]:
+        return normalise(images)
+
+    def params_to_tune(self) -> Params:
+        return self.parts.params
+
+    def untuned(self) -> tuple[Program, Params]:
+        config, backbone, params, _ = self.parts
+        if config.flows:  # Frames are then pooled as the stacks of flow are.
+            return Program(embedded, (backbone, normalise)), params
+        return Program(_pooled, (backbone,)), params
+
+
+class _CentreFrames(Reader):
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def samples(self, picture: Picture) -> Iterator[Sample]:
+        if picture.span.snippets:
+            yield Sample(picture.span, functools.partial(picture.square, self._size))
+
+
+def _pooled(backbone: Backbone, variables: Variables, images: Images) -> Float[Array, "n channels"]:
+    return backbone.pooled(variables, images)
