@@ -7,7 +7,7 @@ from torch.nn import functional
 
 
 def torch_maps(tensors: Mapping[str, torch.Tensor], x: torch.Tensor) -> list[torch.Tensor]:
-    """The map after each stage, for a batch of [channels, height, width]."""
+    """Returns the map after each stage, for images × channels × height × width."""
 
     def layer(x: torch.Tensor, conv: str, norm: str, stride: int = 1) -> torch.Tensor:
         kernel = tensors[f"{conv}.weight"]
@@ -30,3 +30,9 @@ def torch_maps(tensors: Mapping[str, torch.Tensor], x: torch.Tensor) -> list[tor
             x, index = branch.add_(x).relu_(), index + 1
         maps.append(x)
     return maps
+
+
+def torch_resnet_pooled(tensors: Mapping[str, torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    """Returns the features of the default encoder's appearance stream."""
+    *_, third, last = torch_maps(tensors, x)
+    return torch.cat([last.mean(dim=(2, 3)).sqrt(), third.mean(dim=(2, 3))], dim=1)

@@ -68,7 +68,7 @@ def _events(model: Model, data: Dataset) -> int:
 
 
 def _joined(data: Dataset, path: Path) -> Dataset:
-    """One file with all the videos, end to end."""
+    """Writes all the videos end to end into one file, and returns it with their annotations."""
     rows, begin = [], 0.0
     with video_writer(path) as write:
         for video in data.videos:
