@@ -14,7 +14,8 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.tracking import annotated_clips
-from bsn_jax.encoders.motion import optical_flow
+from bsn_jax.caching import enable_cache
+from bsn_jax.media.flow import optical_flow
 from bsn_jax.media.images import resized
 from bsn_jax.objects.config import TrackingConfig
 from bsn_jax.objects.tracking import spot
@@ -22,7 +23,6 @@ from bsn_jax.objects.tracking.foreground import Constants
 from bsn_jax.objects.tracking.hog import SIDE, pyramid
 from bsn_jax.objects.tracking.motion import FLOW_SIDE
 from bsn_jax.ops.overlap import iou
-from bsn_jax.caching import enable_cache
 
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
 _START = Constants(0.5, 0.5, 0.5, 1.0, 0.25, 0.05, 2.0, 0.25, 0.125, 1.0, 2.0, 0.5)

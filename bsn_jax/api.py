@@ -1,8 +1,7 @@
 """Those public names of `bsn_jax` that need JAX."""
 
 from bsn_jax.caching import enable_cache
-from bsn_jax.encoders.encoder import Encoder
-from bsn_jax.encoders.encoder_files import load_encoder
+from bsn_jax.encoders.encoder import Encoder, load_encoder
 from bsn_jax.encoders.extraction import extract
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Detections, Proposals

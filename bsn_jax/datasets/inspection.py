@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from bsn_jax.data import advice
 from bsn_jax.data.annotations.videos import Video
@@ -76,8 +75,3 @@ def _errors(
         return ["There is no training video that can be read."]
     errors = examine(training, summaries, for_training).errors
     return errors or examine(scored, summaries, for_training=False).errors
-
-
-def read_checked(data: Any, *arguments: Any) -> Any:
-    """Calls `Dataset.read_checked`."""
-    return data.read_checked(*arguments)

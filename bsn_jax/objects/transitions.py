@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bsn_jax.encoders.motion import optical_flow
+from bsn_jax.media.flow import optical_flow
 from bsn_jax.media.images import Image, resized
 
 _LENGTHS, _STRIDE = (8, 16, 24, 32, 48, 64), 4

@@ -4,7 +4,7 @@ import dataclasses
 
 from bsn_jax.data.features.sources import Expected
 from bsn_jax.data.timing import UNKNOWN, Timing
-from bsn_jax.encoders.encoder_files import EncoderLink
+from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.temporal.familiarity import Footage
 
 # Every field is compared, since `jit` hands back the static parts of an earlier, equal argument.

@@ -15,7 +15,7 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.display import html_table
-from bsn_jax.encoders.encoder_files import EncoderLink
+from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import as_clip
 from bsn_jax.ops.interpolation import Length

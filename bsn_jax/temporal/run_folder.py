@@ -10,9 +10,10 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bsn_jax.caching import remembered
+from bsn_jax.data.features.encoder_folder import check_replaceable
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
-from bsn_jax.encoders.encoder_files import EncoderLink, check_replaceable
+from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.familiarity import Footage

@@ -7,8 +7,8 @@ import pytest
 
 from bsn_jax import EncoderConfig, InputError, load_encoder
 from bsn_jax.datasets.dataset import Dataset
-from bsn_jax.encoders.encoder_files import EncoderLink
 from bsn_jax.encoders.extraction import config_for
+from bsn_jax.encoders.link import EncoderLink
 
 STORED = Path(__file__).parents[1] / "stored"
 FIRST = EncoderLink("df538f99ce2ceda5", STORED / "features_1")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features import provenance
+from bsn_jax.data.features import encoder_folder, provenance
 from bsn_jax.data.features.arrays import (
     ALL_ROWS,
     ENDINGS,
@@ -129,7 +129,7 @@ def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
     if is_folder := path.is_dir():
         children = visible_children(path)
         if not any(child.suffix.lower() in endings for child in children):
-            children = [f for f in files_under(path) if f.parent.name != provenance.ENCODER_FOLDER]
+            children = [f for f in files_under(path) if f.parent.name != encoder_folder.FOLDER]
         files = _without_earlier_poses([f for f in children if f.suffix.lower() in endings])
     else:
         files, children = [path], [file for file in [provenance.beside(path)] if file.exists()]

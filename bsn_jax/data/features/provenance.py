@@ -13,7 +13,6 @@ from bsn_jax.errors import InputError
 
 FORMAT_VERSION = 1
 ENDING = ".bsn.json"
-ENCODER_FOLDER = "encoder"
 
 
 class Provenance(NamedTuple):

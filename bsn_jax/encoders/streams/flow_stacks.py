@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, UInt8
 from bsn_jax.data.timing import Timeline
 from bsn_jax.encoders.backbones.backbone import Params, TunableBackbone
 from bsn_jax.encoders.config import ChosenSettings, EncoderConfig
-from bsn_jax.encoders.motion import optical_flow
 from bsn_jax.encoders.streams.network import Images, NetworkStream, Program, embedded
 from bsn_jax.encoders.streams.stream import Picture, Reader, Sample, Span
+from bsn_jax.media.flow import optical_flow
 
 _MAX_SPEED = 1.0
 """In frame sides a second. Faster motion is clipped."""

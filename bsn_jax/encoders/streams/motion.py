@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from bsn_jax.encoders.config import ChosenSettings, EncoderConfig
-from bsn_jax.encoders.motion import optical_flow
 from bsn_jax.encoders.streams.stream import (
     Describer,
     Features,
@@ -20,6 +19,7 @@ from bsn_jax.encoders.streams.stream import (
     Span,
     Stream,
 )
+from bsn_jax.media.flow import optical_flow
 
 _PICTURE_SIDE = 128
 """The pixels along a side of the frames that flow is computed from."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bsn_jax.encoders.motion import optical_flow
+from bsn_jax.media.flow import optical_flow
 from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import TrackingConfig
 from bsn_jax.objects.geometry import corner_scale

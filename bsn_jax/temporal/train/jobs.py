@@ -10,15 +10,15 @@ import jax
 import numpy as np
 
 from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.encoder_folder import check_replaceable
 from bsn_jax.data.features.sources import Expected, FeatureSequence, InputKind
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
-from bsn_jax.datasets.inspection import read_checked
 from bsn_jax.encoders.config import PREFIX, EncoderConfig
 from bsn_jax.encoders.encoder import Encoder
-from bsn_jax.encoders.encoder_files import EncoderLink, check_replaceable
 from bsn_jax.encoders.extraction import with_encoder
+from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
@@ -84,7 +84,7 @@ def prepare(job: Job, trainer: Trainer) -> Prepared:
     """Encodes any videos, reads all inputs, and refuses whatever training would fail on."""
     data = _encoded(job, job.encoder, trainer) if job.encoder else job.training
     expected = Expected(names=job.start.facts.channel_names if job.start else ())
-    sequences, summaries = read_checked(data, trainer.memory, hosts.spread, job.scored, expected)
+    sequences, summaries = data.read_checked(trainer.memory, hosts.spread, job.scored, expected)
     videos = [video for video in data.videos if video.id in sequences]
     examples, first = make_examples(videos, sequences.values()), summaries[videos[0].id]
     link = EncoderLink(first.encoder, data.require_source().encoder_home)

@@ -4,8 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from bsn_jax.data.features.encoder_folder import EncoderHome, LoadedEncoder, copy_encoder, holds
-from bsn_jax.data.features.encoder_folder import check_replaceable as check_replaceable
-from bsn_jax.data.files import AnyPath, PathName
+from bsn_jax.data.files import AnyPath
 from bsn_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,10 +39,3 @@ class EncoderLink:
     def copy_to(self, owner: AnyPath, overwrite: bool = False) -> None:
         """Gives a folder a copy of the encoder, so that it depends on no other folder."""
         copy_encoder(self.identity, self.home, owner, overwrite)
-
-
-def load_encoder(owner: PathName) -> "bsn_jax.encoders.encoder.Encoder":
-    """Loads the encoder of a run folder, a folder of features or a prepared data set."""
-    from bsn_jax.encoders import encoder
-
-    return encoder.load_encoder(owner)
