@@ -47,10 +47,17 @@ def training_options(runs_long: bool = True) -> dict[str, Any]:
     return options | ({} if runs_long else {"xla_backend_optimization_level": 1})
 
 
-def inference_options() -> dict[str, Any]:
+def inference_options(has_small_loops: bool = False) -> dict[str, Any]:
     """Returns XLA's options for programs whose inputs are known to be finite."""
     # XLA keeps to vectors of 256 bits, and makes every min and max look out for NaN.
-    quicker = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_fast_min_max": True}
+    quicker: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_enable_fast_min_max": True,
+    }
+    if (
+        has_small_loops
+    ):  # Sharing a few microseconds of work among threads costs more than it saves.
+        quicker["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return quicker if on_cpu() else {}
 
 
@@ -59,7 +66,7 @@ def jit_for_inference(
     function: Callable[..., Any], static: tuple[int, ...] = (), runs_long: bool = True
 ) -> Any:
     """`jax.jit` for inputs that are known to be finite. It starts the default backend."""
-    options = inference_options() | ({} if runs_long else training_options())
+    options = inference_options() | ({} if runs_long else training_options(runs_long))
     return jax.jit(function, static_argnums=static, compiler_options=options)
 
 

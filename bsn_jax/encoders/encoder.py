@@ -23,6 +23,7 @@ from bsn_jax.encoders.streams.selection import implied_versions, wanted_streams
 from bsn_jax.encoders.streams.stream import Features, Parts, Stream
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clip, require_video_extra
+from bsn_jax.platforms import inference_devices
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,6 +154,14 @@ class Encoder:
         from bsn_jax.encoders.encoding import encode_streams
 
         return encode_streams(self.streams, clip, self.config.chosen(), is_live)
+
+    def warm_up(self) -> None:
+        """Compiles now, so that encoding a video or a live stream never does."""
+        blank = as_clip(
+            np.zeros((2, 32, 32, 3), np.uint8), fps=1 / self.config.chosen().snippet_seconds
+        )
+        for is_live in sorted([False, True] * len(inference_devices())):  # The devices take turns.
+            list(self.encode_in_parts(blank, is_live))
 
     def save(self, folder: PathName, overwrite: bool = False) -> None:
         """Writes the encoder into a folder, from which `load_encoder` reads it.

@@ -1,6 +1,7 @@
 """`EncoderLink`, by which a model knows its encoder. Nothing heavy is imported until it loads."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING
 
 from bsn_jax.data.features.encoder_folder import EncoderHome, LoadedEncoder, copy_encoder, holds
@@ -17,10 +18,18 @@ class EncoderLink:
 
     identity: str = ""
     """This is empty for features that no encoder of ours made."""
-    home: EncoderHome = dataclasses.field(default=None, compare=False, repr=False)
+    home: EncoderHome = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.identity:  # Models without an encoder then have equal links, wherever they are.
+            object.__setattr__(self, "home", None)
 
     def load(self) -> "bsn_jax.encoders.encoder.Encoder":
-        """Returns the encoder, from memory or from its folder."""
+        """Returns the encoder. One from a folder is read once, and then kept with its programs."""
+        return self._encoder
+
+    @functools.cached_property
+    def _encoder(self) -> "bsn_jax.encoders.encoder.Encoder":
         from bsn_jax.encoders.encoder import Encoder, load_encoder
 
         home = self.home

@@ -12,6 +12,7 @@ from bsn_jax.data.boxes import Boxes
 from bsn_jax.encoders.backbones import resnet
 from bsn_jax.encoders.backbones.backbone import normalise
 from bsn_jax.encoders.backbones.tuning import LabelledImages, fine_tune
+from bsn_jax.encoders.config import Precision
 from bsn_jax.errors import InputError
 from bsn_jax.media.images import Image, resized
 from bsn_jax.objects.config import ClassifierConfig
@@ -55,9 +56,9 @@ def classify(
     return np.split(probabilities, np.cumsum([len(rows) for rows in boxes]))[:-1]
 
 
-def for_inference(backbone: Weights, params: Weights) -> Weights:
+def for_inference(backbone: Weights, params: Weights, precision: Precision) -> Weights:
     """Lays the tuned stages over the frozen backbone's variables, for `classify`."""
-    tuned = resnet.for_inference(params["body"])
+    tuned = resnet.for_inference(params["body"], precision)
     return params | {"body": {kind: layers | tuned[kind] for kind, layers in backbone.items()}}
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from bsn_jax.encoders.config import ImageSize, TuningConfig
+from bsn_jax.encoders.config import ImageSize, Precision, TuningConfig
 from bsn_jax.errors import InputError
 from bsn_jax.settings import (
     Count,
@@ -100,6 +100,8 @@ class ObjectsConfig(Settings):
     """A recipe of the object detector. `updated` changes its values by dotted key."""
 
     backbone: str = "facebook/dinov2-small"
+    precision: Precision = "float32"
+    """The type in which the backbone computes. bfloat16 is for accelerators."""
     shots: ShotConfig = ShotConfig()
     ranker: RankerConfig = RankerConfig()
     tracking: TrackingConfig = TrackingConfig()
@@ -131,7 +133,7 @@ RECIPES = {
 }
 
 
-INFERENCE_KEYS = "shots.", "tracking.", "detection.", "ranker.overlap"
+INFERENCE_KEYS = "shots.", "tracking.", "detection.", "ranker.overlap", "precision"
 """The beginnings of the keys that may still change after training."""
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bsn_jax.data.files import AnyPath, PathName, as_path
+from bsn_jax.encoders.backbones.descriptions import describe_backbone
 from bsn_jax.errors import some_of
 from bsn_jax.media.images import Image, resized
 from bsn_jax.objects import classifier
 from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
 from bsn_jax.objects.geometry import corner_scale, in_image
 from bsn_jax.objects.programs import Program, map_rows, row_of, stacked
-from bsn_jax.objects.proposals.appearance import Shape, appearance, shape_entries
+from bsn_jax.objects.proposals.appearance import Shape, appearance
 from bsn_jax.objects.proposals.pool import Pool, describe, padded_edge_boxes
 from bsn_jax.objects.proposals.ranker import Ranker, RankerInput, Scene, Weights
 from bsn_jax.ops.proposals import Proposals
@@ -127,7 +128,9 @@ class Detector:
 
     @functools.cached_property
     def _backbone(self) -> Weights:
-        return jax.device_put(self.shape.for_inference(self.params["backbone"]))
+        return jax.device_put(
+            self.shape.for_inference(self.params["backbone"], self.config.precision)
+        )
 
     @functools.cached_property
     def _projection(self) -> list[Weights] | None:
@@ -139,7 +142,8 @@ class Detector:
 
     @functools.cached_property
     def _classifier(self) -> Weights:
-        return jax.device_put(classifier.for_inference(self._backbone, self.params["classifier"]))
+        parts = self._backbone, self.params["classifier"], self.config.precision
+        return jax.device_put(classifier.for_inference(*parts))
 
 
 def write_detector(detector: Detector, folder: AnyPath) -> None:
@@ -149,8 +153,11 @@ def write_detector(detector: Detector, folder: AnyPath) -> None:
         "pipeline": "objects",
         "classes": detector.classes,
         "calibration": detector.calibration._asdict(),
-        **shape_entries(detector.shape),
-        "config": detector.config.flat(),
+        **describe_backbone(detector.shape),
+        # Format 2 has no precision, and a reader takes a missing one for float32.
+        "config": {
+            k: v for k, v in detector.config.flat().items() if (k, v) != ("precision", "float32")
+        },
     }
     run_files.write_model(folder, detector.params, description)
 

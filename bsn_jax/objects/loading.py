@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from bsn_jax.data.files import PathName, as_path
+from bsn_jax.encoders.backbones.descriptions import described_backbone
+from bsn_jax.errors import InputError
 from bsn_jax.objects import classifier
 from bsn_jax.objects.config import ObjectsConfig
 from bsn_jax.objects.detector import FORMAT_VERSION, Detector
@@ -27,10 +29,12 @@ def load_detector(folder: PathName) -> Detector:
     with run_files.described(as_path(folder), "objects", FORMAT_VERSION) as description:
         if description["format_version"] == 1:
             description = _from_version_1(description)
+        if not isinstance(shape := described_backbone(description), appearance.Shape):
+            raise InputError("its backbone is neither a ResNet nor a DINOv2.")
         detector = Detector(
             ObjectsConfig().updated(description["config"]),
             tuple(description["classes"]),
-            appearance.stored_shape(description),
+            shape,
             {},
             Calibration(**description["calibration"]),
         )

@@ -1,5 +1,6 @@
 """`Model`: a network with what it remembers of its training, and the calls that users make."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -189,7 +190,8 @@ class Model:
         for count in counts:
             queries = [Query("events"), Query("ranked", count), Query("proposals", count)]
             Predictor(self.network, self.metadata, queries).warm_up()
-        if self.encoder.is_at_hand():
+        # Many models take only features, and `detect` says why if it is given a video.
+        with contextlib.suppress(InputError):
             self.encoder.load().warm_up()
 
     def propose(

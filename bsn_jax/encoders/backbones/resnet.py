@@ -38,11 +38,6 @@ class Shape(NamedTuple):
     width: int = 64
     bottleneck: bool = False
 
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "Shape":
-        """Reads the sizes from their fields in JSON."""
-        return cls(tuple(stored["depths"]), stored["width"], stored["bottleneck"])
-
     def channels(self, stage: int = 4) -> int:
         """Returns the width of the map after a stage, from 1 to 4."""
         return (4 if self.bottleneck else 1) * self.width * 2 ** (stage - 1)

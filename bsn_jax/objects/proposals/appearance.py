@@ -1,7 +1,6 @@
 """What the ranker sees of an image: DINOv2's patches, or the main components of a ResNet's maps."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -17,18 +16,6 @@ _COMPONENTS = {2: 64, 3: 160, 4: 96}
 """How many principal components are kept of each stage of a ResNet."""
 Shape = dinov2.Shape | resnet.Shape
 Projection = list[Weights]
-
-
-def shape_entries(shape: Shape) -> dict[str, Any]:
-    """Returns the entries of `run.json` that say which network the backbone is."""
-    network = "resnet" if isinstance(shape, resnet.Shape) else "dinov2"
-    return {"network": network, "shape": shape._asdict()}
-
-
-def stored_shape(description: Mapping[str, Any]) -> Shape:
-    """Reads back what `shape_entries` wrote."""
-    sizes = description["shape"]
-    return resnet.Shape.of(sizes) if description["network"] == "resnet" else dinov2.Shape(**sizes)
 
 
 def needs_projection(shape: Shape) -> bool:

@@ -93,7 +93,8 @@ def _begin_compiling(network: Network, stage: Stage, earlier: list[Any], device:
         serialized = remembered(key, lambda: bytes(export(*inputs).serialize()))
         function = jax.export.deserialize(bytearray(serialized)).call
     placed = _shapes(inputs, jax.sharding.SingleDeviceSharding(device))
-    lowered = jax.jit(function, compiler_options=inference_options()).lower(*placed)
+    options = inference_options(has_small_loops=stage != stage.first)
+    lowered = jax.jit(function, compiler_options=options).lower(*placed)
     return _Program(lowered.out_info, _compilers().submit(lowered.compile))
 
 

@@ -4,14 +4,14 @@ import os
 from typing import Any
 
 from bsn_jax.data.checks import wrong_stride
-from bsn_jax.data.features.provenance import own_timeline
+from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.reading import InputSummary, in_order, misfit
 from bsn_jax.data.features.sources import FeatureSequence, array_source
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
-from bsn_jax.media.clips import find_clips
+from bsn_jax.media.clips import find_clips, require_video_extra
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
@@ -23,6 +23,7 @@ def predict_one(
 ) -> Result:
     """Answers a query for features or for a video's path, on this host alone."""
     if isinstance(recording, str | os.PathLike):
+        require_video_extra()
         video = _encoded(metadata, recording, timing)
     else:
         video = _checked(network, metadata, recording, timing)
@@ -57,7 +58,7 @@ def _encoded(metadata: Metadata, path: PathName, timing: Timing) -> FeatureSeque
     [(name, clip)] = clips.items()
     stride = resolved(encoder.config.snippet_seconds)
     with blamed_on(path):
-        own_timeline(stride, 1, timing)
+        encoder_timeline(stride, 1, timing)
     features, duration = encoder.encode(clip, timing.fps)
     timeline = Timeline(stride, duration)
     return FeatureSequence(name, features[: timeline.snippets_inside()], timeline)
