@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint bench peers
+.PHONY: demo test test-slow lint bench bench-accelerator peers
 
 demo: $(VENV)/.installed
 	$(BIN)/bsn demo
@@ -17,6 +17,10 @@ test-slow: $(VENV)/.installed-dev
 
 bench: peers
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+# It uses PyTorch where that is installed, as by `make peers`.
+bench-accelerator: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.accelerator $(FLAGS)
 
 # What the benchmarks compare with. The tests of PyTorch files are skipped without it.
 peers: $(VENV)/.installed-peers

@@ -82,7 +82,7 @@ def bsn(*arguments: str) -> None:
 
 
 def python_process(arguments: list[str], cache: Path) -> tuple[float, int]:
-    """Measures the seconds and peak bytes of a new Python process, with this folder as its cache."""
+    """Measures the seconds and peak bytes of a new Python process, with its cache in a folder."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     environment |= {"XDG_CACHE_HOME": str(cache), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     command = [sys.executable, "-c", _MEASURE, sys.executable, *arguments]

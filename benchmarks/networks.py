@@ -11,6 +11,7 @@ import torch
 from benchmarks import peer
 from benchmarks.measuring import Row, agree, seconds, warm
 from benchmarks.workload import CHANNELS, STEPS, Workload, proposals_of
+from bsn_jax.temporal.paper.scorer import PeakScorer
 from bsn_jax.temporal.train.corpus import Corpus
 from bsn_jax.temporal.train.paper import scheduled_adam, tem_task
 from bsn_jax.training.loop import initial_state, train_steps
@@ -50,11 +51,13 @@ def tem_training(work: Workload) -> list[Row]:
         work.model("activitynet_release"),
         work.examples(min(work.count, _MOST_VIDEOS)),
     )
+    scorer = model.scorer
+    assert isinstance(scorer, PeakScorer)
     on_gpu = jax.default_backend() == "gpu"
-    device, schedule = "cuda" if on_gpu else "cpu", model.scorer.config.tem.schedule
+    device, schedule = "cuda" if on_gpu else "cpu", scorer.config.tem.schedule
     network = peer.tem(jax.device_get(model.params["tem"]["params"]), device)
     features = torch.from_numpy(np.stack([e.values[:].T for e in examples])).to(device)
-    logits = np.asarray(model.scorer.tem.apply(model.params["tem"], examples[0].values, STEPS))
+    logits = np.asarray(scorer.tem.apply(model.params["tem"], examples[0].values, STEPS))
     difference = np.abs(0.01 * network(features[:1])[0].T.numpy(force=True) - logits).max()
     agree("TEM's logits", difference, 1e-2 if on_gpu else 1e-4)
 

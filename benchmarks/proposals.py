@@ -15,6 +15,7 @@ from bsn_jax.data.results.reading import Result
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.network import suppress
+from bsn_jax.temporal.paper.scorer import PeakScorer
 
 
 def curves_to_proposals(work: Workload) -> list[Row]:
@@ -53,6 +54,7 @@ def curves_to_proposals(work: Workload) -> list[Row]:
 
 def _agreement(model: bsn_jax.Model, curves: np.ndarray, theirs: list[peer.Stages]) -> list[Row]:
     scorer = model.scorer
+    assert isinstance(scorer, PeakScorer)
     describe = jax.jit(lambda values: scorer.describe(values, STEPS, 1000))
     rate = jax.jit(lambda bsp: jax.nn.sigmoid(forward(scorer.pem, model.params["pem"], bsp)))
     choose = jax.jit(lambda found: suppress(found, 100, STEPS, model.config.suppression))

@@ -114,7 +114,7 @@ class Workload:
         return np.resize(rows, (snippets, rows.shape[1]))
 
     def examples(self, count: int, curves: bool = False) -> list[Example]:
-        """Makes `count` videos, repeated if need be. Features are a mix of the curves, under noise."""
+        """Makes `count` videos, repeated if need be. Features mix the curves with noise."""
         rng, examples = np.random.default_rng(1), []
         mixing = rng.normal(0, 0.3, (3, CHANNELS)).astype("f")
         for index in range(count):

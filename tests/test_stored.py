@@ -12,6 +12,7 @@ import pytest
 from bsn_jax import Dataset, InputError, load, load_encoder, train
 from bsn_jax.data.boxes import read_boxes
 from bsn_jax.data.results.reading import read_results
+from tests.helpers import compiler_work
 
 STORED = Path(__file__).with_name("stored")
 DATASET = f"--dataset={STORED}/dataset_1", "--subset=validation", "--max_proposals=5"
@@ -44,7 +45,7 @@ def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
     assert found.labels == expected.labels
 
 
-@pytest.mark.parametrize("name", ["features_1", "features_2"])
+@pytest.mark.parametrize("name", ["features_1", "features_2", "features_3"])
 def test_stored_features_are_kept_and_their_encoder_makes_them_again(bsn, tmp_path, name):
     pytest.importorskip("av")
     folder = shutil.copytree(STORED / name, tmp_path / "features")
@@ -113,3 +114,31 @@ def test_a_run_of_format_2_knows_its_footage():
     footage = load(STORED / "run_2_video").facts.footage
     assert len(footage.mean) == load_encoder(STORED / "run_2_video").scene_channels
     assert footage.limit == pytest.approx(0.985, abs=0.001)
+
+
+def test_a_warm_model_takes_a_videos_path_as_the_command_does(tmp_path):
+    pytest.importorskip("av")
+    model, clip = load(STORED / "run_2_video"), STORED / "clip.mkv"
+    [expected] = model.detect_all(Dataset.open(videos=clip), max_proposals=2).values()
+    with compiler_work() as events:
+        found = model.detect(str(clip), max_proposals=2)
+    assert not events and found.labels == expected.labels and len(found.scores) == 2
+    np.testing.assert_array_equal(found.segments, expected.segments)
+    for name in ("a.mkv", "b.mkv"):
+        shutil.copy(clip, tmp_path / name)
+    with pytest.raises(InputError, match="holds 2 videos"):
+        model.detect(tmp_path)
+    with pytest.raises(InputError, match="There is no file"):
+        model.propose(tmp_path / "c.mkv")
+    with pytest.raises(InputError, match="cannot read videos"):
+        load(STORED / "run_2_default").detect(clip)
+
+
+def test_an_object_detector_finds_nearly_the_same_box_in_bfloat16(bsn, tmp_path):
+    pytest.importorskip("av")
+    flags = f"--model={STORED}/run_2_objects", f"--videos={STORED}/image.png"
+    bsn("objects", "detect", *flags, "--set=precision=bfloat16", f"--output={tmp_path}/found.csv")
+    found = read_boxes(tmp_path / "found.csv")["image"]
+    expected = read_boxes(STORED / "run_2_objects/expected.csv")["image"]
+    np.testing.assert_allclose(found.corners, expected.corners, atol=2)
+    assert 1e-6 < abs(found.scores - expected.scores).max() < 0.05

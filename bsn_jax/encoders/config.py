@@ -44,7 +44,7 @@ class ChosenSettings(NamedTuple):
 
 @dataclass(frozen=True)
 class EncoderConfig(Settings):
-    """The settings of the encoder. Each field is an argument, and a key of `--set`.
+    """The settings of the encoder. Each field is an argument, and a key for `updated`.
 
     Settings that are "auto" are chosen from the annotations and the videos.
     """

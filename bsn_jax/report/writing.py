@@ -101,7 +101,7 @@ def write_report(
 
     def view(name: str) -> VideoView:
         timing, clip, own_curves = timings.get(name, Timing(fps=fps)), clips.get(name), None
-        media = Media(trouble="This video is not among the report's --videos." if clips else None)
+        media = Media(trouble="This video is not among the report's videos." if clips else None)
         media = media_of(name, clip, timing, path, bundle) if clip else media
         own_objects, media = _objects_of(name, objects.get(name), clip, timing, media)
         if source and name in curve_ids:

@@ -149,10 +149,10 @@ class Config(Settings):
             changes: The new values by dotted key, such as `{"tem.hidden": 256}`. With another
                 `scorer`, the copy is of that scorer's class, and keeps the settings they share.
         """
-        config, before = self.merged(changes), self.flat()
-        after = config.flat()
+        config = self.merged(changes)
+        before, after = self.merged({"scorer": config.scorer}).flat(), config.flat()
         for key in changes:
-            if key not in after or after[key] != before.get(key):
+            if key not in after or after[key] != before[key]:
                 config.require_effect(key)
         return config
 

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import flax.struct
@@ -94,7 +94,7 @@ class Network(flax.struct.PyTreeNode):
         settings = json.dumps(self.config.flat(), default=float)
         return f"{settings} {self.input_kind} {self.channels} {self.class_count}"
 
-    def initialised(self, seed: int) -> Self:
+    def initialised(self, seed: int) -> "Network":
         """Returns the same network with random weights from this `seed`."""
         initialise = jit_for_once(Network.initial_params)
         return self.replace(params=initialise(self.replace(params={}), jax.random.key(seed)))

@@ -75,7 +75,7 @@ def spread(function: Callable[[_T], _R], items: Sequence[_T], threads: int = 0) 
 def in_rounds(
     function: Callable[[Sequence[_T]], Iterable[_R]], items: Sequence[_T]
 ) -> Iterator[_R]:
-    """Shares the items among the hosts, and yields all the function's results, in no fixed order."""
+    """Shares the items among the hosts, and yields the function's results in any order."""
     if jax.process_count() == 1:
         yield from function(items)
         return

@@ -31,7 +31,7 @@ def expected(case):
         ("elan_eaf/talk_01.eaf", []),
         ("audacity/take_01.txt", []),
         ("deepethogram/tank_01_labels.csv", ["--fps=10"]),
-        ("epic_kitchens/EPIC_100_validation.csv", ["--columns=label=verb"]),
+        ("epic_kitchens/EPIC_100_validation.csv", ["`columns={'label'verb"]),
         ("charades_csv/Charades_v1_train.csv", []),
         ("actions_json/multithumos.json", []),
         ("thumos_frames_csv/test_annotation.csv", ["--fps=30"]),
@@ -52,9 +52,9 @@ def test_annotations_convert_to_their_segments(bsn, tmp_path, path, flags, as_fo
     ("path", "message"),
     [
         ("boris_two_media/events.tsv", "lacks their lengths"),
-        ("deepethogram/tank_01_labels.csv", "counts frames.*--fps"),
-        ("thumos_frames_csv/test_annotation.csv", "counts frames.*--fps"),
-        ("epic_kitchens/EPIC_100_validation.csv", "could be the label.*verb.*--columns=label="),
+        ("deepethogram/tank_01_labels.csv", "counts frames.*`fps=`"),
+        ("thumos_frames_csv/test_annotation.csv", "counts frames.*`fps=`"),
+        ("epic_kitchens/EPIC_100_validation.csv", "could be the label.*verb.*`columns={'label'"),
         ("ucf_crime_folder/ann", "no header.*Spill, 150.*start_frame"),
     ],
 )

@@ -100,7 +100,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
 
 def test_a_refusal_names_the_role_the_columns_and_the_flag(tmp_path):
     [path] = write(tmp_path, {"t.csv": "A title\nvideo,start,Bis,what\na,1,2,x"})
-    with pytest.raises(InputError, match=r"for the end.*video, start, Bis, what.*--columns=end="):
+    with pytest.raises(InputError, match=r"for the end.*video, start, Bis, what.*`columns={'end'"):
         Dataset.open(path)
     with pytest.raises(InputError, match=r"no column 'wat'.*Bis, what"):
         Dataset.open(path, columns={"end": "bis", "label": "wat"})

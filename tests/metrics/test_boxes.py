@@ -67,7 +67,7 @@ def test_the_classes_are_those_of_the_results_unless_they_are_named():
         50,
         100,
     )
-    assert "not scored (see --classes): person" in str(scores)
+    assert "not scored (see `classes=`): person" in str(scores)
     named = evaluate(truth, found, classes=["cat", "person"])
     assert (named["mAP"], named["recall"], named["precision"]) == (50, 50, 100)
     with pytest.raises(InputError, match="none of the annotated classes"):

@@ -9,6 +9,7 @@ import pytest
 
 import bsn_jax
 from bsn_jax import caching, platforms
+from bsn_jax.media.clips import as_clip
 from bsn_jax.temporal.predict import batching, programs
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 from tests.helpers import compiler_work, random_examples, rows_of
@@ -32,6 +33,21 @@ def test_nothing_compiles_after_warm_up(run):
             model.detect(features.astype("float16"), snippet_seconds=0.7, min_score=0.1)
             model.detect(features, snippet_seconds=0.5, max_proposals=7)
         assert not events
+
+
+@pytest.mark.slow
+def test_warm_up_compiles_the_encoder_and_long_lists_too():
+    pytest.importorskip("av")
+    model, clip = (
+        bsn_jax.load(STORED / "run_1_video").with_facts(usual_steps=4096),
+        STORED / "clip.mkv",
+    )
+    rows = model.config.max_candidates // 8 + 1
+    model.warm_up(max_proposals=rows)
+    with compiler_work() as events:
+        assert len(model.propose(clip, max_proposals=rows)[1])
+        list(model.encoder.load().encode_in_parts(as_clip(clip), is_live=True))
+    assert not events
 
 
 def test_a_push_neither_compiles_nor_starts_a_thread(monkeypatch):

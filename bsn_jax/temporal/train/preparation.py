@@ -121,7 +121,7 @@ def continued(model: Model, start: Model | None) -> Model:
 
 
 def _class_columns(path: tuple[str, ...], classes: Sequence[str]) -> list[Any]:
-    """Says what each column of a layer's output stands for, if the layer has some for each class."""
+    """Says what each column of a layer's output stands for, if it has some for each class."""
     layers: dict[tuple[str, str], list[Any]] = {
         ("head", "roles"): [(role, name) for role in range(3) for name in classes],
         ("head", "duration"): [*classes],
