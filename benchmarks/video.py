@@ -15,9 +15,9 @@ import bsn_jax
 from benchmarks.events import event_figures
 from benchmarks.measuring import bsn
 from bsn_jax import Dataset, Model
+from bsn_jax.caching import enable_cache
 from bsn_jax.media.decoding import read_frames
 from bsn_jax.media.writing import video_writer
-from bsn_jax.caching import enable_cache
 
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
 _DATASET = flags.DEFINE_string("dataset", None, "A folder in there.", required=True)

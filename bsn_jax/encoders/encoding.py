@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Array
 
 from bsn_jax import platforms
 from bsn_jax.encoders.config import ChosenSettings
@@ -18,22 +17,23 @@ def encode_streams(
 ) -> Iterator[tuple[Features, float]]:
     """Yields the rows that all streams have finished, with the seconds read so far.
 
-    This thread decodes, while others describe the batches. None of those waits for a device. This
-    one waits only for the oldest batch, when later ones are queued behind it.
+    This thread decodes, while others describe the batches. There are two of those for each device,
+    so one can send it a batch while the other waits for a result.
     """
     batch_size, loaders, workers = (1, 0, 0) if is_live else _batch_size_and_threads(settings)
     describers = [stream.describer(batch_size) for stream in streams]
     readers = [stream.reader() for stream in streams]
     sampler = Sampler(clip, settings, readers)
 
-    def describe(batch: SampleBatch) -> tuple[int, list[Span], np.ndarray | Array]:
-        return batch.stream, batch.spans, describers[batch.stream](batch.spans, batch.arrays)
+    def describe(batch: SampleBatch) -> tuple[int, list[Span], np.ndarray]:
+        vectors = describers[batch.stream](batch.spans, batch.arrays)
+        return batch.stream, batch.spans, np.asarray(vectors)[: len(batch.spans)]
 
     joiner = _Joiner(len(streams))
     for stream, spans, vectors in map_ahead(
         describe, sampler.batches(batch_size, loaders), workers
     ):
-        joiner.add(stream, readers[stream].rows(spans, np.asarray(vectors)[: len(spans)]))
+        joiner.add(stream, readers[stream].rows(spans, vectors))
         if joiner.has_rows():
             yield joiner.take(), sampler.duration
     for stream, reader in enumerate(readers):
@@ -48,7 +48,8 @@ def _batch_size_and_threads(settings: ChosenSettings) -> tuple[int, int, int]:
     half_of_cores = usable_cores(16) // 2
     # With many cores, one thread that scales could not keep an accelerator fed.
     loaders = half_of_cores if usable_cores() > 2 else 0
-    return batch_size, loaders, max(2 * len(platforms.inference_devices()), half_of_cores)
+    # One more describes the streams that run on the host.
+    return batch_size, loaders, max(2 * len(platforms.inference_devices()), half_of_cores) + 1
 
 
 class _Joiner:
