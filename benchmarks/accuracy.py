@@ -25,7 +25,7 @@ _SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
 _HELD_OUT = flags.DEFINE_bool(
     "held_out", False, "Scores a quarter of the training subset instead, another for each seed."
 )
-_VIDEOS = flags.DEFINE_integer("videos", None, "Trains on only so many videos.", 1)
+_VIDEOS = flags.DEFINE_integer("videos", None, "Trains on only this many videos.", 1)
 _CHANNELS = flags.DEFINE_integer("channels", None, "Widens the features by a random layer.", 1)
 _PARENTS = flags.DEFINE_bool("parents", False, "Adds two wider labels to each of HAPT's instances.")
 _FIRST_SEED = flags.DEFINE_integer("first_seed", 0, "That of the first training.", 0)
@@ -62,9 +62,9 @@ def _run(folder: Path, seed: int, more: list[str]) -> dict[str, float]:
         for name in np.random.default_rng(seed).permutation(names)[_VIDEOS.value :]:
             del database[name]
     for video in database.values() if _PARENTS.value else ():
-        own = video["annotations"]
-        video["annotations"] = own + [
-            row | {"label": k} for row in own for k in _parents(row["label"])
+        rows = video["annotations"]
+        video["annotations"] = rows + [
+            row | {"label": k} for row in rows for k in _parents(row["label"])
         ]
     with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(io.StringIO()):
         run = f"{_KEEP.value}/{seed}" if _KEEP.value else run

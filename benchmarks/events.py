@@ -34,10 +34,10 @@ def event_figures(model: Model, data: Dataset) -> dict[str, float]:
 
 
 def joined(data: Dataset) -> Dataset:
-    """All videos end to end, as one recording."""
+    """Joins all videos end to end, as one recording."""
     sequences, _ = data.reader().scan()
     rows, first = [], 0
-    stride = float(np.median([own.timeline.snippet_seconds for own in sequences.values()]))
+    stride = float(np.median([part.timeline.snippet_seconds for part in sequences.values()]))
     for video in data.videos:
         times = stride * (first + sequences[video.id].timeline.to_snippets(video.segments))
         rows += [(*segment, label) for segment, label in zip(times, video.labels, strict=True)]

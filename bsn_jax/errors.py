@@ -28,11 +28,11 @@ class TerminatedError(Exception):
     """SIGTERM arrived, and training has saved its state."""
 
 
-def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
-    """The first few items for a message, and how many more there are."""
+def some_of(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
+    """Lists the first few items for a message, and says how many more there are."""
     names = [str(item) for item in items]
-    rest = [f"and {len(names) - most} more"] if len(names) > most else []
-    return separator.join(names[:most] + rest)
+    rest = [f"and {len(names) - limit} more"] if len(names) > limit else []
+    return separator.join(names[:limit] + rest)
 
 
 @contextlib.contextmanager

@@ -10,12 +10,12 @@ from bsn_jax.threads import usable_cores
 
 
 def on_cpu() -> bool:
-    """Whether programs run on a CPU. Asking starts the default backend."""
+    """Says whether programs run on a CPU. Asking starts the default backend."""
     return jax.default_backend() == "cpu"
 
 
 def inference_devices() -> list[Any]:
-    """Each accelerator of this process. A CPU counts once, since one device uses all its cores."""
+    """Lists this process's accelerators. A CPU counts once, since one device uses all cores."""
     return jax.local_devices()[: 1 if on_cpu() else None]
 
 
@@ -25,7 +25,7 @@ def inference_threads() -> int:
 
 
 def batch_size(*, cpu: int, accelerator: int) -> int:
-    """Small batches stay in a CPU's cache, while an accelerator needs large ones to be busy."""
+    """Chooses a size. Small batches stay in a CPU's cache, and an accelerator needs large ones."""
     return cpu if on_cpu() else accelerator
 
 
@@ -65,12 +65,12 @@ def inference_options(has_small_loops: bool = False) -> dict[str, Any]:
 def jit_for_inference(
     function: Callable[..., Any], static: tuple[int, ...] = (), runs_long: bool = True
 ) -> Any:
-    """`jax.jit` for inputs that are known to be finite. It starts the default backend."""
+    """Applies `jax.jit` for inputs that are known to be finite. It starts the default backend."""
     options = inference_options() | ({} if runs_long else training_options(runs_long))
     return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 def jit_for_once(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Any:
-    """`jax.jit` for a small program that is called once, and so is not worth optimising."""
+    """Applies `jax.jit` to a small program that is called once, and is not worth optimising."""
     plain = {"xla_backend_optimization_level": 0} if on_cpu() else {}
     return jax.jit(function, static_argnums=static, compiler_options=training_options() | plain)

@@ -89,7 +89,7 @@ class Settings:
     def with_overrides(
         self: _S, changes: Mapping[str, Any], allowed: tuple[str, ...] = ("",)
     ) -> _S:
-        """As `updated`, but refuses a change that would have no effect.
+        """Applies changes as `updated` does, and refuses any key that has no effect.
 
         Args:
             changes: The new values, by dotted key.

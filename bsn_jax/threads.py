@@ -12,9 +12,9 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def usable_cores(most: int = 2**16) -> int:
+def usable_cores(limit: int = 2**16) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, most)
+    return min(cores or 1, limit)
 
 
 @contextlib.contextmanager
@@ -27,7 +27,7 @@ def meanwhile(function: Callable[[], object]) -> Iterator[None]:
 
 
 def map_ahead(function: Callable[[_T], _R], items: Iterable[_T], threads: int) -> Iterator[_R]:
-    """As `map`, while threads work on the next few items. With no threads, it is `map`."""
+    """Works as `map`, while threads work on the next few items. With no threads, it is `map`."""
     if not threads:
         yield from map(function, items)
         return

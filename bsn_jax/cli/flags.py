@@ -125,14 +125,14 @@ CLUSTER = (
 
 
 def keywords(values: Values, *parts: Flag | str) -> dict[str, Any]:
-    """The values of these flags, under their names, which the library's keywords share."""
+    """Gathers the values of these flags, under their names, which are the library's keywords."""
     names = (part if isinstance(part, str) else part.name for part in parts)
     return {name: values[name].value for name in names}
 
 
-def open_data(values: Values, *own: Flag) -> Dataset:
-    """From these flags or, if none is named, from all that the command has for data."""
-    given = keywords(values, *(flag for flag in own or (*DATA, VIDEOS) if flag.name in values))
+def open_data(values: Values, *chosen: Flag) -> Dataset:
+    """Opens a data set from these flags or, if none is named, from all the command has for data."""
+    given = keywords(values, *(flag for flag in chosen or (*DATA, VIDEOS) if flag.name in values))
     given["annotations"] = [path for path in given.get("annotations", ()) if path]
     given["columns"] = _parse_columns(given.get("columns", []))
     # One flag may list several paths, with commas between.
@@ -151,7 +151,7 @@ def _parse_columns(texts: list[str]) -> dict[str, str]:
 
 
 def setting_changes(values: Values) -> dict[str, Any]:
-    """The values of `--set`, by key."""
+    """Parses the values of `--set`, by key."""
     changes = {}
     for assignment in values.set:
         key, equals, text = assignment.partition("=")
@@ -162,7 +162,7 @@ def setting_changes(values: Values) -> dict[str, Any]:
 
 
 def _parse_value(text: str) -> Any:
-    """A number, true or false, a word, or a list of those in brackets."""
+    """Parses a number, true or false, a word, or a list of those in brackets."""
     text = text.strip()
     if text[:1] + text[-1:] in ("[]", "()"):
         return [_parse_value(item) for item in text[1:-1].split(",") if item.strip()]

@@ -104,7 +104,7 @@ class _Tiling(NamedTuple):
         self, columns: Columns, covered: Float[Array, "padded"], which: Any, rows: Int[Array, "n"]
     ) -> Float[Array, "n near"]:
         """Says how much more these candidates overlap their neighbours than the picks so far."""
-        overlap = columns.at(self.margin + rows).signed_overlap(self.near(which, columns))
+        overlap = columns.at(self.margin + rows).overlap(self.near(which, columns))
         served = jnp.minimum(overlap, self.highest_iou)
         return jnp.maximum(served - self.near(which, covered)[None], 0)
 
@@ -231,7 +231,7 @@ def _first_gains(
 
 
 def _weighted_sums(values: Float[Array, "n m"], weights: Float[Array, "m"]) -> Float[Array, "n"]:
-    """A CPU is quickest with a product. An accelerator fuses a sum with what comes before it."""
+    """Sums by a product on a CPU. An accelerator fuses a plain sum with what comes before it."""
     return by_platform(
         values, weights, cpu=jnp.dot, accelerator=lambda v, w: (v * w[None]).sum(axis=1)
     )

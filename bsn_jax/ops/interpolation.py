@@ -21,7 +21,7 @@ def sample_curve(
     offsets: Float[Array, "*shape"],
     length: Length,
 ) -> Float[Array, "*shape"]:
-    """The curve at anchors + offsets, with snippets outside the video taken as 0.
+    """Reads the curve at anchors + offsets, with snippets outside the video taken as 0.
 
     The two are never added in float32, which is too coarse for that late in a long video.
     """
@@ -39,7 +39,7 @@ def sample_curve(
 def sample_rows(
     rows: Float[Any, "time channels"], positions: Float[Any, "n"], length: Length
 ) -> Float[Any, "n channels"]:
-    """The video at these positions; its end rows extend outward."""
+    """Reads the video at these positions. Its end rows extend outward."""
     xp = rows.__array_namespace__()
     last = xp.maximum(length - 1, 0)
     at = xp.clip(positions - 0.5, 0, last)
@@ -56,7 +56,7 @@ def sample_rows(
 def mean_inside(
     rows: Float[Array, "time channels"], segments: Float[Array, "n 2"], length: Length
 ) -> Float[Array, "n channels"]:
-    """Each segment's mean, at eight points. A running sum would round late in a long video."""
+    """Averages eight points of each segment. A running sum would round late in a long video."""
     starts, ends = segments.T
     points = starts[None] + (jnp.arange(8)[:, None] + 0.5) / 8 * (ends - starts)[None]
     return sample_rows(rows, points.ravel(), length).reshape(8, len(segments), -1).mean(axis=0)
@@ -65,7 +65,7 @@ def mean_inside(
 def resample(
     rows: Float[Any, "time channels"], length: Length, size: int
 ) -> Float[Any, "{size} channels"]:
-    """As `rescale`, but a row that stands for several is their mean, so none is passed over."""
+    """Rescales by averaging where a row stands for several, so that none is passed over."""
     if len(rows) <= size:  # No row stands for several, so the running sums can be spared.
         return rescale(rows, length, size)
     scale = length / size
@@ -77,7 +77,7 @@ def resample(
 def means_around(
     rows: Float[Any, "time channels"], length: Length, centres: Float[Any, "n"], width: Any
 ) -> Float[Any, "n channels"]:
-    """The video's mean over `width` rows around each centre, and over at least one."""
+    """Averages the video over `width` rows around each centre, and over at least one."""
     xp = rows.__array_namespace__()
     # Sums of the differences from the first row round far less than sums of the values.
     inside = xp.where(xp.arange(len(rows))[:, None] < length, rows - rows[:1], 0)
@@ -91,7 +91,7 @@ def means_around(
 def rescale(
     rows: Float[Any, "time channels"], length: Length, size: int
 ) -> Float[Any, "{size} channels"]:
-    """The video stretched or squeezed to `size` rows."""
+    """Stretches or squeezes the video to `size` rows."""
     centres = rows.__array_namespace__().arange(size) + 0.5
     return sample_rows(rows, centres * (length / size), length)
 
@@ -99,7 +99,7 @@ def rescale(
 def downsample(
     rows: Float[Any, "time channels"], length: Length, factor: int
 ) -> tuple[Float[Any, "groups channels"], Length]:
-    """The mean of every `factor` rows, and the new length. The last group may have fewer rows."""
+    """Averages every `factor` rows, and gives the new length. The last group may be smaller."""
     xp = rows.__array_namespace__()
     rows = xp.pad(rows, ((0, -len(rows) % factor), (0, 0)))
     inside = (xp.arange(len(rows)) < length).reshape(-1, factor, 1)

@@ -12,7 +12,7 @@ from bsn_jax.platforms import by_platform
 
 
 def sharded_like(reference: Array, tree: Any) -> Any:
-    """The same values, which now count as a part of the video that `reference` belongs to.
+    """Makes the values count as a part of the video that `reference` belongs to.
 
     Where a batch is spread over devices, JAX refuses to join a constant with a video's arrays, to
     index one by them, or to start a loop from one. The compiler removes this again.
@@ -40,7 +40,7 @@ def with_gradient_of(
 
 
 def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Under `vmap`, a CPU then runs the function for one item after another.
+    """Wraps a function so that, under `vmap`, a CPU runs it for one item after another.
 
     A mapped `while_loop` runs every item for as long as the slowest, and leaves the cache.
     Accelerators need the width, and map as usual. Arrays must be arguments, not closed over.

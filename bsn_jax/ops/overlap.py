@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 
 def intersection(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n m"]:
-    """The length or area that every pair has in common."""
+    """Measures the length or area that every pair has in common."""
     xp, axes = a.__array_namespace__(), a.shape[1] // 2
     sides = []
     for axis in range(axes):
@@ -19,7 +19,7 @@ def intersection(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Floa
 
 
 def iou(a: Float[Any, "n corners"], b: Float[Any, "m corners"]) -> Float[Any, "n m"]:
-    """The intersection over union (IoU) of every pair, or 0 where both are empty.
+    """Computes the intersection over union (IoU) of every pair, or 0 where both are empty.
 
     For segments in time this is the temporal IoU, or tIoU.
 
@@ -38,7 +38,7 @@ def _extent(a: Float[Any, "n corners"]) -> Float[Any, "n"]:
 
 
 def cores(segments: Float[Any, "n 2"]) -> Float[Any, "n 2"]:
-    """Segments less half a step at each end, or a quarter if short. Neighbours may share that."""
+    """Trims half a step from each end, or a quarter of a short segment, for neighbours to share."""
     xp = segments.__array_namespace__()
     starts, ends = segments.T
     margins = xp.minimum((ends - starts) / 4, 0.5)

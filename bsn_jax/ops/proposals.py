@@ -51,7 +51,7 @@ def rows_at(found: Found, indices: Int[Array, "n"]) -> Found:
 
 
 def picked(found: Found, indices: Int[Array, "n"], scores: Float[Array, "n"]) -> Found:
-    """These rows with new scores. A score of −∞ marks padding, which is filled with zeros."""
+    """Takes these rows, with new scores. A score of −∞ marks padding, which is filled with zeros."""
     valid = scores > -jnp.inf
     rows = rows_at(found, indices)._replace(scores=scores, valid=valid)
     return jax.tree.map(lambda x: jax.vmap(jnp.where)(valid, x, jnp.zeros_like(x)), rows)
@@ -78,23 +78,16 @@ class Columns(NamedTuple):
         return jax.tree.map(lambda column: column.at[indices].get(mode="clip"), self)
 
     def overlap(self, others: "Columns") -> Float[Array, "n m"]:
-        """The IoU of every pair, or 0 where their classes differ."""
+        """Computes the IoU of every pair, or 0 where their classes differ.
+
+        Segments that are apart get less than 0, which saves a step and passes no threshold.
+        """
         a, b = jax.tree.map(lambda x: x[:, None], self), jax.tree.map(lambda x: x[None], others)
         if self.heights:
             ratio = iou(self._boxes(), others._boxes())
-        else:  # Segments that meet have their span as their union, which is quicker.
-            shared = jnp.maximum(jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts), 0)
-            span = jnp.maximum(a.ends, b.ends) - jnp.minimum(a.starts, b.starts)
-            ratio = shared / jnp.maximum(span, 1e-12)
-        return ratio if a.labels is None else jnp.where(a.labels == b.labels, ratio, 0)
-
-    def signed_overlap(self, others: "Columns") -> Float[Array, "n m"]:
-        """As `overlap`, but segments that are apart get less than 0, which takes fewer steps."""
-        if self.heights:
-            return self.overlap(others)
-        a, b = jax.tree.map(lambda x: x[:, None], self), jax.tree.map(lambda x: x[None], others)
-        shared = jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts)
-        ratio = shared / (jnp.maximum(a.ends - a.starts, 1e-12) + (b.ends - b.starts) - shared)
+        else:
+            shared = jnp.minimum(a.ends, b.ends) - jnp.maximum(a.starts, b.starts)
+            ratio = shared / (jnp.maximum(a.ends - a.starts, 1e-12) + (b.ends - b.starts) - shared)
         return ratio if a.labels is None else jnp.where(a.labels == b.labels, ratio, 0)
 
     def _boxes(self) -> Float[Array, "n 4"]:
@@ -103,12 +96,12 @@ class Columns(NamedTuple):
 
 
 def strongest(found: Found, count: int) -> Found:
-    """The best `min(count, n)` rows, best first. Ties go to the earlier."""
+    """Keeps the best `min(count, n)` rows, best first. Ties go to the earlier."""
     scores = jnp.where(found.valid, found.scores, -jnp.inf)
     best, indices = jax.lax.top_k(scores, min(count, len(scores)))
     return picked(found, indices, best)
 
 
 def first_rows(found: Found, count: Length) -> Found:
-    """The same arrays, with the rows from `count` on as padding."""
+    """Marks the rows from `count` on as padding."""
     return found._replace(valid=found.valid & (jnp.arange(len(found.valid)) < count))

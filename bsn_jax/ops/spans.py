@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 def span_ends(
     rows: Float[Array, "time channels"], shortest: int, longest: int
 ) -> Float[Array, "spans time-{longest} channels"]:
-    """For each span and start, rows[start + span].
+    """Takes rows[start + span], for each span and start.
 
     The rows are repeated end to end, and cut into lines that are one row longer. A stack of slices
     gives the same, but its gradient is a kernel for each slice, to compile and to run.
@@ -21,7 +21,7 @@ def span_ends(
 def span_means(
     rows: Float[Array, "time channels"], shortest: int, longest: int
 ) -> Float[Array, "spans time-{longest} channels"]:
-    """For each span and start, the mean of rows[start : start + span].
+    """Averages rows[start : start + span], for each span and start.
 
     The running sums begin anew with each block of `longest` rows, so they round no more late in a
     long video than early. A span crosses into the next block at most once.

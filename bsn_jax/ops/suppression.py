@@ -29,7 +29,7 @@ def soft_nms(
     strict: bool = False,
     limit: Length | None = None,
 ) -> Found:
-    """Gaussian soft non-maximum suppression (Soft-NMS), the paper's equation 5.
+    """Applies Gaussian soft non-maximum suppression (Soft-NMS), the paper's equation 5.
 
     Each pick multiplies the scores of the proposals that overlap it by exp(−IoU² / epsilon).
     The new scores are differentiable, with the choice of picks held constant.
@@ -70,7 +70,7 @@ def soft_nms(
 def greedy_nms(
     proposals: Found, count: int, threshold: float = 0.65, *, limit: Length | None = None
 ) -> Found:
-    """Greedy non-maximum suppression (NMS). The picks keep their scores, and their gradients.
+    """Applies greedy non-maximum suppression (NMS). Picks keep their scores and gradients.
 
     Args:
         proposals: One video's `Proposals`, or `Detections` to suppress within each class.
@@ -103,7 +103,7 @@ def first_maximum(values: Float[Array, "n"]) -> tuple[Float[Array, ""], Int[Arra
 
 
 def _column_maxima(values: Float[Array, "rows columns"]) -> Float[Array, "columns"]:
-    """As `max(axis=0)`, but from whole rows, which a CPU compares in vector registers."""
+    """Computes `max(axis=0)` from whole rows, which a CPU compares in vector registers."""
     return functools.reduce(jnp.maximum, [values[row] for row in range(len(values))])
 
 

@@ -16,7 +16,7 @@ _POINTS = ((np.arange(48, dtype=np.float32) + 0.5) / 32 - 0.25).reshape(6, 8)
 
 
 def pooled_rows(segments: Float[Any, "n 2"], length: Length) -> Int[Any, "n regions points"]:
-    """The rows that each segment's regions average."""
+    """Finds the rows that each segment's regions average."""
     starts, ends = segments[:, :1, None], segments[:, 1:, None]
     positions = starts + _POINTS[None] * (ends - starts)
     return positions.clip(max=length - 1).clip(min=0).astype("int32")
@@ -47,7 +47,7 @@ class Classifier(nn.Module):
 
 
 def label(found: Proposals, logits: Float[Array, "n classes"], top: int, count: int) -> Detections:
-    """Each candidate under its `top` likeliest classes; of those pairs, the `count` strongest."""
+    """Pairs each candidate with its `top` likeliest classes, and keeps the `count` strongest."""
     chances, labels = jax.lax.top_k(jax.nn.softmax(logits), min(top, logits.shape[1]))
     segments, scores, valid = (jnp.repeat(field, labels.shape[1], axis=0) for field in found)
     return strongest(Detections(segments, scores * chances.ravel(), valid, labels.ravel()), count)

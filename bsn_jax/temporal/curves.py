@@ -51,7 +51,7 @@ class CustomTEM(nn.Module):
 def tem_labels(
     instances: Float[Array, "n 2"], valid: Bool[Array, "n"], size: int, config: TemConfig
 ) -> Bool[Array, "{size} 3"]:
-    """Whether over half of each step lies in one instance's action, start or end region.
+    """Says whether over half of each step lies in one instance's action, start or end region.
 
     Args:
         instances: Each one's start and end, in steps.
@@ -78,7 +78,7 @@ def tem_loss(
     config: TemConfig,
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
-    """Class-balanced logistic loss (equations 1 and 2), with the classes counted over the batch.
+    """Computes the logistic loss (equations 1 and 2), with classes balanced over the batch.
 
     Weighting by N/N⁺ and dividing by N leaves the mean over the positives, plus the same for
     the negatives. A class without members adds nothing.

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.sources import FeatureSequence
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 
 log = logging.getLogger(__name__)
 
 _USUAL_QUANTILE, _MARGIN = 0.95, 1.5
-_MOST_VIDEOS, _ROWS_PER_VIDEO = 64, 512
+_MAX_VIDEOS, _ROWS_PER_VIDEO = 64, 512
 _UNFAMILIAR_SHARE = 0.1
 """The share of its score that such an event keeps. It is below any cut, but keeps the order."""
 
@@ -28,7 +28,7 @@ class Footage(NamedTuple):
 
     @classmethod
     def of(cls, videos: Sequence[FeatureSequence], channels: int) -> "Footage":
-        some = (video.values[:] for video in videos[:: len(videos) // _MOST_VIDEOS + 1])
+        some = (video.values[:] for video in videos[:: len(videos) // _MAX_VIDEOS + 1])
         rows = np.concatenate(
             [part[:: len(part) // _ROWS_PER_VIDEO + 1, :channels] for part in some]
         )

@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float
 
 from bsn_jax.data.features.sources import InputKind
 from bsn_jax.data.files import PathName, as_path
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.display import html_table
@@ -160,7 +160,7 @@ class Model:
     def apply_with_labels(
         self, features: Float[ArrayLike, "time channels"], length: Length, max_proposals: int = 100
     ) -> Detections:
-        """As `apply`, with the same arguments, and with each row's index into `classes`."""
+        """Finds a ranked list as `apply` does, with each row's index into `classes`."""
         return self.network.apply_with_labels(features, length, max_proposals)
 
     def apply_events(
@@ -304,7 +304,7 @@ class Model:
         overwrite: bool = False,
         **options: Any,
     ) -> None:
-        """As `propose_all`, but writes each video's rows as they come, and keeps none in memory.
+        """Writes the rows of `propose_all` as they come, and keeps none in memory.
 
         Args:
             data: As in `propose_all`.
@@ -328,7 +328,7 @@ class Model:
         overwrite: bool = False,
         **options: Any,
     ) -> None:
-        """As `write_proposals`, for the results of `detect_all`.
+        """Writes the rows of `detect_all` as they come, and keeps none in memory.
 
         Args:
             data: As in `propose_all`.

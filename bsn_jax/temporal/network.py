@@ -264,5 +264,5 @@ def suppress(
 
 
 def _with_constant_scale(video: Steps) -> Steps:
-    """The scale follows from the length alone, so it has no gradient."""
+    """Stops the scale's gradient, since the scale follows from the length alone."""
     return video._replace(snippets_per_step=jax.lax.stop_gradient(video.snippets_per_step))

@@ -18,23 +18,23 @@ _LEAST_SLOPE = 0.1
 
 
 class Calibration(NamedTuple):
-    """A row is right with the chance σ(slope × log score + bias). Those below `cut` go."""
+    """A row is right with the chance σ(slope × log score + bias). Rows below `cut` go."""
 
     slope: Any = 2.0
     bias: Any = 2.0
     cut: Any = 0.4
 
     def chances(self, found: Detections) -> Detections:
-        """The same rows, with probabilities for scores."""
+        """Turns the rows' scores into probabilities."""
         logits = self.slope * jnp.log(jnp.maximum(found.scores, 1e-30)) + self.bias
         return found._replace(scores=jnp.where(found.valid, jax.nn.sigmoid(logits), 0))
 
     def of_logs(self, log_scores: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:
-        """The same probabilities, on the host."""
+        """Turns the logs of scores into probabilities, on the host."""
         return _sigmoid(self.slope * log_scores + self.bias)
 
     def likely(self, events: Detections) -> Detections:
-        """Those that pass the cut, in order of time, with probabilities for scores."""
+        """Keeps the events that pass the cut, in order of time, with probabilities for scores."""
         events = self.chances(events)
         keep = events.valid & (events.scores >= self.cut)
         order = jnp.lexsort([jax.lax.stop_gradient(events.segments[:, 0]), ~keep])
@@ -50,7 +50,7 @@ UNCUT = Calibration(1.0, 0.0, 0.0)
 def fit_calibration(
     log_scores: Float[np.ndarray, "n"], hits: Bool[np.ndarray, "n"], instances: int
 ) -> Calibration:
-    """Platt's scaling, drawn towards the default, with the cut that gives the best F1."""
+    """Fits Platt's scaling, drawn towards the default, with the cut that gives the best F1."""
     inputs = np.column_stack([log_scores, np.ones(len(hits))])
     usual, stiffness = np.array(Calibration()[:2]), np.diag(_PRIOR_DEVIATIONS**-2)
     weights = usual.copy()

@@ -58,7 +58,7 @@ def save_checkpoint(folder: AnyPath, step: int, tree: Any) -> None:
 
 
 def restore_latest(folder: AnyPath, tree: Any) -> tuple[int, Any]:
-    """The step and contents of the newest checkpoint that is whole; without one, 0 and `tree`."""
+    """Reads the step and contents of the newest whole checkpoint, or else gives 0 and `tree`."""
     shapes = _by_position(tree)
     for step in reversed(_steps(folder)):
         try:

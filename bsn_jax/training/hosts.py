@@ -59,7 +59,7 @@ def on_first(function: Callable[[], _R]) -> _R:
 
 
 def spread(function: Callable[[_T], _R], items: Sequence[_T], threads: int = 0) -> Iterator[_R]:
-    """As `map`, with each item computed on one host, by this many threads."""
+    """Works as `map`, with each item computed on one host, by this many threads."""
 
     def numbered(indices: Sequence[int]) -> Iterator[tuple[int, _R]]:
         return map_ahead(lambda index: (index, function(items[index])), indices, threads)

@@ -29,8 +29,9 @@ class JoinedRows:
     def __getitem__(self, indices: Int[np.ndarray, "n window"]) -> Float[np.ndarray, "n window _"]:
         rows = np.empty((*indices.shape, self.shape[1]), np.float32)
         for line, video in enumerate(self.firsts.searchsorted(indices[:, 0], "right") - 1):
-            own = indices[line] - self.firsts[video]
-            rows[line] = self.videos[video][int(own.min()) : int(own.max()) + 1][own - own.min()]
+            inside = indices[line] - self.firsts[video]
+            first, last = int(inside.min()), int(inside.max())
+            rows[line] = self.videos[video][first : last + 1][inside - first]
         return rows
 
 

@@ -12,7 +12,7 @@ _PORTS = range(61440, 65536)
 
 
 def open_mpi_5(environment: Mapping[str, str]) -> tuple[str, int, int] | None:
-    """The coordinator's address, the number of processes and this one's, if `mpirun` 5 began it."""
+    """Finds the coordinator, the number of processes and this one's index, under `mpirun` 5."""
     if "OMPI_COMM_WORLD_SIZE" not in environment or "OMPI_MCA_orte_hnp_uri" in environment:
         return None
     count, index = (int(environment[f"OMPI_COMM_WORLD_{name}"]) for name in ("SIZE", "RANK"))
@@ -27,7 +27,7 @@ def open_mpi_5(environment: Mapping[str, str]) -> tuple[str, int, int] | None:
 
 
 def own_gpus(environment: Mapping[str, str], devices: Path = Path("/dev")) -> list[int] | None:
-    """This task's share of the GPUs that it sees. JAX would take one, however many there are."""
+    """Finds this task's share of the GPUs. JAX would take one, however many there are."""
     if "JAX_LOCAL_DEVICE_IDS" in environment or not (place := _place_on_node(environment)):
         return None
     listed = environment.get("CUDA_VISIBLE_DEVICES", environment.get("ROCR_VISIBLE_DEVICES"))
@@ -42,7 +42,7 @@ def own_gpus(environment: Mapping[str, str], devices: Path = Path("/dev")) -> li
 
 
 def _place_on_node(environment: Mapping[str, str]) -> tuple[int, int] | None:
-    """This task's number among those of its node, and how many those are."""
+    """Finds this task's index on its node, and the number of tasks there."""
     if "OMPI_COMM_WORLD_LOCAL_SIZE" in environment:
         rank, size = (environment[f"OMPI_COMM_WORLD_LOCAL_{name}"] for name in ("RANK", "SIZE"))
         return int(rank), int(size)
@@ -55,7 +55,7 @@ def _place_on_node(environment: Mapping[str, str]) -> tuple[int, int] | None:
 
 
 def memory_limit(root: Path = Path("/")) -> float:
-    """The fewest bytes that this process's control group, or any above it, allows."""
+    """Finds the fewest bytes that this process's control group, or any above it, allows."""
     groups, limits = root / "proc/self/cgroup", [math.inf]
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, path = line.split(":", 2)
@@ -64,7 +64,7 @@ def memory_limit(root: Path = Path("/")) -> float:
         # Version 1 names its controllers, and has a tree for each.
         tree, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
         group = Path(path.lstrip("/"))
-        for file in (root / "sys/fs/cgroup" / tree / own / name for own in (group, *group.parents)):
+        for file in (root / "sys/fs/cgroup" / tree / up / name for up in (group, *group.parents)):
             if file.exists() and (limit := file.read_text().strip()).isdigit():
                 limits.append(int(limit))
     return min(limits)

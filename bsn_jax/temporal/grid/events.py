@@ -12,17 +12,17 @@ from bsn_jax.ops.scheduling import best_disjoint
 _IOUS = 0.3, 0.8
 """An event is right from tIoU 0.5. A ramp around that still favours the best boundaries."""
 _LEAST = 0.1
-"""A row is worth its place if it is expected to find so many instances."""
+"""A row is worth its place if it is expected to find this number of instances."""
 _FAINT = 0.02
 """A chance of an action so low that ratios of it mean nothing."""
 _BRIDGED_STEPS = 2
-"""Chances are averaged over so many steps on either side, so that a dip ends no long event."""
+"""Chances are averaged over this many steps on either side, so that a dip ends no long event."""
 
 
 def sharing_time(
     found: Proposals, action: Float[Array, "size"], steps: Length, weight: Float[Array, ""]
 ) -> Proposals:
-    """Where events exclude each other, the rates over a step add up to its chance of an action.
+    """Makes the rates over a step add up to its chance of an action, for exclusive events.
 
     PEM rates each segment alone, so on unfamiliar input it counts one moment twice and another
     not at all. This scales each rate by the mismatch along its segment.
@@ -51,7 +51,7 @@ def shared_among_classes(
 
 
 def choose_events(found: Detections, count: int, exclusive: bool) -> Detections:
-    """Up to `count` events, each scored by the instances that it alone is expected to find."""
+    """Chooses up to `count` events, and scores each by the instances that it alone should find."""
     if exclusive:
         return best_disjoint(expected_recalls(found, *_IOUS), count, _LEAST)
     return cover(found, count, *_IOUS, least=_LEAST)

@@ -54,7 +54,7 @@ class DilatedTEM(nn.Module):
 class ClassHead(nn.Module):
     """Rates each class at each step as starting, going on and ending. A segment adds those up.
 
-    It also gives each step's own logits, with the background last. They teach TEM the classes
+    It also gives logits for each step, with the background last. They teach TEM the classes
     from every step, where the segments give only one example for each instance.
 
     Attributes:
@@ -126,8 +126,12 @@ class GridPEM(nn.Module):
             edges = jnp.concatenate([padded[:-1], padded[1:]], axis=1)
             ends = span_ends(closing(edges), *spans)
             inside = span_means(content(padded[1:]), *spans)
-            own = self.param(f"durations{index}", nn.initializers.zeros, (len(ends), self.hidden))
-            joined = opening(edges)[None, :size] + ends + inside + own[:, None]
+            by_duration = self.param(
+                f"durations{index}", nn.initializers.zeros, (len(ends), self.hidden)
+            )
+            # The slice follows the product, or its gradient's padding would be fused with that.
+            # XLA's kernel for the two reads beyond its buffer on a CPU (jaxlib 0.10).
+            joined = opening(edges)[None, :size] + ends + inside + by_duration[:, None]
             outputs.append(output(nn.relu(joined)))
         rows = flatten(outputs)
         # Confident evidence spans about 15 nats, far more than a fresh layer's outputs do.

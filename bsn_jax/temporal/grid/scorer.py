@@ -135,7 +135,7 @@ class GridScorer(Scorer):
         return forward(self.tem, params["tem"], *self._joined(content, change), steps, rngs=rngs)
 
     def _joined(self, content: Array, change: Array) -> list[Array]:
-        """A user's TEM has one input."""
+        """Lists TEM's inputs, which a user's TEM gets as one array."""
         return (
             [jnp.concatenate([content, change], axis=1)] if self.custom_tem else [content, change]
         )
@@ -165,8 +165,8 @@ class GridScorer(Scorer):
             segments = jnp.stack([starts, ends.clip(starts + _SHORTEST, steps)], axis=1)
         found = first_rows(strongest(Proposals(segments, log_rates, grid.valid), capacity), count)
         # An unfamiliar input can make PEM far too sure. A segment holds each class at most once.
-        at_once = self.classes if self.head and not self.events_exclude_each_other else 1
-        rates = jnp.exp(found.scores.clip(max=math.log(at_once)))
+        max_rate = self.classes if self.head and not self.events_exclude_each_other else 1
+        rates = jnp.exp(found.scores.clip(max=math.log(max_rate)))
         return found._replace(scores=jnp.where(found.valid, rates, 0))
 
     def unlabelled(self, found: Proposals) -> Proposals:

@@ -32,7 +32,7 @@ class Grid(NamedTuple):
 
 
 def pyramid(max_duration: int, per_level: int) -> tuple[Level, ...]:
-    """Each level doubles the stride and the reach, so all together cost under twice the first."""
+    """Makes levels that each double the stride and the reach. All cost under twice the first."""
     levels = [Level(1, 1, min(per_level, max_duration))]
     while (reach := levels[-1].stride * levels[-1].longest) < max_duration:
         stride = 2 * levels[-1].stride
@@ -43,7 +43,7 @@ def pyramid(max_duration: int, per_level: int) -> tuple[Level, ...]:
 
 
 def make_grid(levels: tuple[Level, ...], size: int, length: Length, min_duration: int = 1) -> Grid:
-    """The grid of a video of `length` steps, padded to `size`. Segments reach its very ends."""
+    """Makes the grid of a video of `length` steps, padded to `size`. It reaches both ends."""
     parts = []
     for level in levels:
         starts, durations = jnp.broadcast_arrays(level.starts(size), level.durations())
@@ -55,5 +55,5 @@ def make_grid(levels: tuple[Level, ...], size: int, length: Length, min_duration
 
 
 def flatten(levels: Iterable[Array]) -> Array:
-    """One row for each segment, from an array of durations × starts for each level."""
+    """Makes one row for each segment, from an array of durations × starts for each level."""
     return jnp.concatenate([level.reshape(-1, *level.shape[2:]) for level in levels])

@@ -32,7 +32,7 @@ class TEM(nn.Module):
     def on_windows(
         self, windows: Float[Array, "batch time channels"], valid: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time 3"]:
-        """As under `vmap`, whose gradient spends a quarter of a CPU's time on transposing.
+        """Runs a batch without `vmap`, whose gradient spends a quarter of its time transposing.
 
         The windows go end to end, with a row of padding between them.
         """
@@ -75,7 +75,7 @@ def pem_loss(
     config: PemConfig,
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
-    """The mean error of the confidence as an estimate of the IoU (equation 3)."""
+    """Computes the mean error of the confidence as an estimate of the IoU (equation 3)."""
     # Errors are below 1, where smooth L1 is half the square.
     factor = 1.0 if config.loss == "mse" else 0.5
     errors = jnp.where(valid, factor * (jax.nn.sigmoid(logits) - best_iou) ** 2, 0)

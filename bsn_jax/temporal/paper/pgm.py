@@ -19,7 +19,7 @@ _PAPER = PgmConfig()
 def boundaries(
     curve: Float[Array, "time"], length: Length, config: PgmConfig = _PAPER
 ) -> Bool[Array, "time"]:
-    """The snippets whose probability is a strict peak, or above the threshold."""
+    """Marks the snippets whose probability is a strict peak, or above the threshold."""
     index = jnp.arange(len(curve))
     inside, inner = index < length, (index > 0) & (index < length - 1)
     peak = inner & (curve > jnp.roll(curve, 1)) & (curve > jnp.roll(curve, -1))
@@ -35,7 +35,7 @@ def candidates(
     min_duration: int = 1,
     config: PgmConfig = _PAPER,
 ) -> Proposals:
-    """Pairs of a start and an end boundary, from centre to centre, scored by p_start × p_end.
+    """Pairs starts with ends, from centre to centre, and scores them by p_start × p_end.
 
     Args:
         curves: One video's curves.
@@ -65,7 +65,7 @@ def bsp_features(
     length: Length,
     config: PgmConfig = _PAPER,
 ) -> Float[Array, "n points"]:
-    """The boundary-sensitive proposal (BSP) feature of each segment.
+    """Samples the boundary-sensitive proposal (BSP) feature of each segment.
 
     It is the action curve at 8 points around the start, 16 inside, and 8 around the end.
 
@@ -91,7 +91,7 @@ def bsp_width(config: PgmConfig) -> int:
 
 
 def _sample_offsets(config: PgmConfig) -> Float[np.ndarray, "samples points"]:
-    """Where the samples of each point lie, in durations from the segment's start."""
+    """Says where the samples of each point lie, in durations from the segment's start."""
     around = np.array([-1 / 2, -1 / 6, 1 / 6, 1 / 2] if config.bsp_smoothing else [0])[:, None]
     regions = [np.linspace(*_REGIONS[name], retstep=True) for name in config.bsp_regions]
     return np.hstack([points + around * step for points, step in regions])

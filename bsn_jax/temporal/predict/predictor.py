@@ -12,7 +12,7 @@ import numpy as np
 
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.class_scores import ClassScores
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError
 from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.platforms import inference_devices, inference_threads

@@ -14,7 +14,7 @@ from bsn_jax.temporal.metadata import TrainingFacts
 
 SAME_RATE = 1.1
 """Strides that differ by less than this factor count as the same."""
-_MOST_ROWS_PER_SNIPPET = 1000
+_MAX_ROWS_PER_SNIPPET = 1000
 
 
 def known_stride(facts: TrainingFacts, given: float) -> float:
@@ -22,7 +22,7 @@ def known_stride(facts: TrainingFacts, given: float) -> float:
     known = facts.snippet_seconds
     if not known or known[0] / SAME_RATE <= given <= known[1] * SAME_RATE:
         return given
-    if given > _MOST_ROWS_PER_SNIPPET * known[1]:
+    if given > _MAX_ROWS_PER_SNIPPET * known[1]:
         raise _too_sparse(given, known[1])
     return float(np.clip(given, *known))
 

@@ -8,7 +8,7 @@ from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.reading import InputSummary, in_order, misfit
 from bsn_jax.data.features.sources import FeatureSequence, array_source
 from bsn_jax.data.files import PathName, as_path
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
 from bsn_jax.media.clips import find_clips, require_video_extra

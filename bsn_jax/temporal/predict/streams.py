@@ -11,7 +11,7 @@ from bsn_jax.data.features.arrays import as_rows
 from bsn_jax.data.features.reading import in_order
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.features.tables import channel_names
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.sources import FeatureSequence, rows_between
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.events import same_label_pairs
 from bsn_jax.metrics.matching import partners
 from bsn_jax.ops.overlap import intersection

@@ -15,7 +15,7 @@ from bsn_jax.data.files import AnyPath, PathName, as_path, optional_path, remove
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.outputs import check_new_folder, check_outputs
 from bsn_jax.data.results.class_scores import read_class_scores, with_classes
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.results.summary import SUMMARY_FORM, summary_rows, write_summary
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
@@ -157,8 +157,11 @@ class DatasetPass:
                     curves and (curves.values, curves.edges / whole),
                 )
 
-        if stops_at_bad and not reader.bad.skip:
-            reader.bad.report()
+        def stop_if_any_is_bad() -> None:
+            if stops_at_bad and not reader.bad.skip:
+                reader.bad.report()
+
+        stop_if_any_is_bad()  # A missing input is known before the work begins.
         with Progress("Finding", len(reader.names), "videos") as progress:
             for done, output in enumerate(hosts.in_rounds(on_some, reader.names), start=1):
                 progress.update(done)
@@ -167,8 +170,7 @@ class DatasetPass:
             reader.bad.problems |= problems
             reader.streamed |= streamed
         reader.bad.require_some_good()
-        if stops_at_bad and not reader.bad.skip:
-            reader.bad.report()
+        stop_if_any_is_bad()
         if reader.source.kind == "features":  # Curves carry their own stride.
             for error in wrong_stride([summary.span for summary in reader.streamed.values()]):
                 raise InputError(error)

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.sources import FeatureSequence
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.temporal.train.corpus import Example
 
-_MOST_INSTANCES = 4000
+_MAX_INSTANCES = 4000
 
 
 def blind_results(
@@ -27,7 +27,7 @@ def _best_shares(
 ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
     """Chooses, among the instances and a grid of fiftieths, the segments that recall the most."""
     shares = [e.timeline.to_seconds(e.instances) / e.timeline.duration for e in examples]
-    instances = np.random.default_rng(0).permutation(np.concatenate(shares))[:_MOST_INSTANCES]
+    instances = np.random.default_rng(0).permutation(np.concatenate(shares))[:_MAX_INSTANCES]
     segments = np.concatenate([instances, np.transpose(np.triu_indices(51, 1)) / 50])
     weights = (np.arange(len(segments)) < len(instances)) / len(instances)
     found = Proposals(*jax.device_put((segments.astype("f"), weights.astype("f"), weights >= 0)))

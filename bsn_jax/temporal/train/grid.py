@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.recall import evaluate_proposals
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.grid.config import GridConfig, GridSettings

@@ -12,7 +12,7 @@ from bsn_jax.training import hosts
 
 FEWEST_CHANNELS = 1024
 """Among this many channels, a network does not find the few that matter from a few videos."""
-_MOST_VIDEOS, _MOST_ROWS = 128, 2**14
+_MAX_VIDEOS, _MAX_ROWS = 128, 2**14
 _FLOOR = 0.1
 """A share of the mean relevance, since a channel may matter in ways that its means don't show."""
 
@@ -24,7 +24,7 @@ def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.n
     """
 
     def sums(example: Example) -> dict[str | None, np.ndarray]:
-        rows = np.asarray(standardise(example.values[:_MOST_ROWS], scaling, "features"))
+        rows = np.asarray(standardise(example.values[:_MAX_ROWS], scaling, "features"))
         centres, inside = np.arange(len(rows)) + 0.5, dict[str | None, np.ndarray]()
         for (start, end), label in zip(example.instances, example.labels, strict=True):
             inside[label] = inside.get(label, False) | ((start <= centres) & (centres < end))
@@ -32,7 +32,7 @@ def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.n
         return {key: np.append(mask.sum(), rows[mask].sum(axis=0)) for key, mask in inside.items()}
 
     totals: dict[str | None, np.ndarray] = {}
-    for by_class in hosts.spread(sums, examples[:: math.ceil(len(examples) / _MOST_VIDEOS)]):
+    for by_class in hosts.spread(sums, examples[:: math.ceil(len(examples) / _MAX_VIDEOS)]):
         totals |= {key: totals.get(key, 0) + value for key, value in by_class.items()}
     counts, values = np.split(np.array([*totals.values()]), [1], axis=1)
     departures = values - counts * values.sum(axis=0, keepdims=True) / counts.sum()

@@ -10,7 +10,7 @@ from bsn_jax.data.features.sources import InputKind, Stored
 from bsn_jax.temporal.inputs import Moments, Rows, Scaling, rate_of_change, standardise, unbounded
 from bsn_jax.training import hosts
 
-_MOST_VIDEOS, _MOST_ROWS = 512, 2**15
+_MAX_VIDEOS, _MAX_ROWS = 512, 2**15
 """The statistics are taken from a sample of the videos, and from the middle of each."""
 _SAMPLED_ROWS, _WILD = 4096, 20
 """A value is an outlier if it lies `_WILD` times the usual range from the median."""
@@ -22,7 +22,7 @@ def measure_scaling(
     weigh: Callable[[Scaling], Float[np.ndarray, "channels"]] | None = None,
 ) -> Scaling:
     """Finds the scaling that gives each channel a deviation of 1, times its weight from `weigh`."""
-    some = videos[:: math.ceil(len(videos) / _MOST_VIDEOS)]
+    some = videos[:: math.ceil(len(videos) / _MAX_VIDEOS)]
     mend = _outlier_remover(some, input_kind)
     scaling = {"values": _moments(some, lambda rows: mend(unbounded(rows, input_kind)))}
     if weigh:
@@ -57,8 +57,8 @@ def _outlier_remover(
 
 
 def _middle(video: np.ndarray | Stored) -> np.ndarray:
-    first = max(len(video) - _MOST_ROWS, 0) // 2
-    return video[first : first + _MOST_ROWS]
+    first = max(len(video) - _MAX_ROWS, 0) // 2
+    return video[first : first + _MAX_ROWS]
 
 
 def _moments(videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]) -> Moments:

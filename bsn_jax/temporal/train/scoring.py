@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.evaluation import score_results
 from bsn_jax.metrics.events import evaluate_events, judged_rows
