@@ -51,7 +51,7 @@ def rows_at(found: Found, indices: Int[Array, "n"]) -> Found:
 
 
 def picked(found: Found, indices: Int[Array, "n"], scores: Float[Array, "n"]) -> Found:
-    """Takes these rows, with new scores. A score of −∞ marks padding, which is filled with zeros."""
+    """Takes these rows, with new scores. A score of −∞ marks padding, which becomes zeros."""
     valid = scores > -jnp.inf
     rows = rows_at(found, indices)._replace(scores=scores, valid=valid)
     return jax.tree.map(lambda x: jax.vmap(jnp.where)(valid, x, jnp.zeros_like(x)), rows)

@@ -31,7 +31,7 @@ def expected(case):
         ("elan_eaf/talk_01.eaf", []),
         ("audacity/take_01.txt", []),
         ("deepethogram/tank_01_labels.csv", ["--fps=10"]),
-        ("epic_kitchens/EPIC_100_validation.csv", ["`columns={'label'verb"]),
+        ("epic_kitchens/EPIC_100_validation.csv", ["--columns=label=verb"]),
         ("charades_csv/Charades_v1_train.csv", []),
         ("actions_json/multithumos.json", []),
         ("thumos_frames_csv/test_annotation.csv", ["--fps=30"]),
