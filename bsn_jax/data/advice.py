@@ -12,9 +12,9 @@ from bsn_jax.errors import some_of
 
 _FEWEST_INSTANCES, _FEWEST_SNIPPETS = 5, 1.5
 _EARLY, _ENOUGH_TO_TELL = 0.7, 8
-"""If events could be anywhere, so many would rarely all end in that share of their videos."""
+"""If events could be anywhere, 8 of them would rarely all end in the first 70% of their videos."""
 _OUTLYING = 100
-"""In units of a channel's usual range, from its 10th to its 90th percentile."""
+"""A value is an outlier beyond this multiple of its channel's 10th to 90th percentile range."""
 
 
 def on_labels(

@@ -12,15 +12,15 @@ log = logging.getLogger(__name__)
 
 _R = TypeVar("_R")
 Mapper = Callable[[Callable[[str], Any], Sequence[str], int], Iterable[Any]]
-"""Works as `map` does, given a number of threads: on this host alone, or shared among all."""
+"""A mapper works as `map` does, given a number of threads, on one host or shared among all."""
 
 
 @dataclasses.dataclass
 class BadVideos:
     total: int
-    """How many videos there are, good and bad."""
+    """This counts all videos, good and bad."""
     skip: bool = False
-    """Whether a warning is enough, as long as some video is good."""
+    """If this is set, a warning is enough as long as some video is good."""
     problems: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def map(
@@ -52,7 +52,7 @@ class BadVideos:
             raise BadVideosError(some_of(self.messages(), separator="\n"))
 
     def report(self, results: Mapping[str, Any] | None = None) -> None:
-        """Raises one error that carries the other videos' results, or warns of those left out."""
+        """Raises one error that carries the other videos' results, or warns of skipped videos."""
         self.require_some_good()
         text = some_of(self.messages(), separator="\n")
         if self.problems and not self.skip:

@@ -31,7 +31,7 @@ _ALIASES = {
 
 
 class Boxes(NamedTuple):
-    """One video's boxes, a row for each box in each frame.
+    """Holds one video's boxes, a row for each box in each frame.
 
     Attributes:
         frames: The number of the frame, from 0.
@@ -61,7 +61,7 @@ class Boxes(NamedTuple):
     ) -> "Boxes":
         """Makes boxes from `corners`. A single value for another field holds for all rows.
 
-        Without `tracks`, each row is a track of its own.
+        Without `tracks`, each row is a separate track.
         """
         corners = np.reshape(corners, (-1, 4)).astype(np.float64)
         tracks = np.arange(len(corners)) if tracks is None else tracks
@@ -77,14 +77,14 @@ class Boxes(NamedTuple):
         return Boxes(*(column[rows] for column in self))
 
     def by(self, keys: Shaped[np.ndarray, "n"]) -> dict[Any, "Boxes"]:
-        """The rows of each value of a column, in their order."""
+        """Groups the rows by their value in a column, keeping their order."""
         order = np.argsort(keys, kind="stable")
         values, firsts = np.unique(keys[order], return_index=True)
         return dict(zip(values.tolist(), map(self.at, np.split(order, firsts[1:])), strict=False))
 
 
 def read_boxes(source: PathName | Mapping[str, Boxes]) -> dict[str, Boxes]:
-    """The boxes by video. In a file, only `video`, `frame` and the corners are required."""
+    """Reads the boxes by video. A file needs only `video`, `frame` and the corners."""
     if isinstance(source, Mapping):
         return {name: boxes for name, boxes in source.items() if len(boxes.frames)}
     table = read_table(as_path(source), ["video", "frame", *_CORNERS], _ALIASES)
@@ -135,11 +135,11 @@ class Still(NamedTuple):
     image: AnyPath | np.ndarray
     truth: Boxes
     size: tuple[float, float] | None = None
-    """The width and height that the annotation was made for, if it says."""
+    """These are the width and height that the annotation was made for, if it says."""
 
 
 def selected_classes(truths: Iterable[Boxes], names: Iterable[str]) -> tuple[str, ...]:
-    """The named classes or, if none is named, all that have an object that is not difficult."""
+    """Returns the named classes, or by default all that have an object that is not difficult."""
     known = sorted({label for truth in truths for label in truth.labels[~truth.difficult]})
     wanted = sorted({parse_label(name) for name in names} - {""})
     if not known:

@@ -21,7 +21,7 @@ _FLAWS = {
 
 
 class Findings(NamedTuple):
-    """What a check of the data found, as sentences.
+    """Holds what a check of the data found, as sentences.
 
     Attributes:
         errors: Problems that stop a training.
@@ -33,7 +33,7 @@ class Findings(NamedTuple):
 
 
 class Cleaned(NamedTuple):
-    """A video's segments as training takes them."""
+    """Holds a video's segments as training takes them."""
 
     segments: Float[np.ndarray, "n 2"]
     keep: Bool[np.ndarray, "n"]
@@ -41,7 +41,7 @@ class Cleaned(NamedTuple):
 
 
 def clean(video: Video, timeline: Timeline | None = None, snippets: int = 0) -> Cleaned:
-    """Clips the segments to the input, or to the duration, and marks those left to learn from."""
+    """Clips the segments to the input, or to the duration, and marks the ones to learn from."""
     span = timeline.span(snippets) if timeline else (0.0, video.timing.duration or np.inf)
     segments = video.segments.clip(*span)
     has_length = video.segments[:, 1] > video.segments[:, 0]
@@ -103,7 +103,7 @@ def _duration(video: Video, summary: InputSummary | None) -> float | None:
 
 
 def describe(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
-    """Lines on the subsets, the classes and the lengths, for a user to compare with their own."""
+    """Describes the subsets, classes and lengths, for users to compare with what they expect."""
     subsets = collections.defaultdict(list)
     for video in videos:
         subsets[video.subset].append(len(video.segments))
@@ -143,9 +143,9 @@ def wrong_unit(
 ) -> list[str]:
     """Compares where each video's last segment ends with its duration."""
     overshoots = [
-        own.max() / duration
-        for name, own in segments.items()
-        if len(own) and (duration := durations.get(name))
+        times.max() / duration
+        for name, times in segments.items()
+        if len(times) and (duration := durations.get(name))
     ]
     if not overshoots or (usual := float(np.median(overshoots))) < 1.5:
         return []
@@ -156,7 +156,7 @@ def wrong_unit(
 
 
 def likely_unit(factor: float) -> str:
-    """Of times that are so many times too large, and how to have them converted."""
+    """Names the likely unit of times that are `factor` times too large, and how to convert it."""
     if factor > 100:
         return "milliseconds: in a table, name the columns `start (ms)` and `end (ms)`"
     return "frames: in a table, name the columns start_frame and end_frame, and give the fps"

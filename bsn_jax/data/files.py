@@ -18,12 +18,12 @@ from bsn_jax.errors import InputError
 AnyPath: TypeAlias = Path | epath.Path
 PathName: TypeAlias = str | os.PathLike[str]
 MAX_FILE_BYTES = 2**30
-"""For any file that is read whole."""
+"""This limit holds for any file that is read whole."""
 MAX_ANNOTATION_BYTES = MAX_IMAGE_BYTES = 2**28
 
 
 def as_path(name: PathName) -> AnyPath:
-    """A local path, or one in a bucket such as gs://bucket/folder."""
+    """Returns a local path, or one in a bucket such as gs://bucket/folder."""
     if "://" not in (text := os.fspath(name)):
         # The shell leaves the ~ in --name=~/file as it is.
         return Path(text).expanduser()
@@ -34,7 +34,7 @@ def as_path(name: PathName) -> AnyPath:
     try:
         # Writing to a bucket that is not there would make one.
         is_there = path.exists() or epath.Path(bucket).exists()
-    except Exception as error:  # Each driver has errors of its own for missing credentials.
+    except Exception as error:  # Each driver raises different errors for missing credentials.
         raise InputError(f"Cannot reach {text}: {error or repr(error)}") from None
     if not is_there:
         raise InputError(f"There is no bucket {bucket}, or these credentials may not list it.")
@@ -46,10 +46,10 @@ def optional_path(name: PathName | None) -> AnyPath | None:
 
 
 def size_and_time(path: AnyPath) -> tuple[int, int]:
-    """A file's bytes, and the second at which it was last written."""
+    """Returns a file's size in bytes, and the second at which it was last written."""
     # epath also looks up a local file's owner, and fails on one without an entry in passwd.
     if isinstance(path, Path):
-        return (own := path.stat()).st_size, int(own.st_mtime)
+        return (status := path.stat()).st_size, int(status.st_mtime)
     return (stored := path.stat()).length, stored.mtime
 
 
@@ -70,7 +70,7 @@ def check_size(origin: object, size: int, limit: int) -> None:
 
 
 def read_text(path: AnyPath, limit: int = MAX_FILE_BYTES) -> str:
-    """UTF-8, or what Excel saves as "CSV" or "Unicode text". Lines end in a line feed."""
+    """Reads UTF-8, or what Excel saves as "CSV" or "Unicode text". Lines end in a line feed."""
     from bs4.dammit import UnicodeDammit
 
     if not (content := read_bytes(path, limit)):
@@ -100,14 +100,14 @@ def parse_json(text: str, path: AnyPath) -> Any:
 
 
 def visible_children(folder: AnyPath) -> list[AnyPath]:
-    """What a folder holds, without what systems and office programs leave there."""
+    """Lists what a folder holds, without what systems and office programs leave there."""
     children: list[AnyPath] = [*folder.iterdir()]
     kept = (child for child in children if not child.name.startswith((".", "~$", "__MACOSX")))
     return sorted(kept, key=lambda child: child.name)
 
 
 def files_under(folder: AnyPath) -> list[AnyPath]:
-    """The visible files in a folder and in all its sub-folders."""
+    """Lists the visible files in a folder and in all its sub-folders."""
     children = visible_children(folder)
     return [f for child in children for f in (files_under(child) if child.is_dir() else [child])]
 
@@ -135,7 +135,7 @@ def replacing(path: AnyPath) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing_text(path: AnyPath) -> Iterator[TextIO]:
-    """As `replacing`, for UTF-8 text whose line endings stay as they are written."""
+    """Works as `replacing` does, for UTF-8 text whose line endings stay as they are written."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         yield file
 
@@ -151,7 +151,7 @@ def write_json(path: AnyPath, content: Any) -> None:
 
 @contextlib.contextmanager
 def on_disk(path: AnyPath, write: bool = False) -> Iterator[Path]:
-    """A file or folder for a library that knows no buckets: a copy to read, or one to upload."""
+    """Gives a local path for a library that knows no buckets: a copy to read, or one to upload."""
     if isinstance(path, Path):
         yield path
         return
@@ -183,7 +183,7 @@ def copy_tree(source: AnyPath, target: AnyPath) -> None:
 
 
 def make_folder(folder: AnyPath) -> None:
-    """A bucket's folders appear with their files."""
+    """Makes a local folder. A bucket needs none, since its folders appear with their files."""
     if isinstance(folder, Path):
         folder.mkdir(parents=True, exist_ok=True)
 

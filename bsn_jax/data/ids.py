@@ -18,17 +18,17 @@ MEDIA_ENDING = re.compile(
 _ESCAPES = {"/": "%2F", "\\": "%5C", "\0": "%00"}
 
 Parts = tuple[str, ...]
-"""A path's folders, and then its name without the ending."""
+"""The parts of a path are its folders, and then its name without the ending."""
 
 
 def parts_of(path: str) -> Parts:
-    """Of a path from any system."""
+    """Splits a path from any operating system into its parts."""
     plain = MEDIA_ENDING.sub("", unicodedata.normalize("NFC", path).strip())
     return tuple(part for part in re.split(r"[/\\]", plain) if part not in ("", ".")) or (plain,)
 
 
 def told_apart(paths: Sequence[Parts]) -> list[str]:
-    """Each path's name, after as many of its folders as it takes to differ from the other paths."""
+    """Returns each path's name, with as many folders as it takes to differ from the others."""
     counts = collections.Counter(tail for parts in set(paths) for tail in _tails(parts))
     return [
         "/".join(next((tail for tail in _tails(parts) if counts[tail] == 1), parts))
@@ -37,19 +37,19 @@ def told_apart(paths: Sequence[Parts]) -> list[str]:
 
 
 def file_name(video: str) -> str:
-    """An id as part of a file's name. It cannot lead out of the folder."""
+    """Escapes an id for use in a file's name, so that it cannot lead out of the folder."""
     return video.translate(str.maketrans(_ESCAPES))
 
 
 def id_in(name: str) -> str:
-    """The id that `file_name` turned into this name."""
+    """Returns the id that `file_name` turned into this name."""
     for character, escape in _ESCAPES.items():
         name = name.replace(escape, character)
     return name
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
-    """For each wanted id, the same one among those available or, failing that, its only variant.
+    """Maps each wanted id to the same available id or, failing that, to its only variant.
 
     Variants differ in ActivityNet's `v_`, in `_labels` or a media file's ending, in how accents
     are encoded, or in leading folders that only one of the two has.
@@ -79,5 +79,5 @@ def _compared(name: str) -> Parts:
 
 
 def _tails(parts: Parts) -> list[Parts]:
-    """Shortest first."""
+    """Returns every tail of a path, shortest first."""
     return [parts[-count:] for count in range(1, len(parts) + 1)]

@@ -17,7 +17,7 @@ OVERWRITE_HINT = "Choose another name, or give `overwrite=True`."
 
 
 def begins_like(pattern: str | bytes) -> Form:
-    """The form of the files whose beginning matches this regular expression."""
+    """Returns the form of the files whose beginning matches this regular expression."""
 
     def matches(path: AnyPath) -> bool:
         with path.open("rb") as file:
@@ -38,7 +38,7 @@ def check_outputs(
     by_folder = {path.parent: path for path, _ in sorted(paths, key=lambda p: len(p[0].name))}
     for path in by_folder.values():
         check_writable(path)
-    if len({path.resolve() for path, _ in paths}) < len(paths):
+    if len({_resolved(path) for path, _ in paths}) < len(paths):
         raise InputError(f"Two outputs have the same name, such as {paths[-1][0]}. Change one.")
     existing = [(path, form) for path, form in paths if path.exists()]
     read = (
@@ -75,7 +75,10 @@ def check_writable(path: AnyPath) -> None:
 
 
 def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
-    """For a folder whose files belong together, and so must not mix with others."""
+    """Refuses a folder that is unwritable or, unless `overwrite`, not empty.
+
+    Its files belong together, and must not mix with others.
+    """
     check_writable(folder / "file")
     if not overwrite and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not an empty folder. {OVERWRITE_HINT}")

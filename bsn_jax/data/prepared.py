@@ -22,7 +22,7 @@ from bsn_jax.errors import InputError
 FORMAT_VERSION = 2
 """Format 1 lacks the channels' names, the instances' details, and gaps in time."""
 _INDEX = "bsn_index.json"
-"""Each video's annotations, times and place, so that a run reads only the records that it needs."""
+"""The index has each video's annotations, times and place, so a run reads only what it needs."""
 
 
 def write_prepared(
@@ -68,7 +68,7 @@ def write_prepared(
 
 
 def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
-    """The videos, their features, and the timing flags that they were prepared with."""
+    """Returns the videos, their features, and the timing flags that they were prepared with."""
     if not (path := folder / _INDEX).is_file():
         raise InputError(f"{folder} has no {_INDEX}. Give the output of a `bsn prepare`.")
     content = read_json(path)
@@ -175,5 +175,5 @@ def _tfds() -> Any:
 
 
 def _split_name(subset: str | None) -> str:
-    """TFDS allows only letters, digits and _, and reserves `all`."""
+    """Names a subset's split. TFDS allows only letters, digits and _, and reserves `all`."""
     return re.sub(r"[^a-z0-9_]", "_", subset) if subset and subset != "all" else "videos"

@@ -16,22 +16,22 @@ from bsn_jax.errors import InputError
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 TOP_ROWS = 100
-"""A header is looked for in so many rows."""
+"""A header is looked for in this many rows."""
 _DELIMITERS = "\t;,|"
 """Where two fit equally well, the earlier one wins: a comma may be a decimal mark."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
-_MOST_WORKBOOK_ROWS = 2**20
+_MAX_WORKBOOK_ROWS = 2**20
 _UNEDITED = b"Written by bsn-jax"
-"""The comment of a workbook's archive. A program that saves the workbook again drops it."""
+"""This is the comment of a workbook's archive. A program that saves it again drops the comment."""
 
 Row = Sequence[str | float | None]
 
 
 class Sheet(NamedTuple):
     origin: str
-    """The file, and the sheet in it, for messages."""
+    """This names the file, and the sheet in it, for messages."""
     rows: dict[int, list[str]]
-    """The cells of each line that has any, by line number."""
+    """These are the cells of each line that has any, by line number."""
     delimiter: str = ""
     name: str = ""
 
@@ -59,7 +59,7 @@ def parse_sheet(text: str, origin: object) -> Sheet:
 
 
 def as_text(cell: str) -> str:
-    """In delimited text, a leading apostrophe keeps a spreadsheet from computing the cell."""
+    """Adds an apostrophe to a cell of delimited text that a spreadsheet would compute."""
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
@@ -68,7 +68,7 @@ def unescaped(cell: str) -> str:
 
 
 def read_workbook(path: AnyPath) -> list[Sheet]:
-    """The visible sheets that hold anything, with their cells as delimited text would have them."""
+    """Reads the visible sheets that hold anything, with cells as delimited text would have them."""
     import openpyxl
 
     content = io.BytesIO(read_bytes(path, MAX_ANNOTATION_BYTES))
@@ -80,7 +80,7 @@ def read_workbook(path: AnyPath) -> list[Sheet]:
             book = openpyxl.load_workbook(content, data_only=True)
     except InputError:
         raise
-    except Exception as error:  # A damaged part has the errors of its own parser.
+    except Exception as error:  # The parser of each part raises different errors.
         raise InputError(f"{path} is not a whole .xlsx workbook: {error}.") from None
     sheets = (
         Sheet(f"{path}, sheet {sheet.title!r}", _rows_of(sheet), name=sheet.title)
@@ -117,12 +117,12 @@ def _shown(cell: Any) -> str:
 
 
 def write_workbook(path: AnyPath, rows: Iterable[Row]) -> None:
-    """One sheet, in which text is never a formula."""
+    """Writes a workbook of one sheet, in which text is never a formula."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
     # All rows come first, since a workbook that is given up leaves a temporary file.
-    if len(table := list(rows)) > _MOST_WORKBOOK_ROWS:
+    if len(table := list(rows)) > _MAX_WORKBOOK_ROWS:
         raise InputError(f"{len(table):,} rows are more than a sheet holds. Write a .csv file.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("events")

@@ -28,14 +28,14 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(
     r"[1-9]\d{0,2}(?P<mark>[., '])(\d{3}(?P=mark))*\d{3}((?!(?P=mark))[.,]\d+|(?<![.,]\d{3}))"
 )
-"""Thousands whose mark cannot be a decimal one, as in 1,070.25 and 1 070."""
+"""This matches thousands whose mark cannot be a decimal one, as in 1,070.25 and 1 070."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     origin: str
     columns: dict[str, tuple[str, ...]]
-    """Cells by column name: in lower case, with _ between its words."""
+    """The cells are keyed by column name, in lower case and with _ between its words."""
     line_numbers: list[int]
     delimiter: str
 
@@ -43,7 +43,7 @@ class Table:
         return name in self.columns
 
     def cells(self, name: str | None) -> list[str]:
-        """A column's text, which is empty in every row if there is no such column."""
+        """Returns a column's text, which is empty in every row if there is no such column."""
         column = self.columns.get(name or "") or [""] * len(self.line_numbers)
         return [unescaped(cell.strip()) for cell in column]
 
@@ -55,7 +55,7 @@ class Table:
     def numbers(
         self, name: str, optional: bool = False, unit: float | Float[np.ndarray, "rows"] = 1.0
     ) -> Float[np.ndarray, "rows"]:
-        """A column's numbers times `unit`, or its times such as 1:02.5 and 300 ms in seconds.
+        """Parses a column: numbers times `unit`, or times such as 1:02.5 and 300 ms in seconds.
 
         Optional gaps are NaN.
         """
@@ -66,14 +66,14 @@ class Table:
             # Beside decimal commas, a point may group thousands; between commas, a comma may.
             marks = "." * any("," in cell for cell in cells) + "," * (self.delimiter == ",")
             pairs = zip(self.cells(name), np.broadcast_to(unit, len(cells)).tolist(), strict=True)
-            values = np.array([_cell_value(cell, own, marks) for cell, own in pairs])
+            values = np.array([_cell_value(cell, cell_unit, marks) for cell, cell_unit in pairs])
         if not (good := np.isfinite(values)).all():
             good |= np.array([optional and is_blank(cell) for cell in cells])
             self.require(good, lambda row: f"{name} is {cells[row]!r}, {_fault(cells[row])}")
         return values
 
     def rows_by(self, name: str) -> dict[str, list[int]]:
-        """The rows that hold each value of a column."""
+        """Returns the rows that hold each value of a column."""
         groups: dict[str, list[int]] = {}
         for row, value in enumerate(self.text(name)):
             groups.setdefault(value, []).append(row)
@@ -90,7 +90,7 @@ class Table:
 
 
 def parse_number(text: str) -> float:
-    """A number, or a time such as 1:02.5 or 0:01:02.5 in seconds; NaN for anything else."""
+    """Parses a number, or a time such as 1:02.5 or 0:01:02.5 in seconds. All else gives NaN."""
     if clock := _CLOCK.fullmatch(text.strip()):
         hours, minutes, seconds = clock.groups("0")
         return round(3600 * float(hours) + 60 * float(minutes) + float(seconds), 9)
@@ -101,7 +101,7 @@ def parse_number(text: str) -> float:
 
 
 def is_number(cell: str) -> bool:
-    """Whether it is a number or a time, with either decimal mark."""
+    """Tells whether a cell is a number or a time, with either decimal mark."""
     return bool(np.isfinite(_cell_value(cell.strip(), 1, "")))
 
 
@@ -110,25 +110,25 @@ def is_blank(cell: str) -> bool:
 
 
 def column_name(title: str) -> str:
-    """`Start (s)` becomes start_s, and `startFrame` start_frame."""
+    """Normalises a title: `Start (s)` becomes start_s, and `startFrame` start_frame."""
     return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title).lower()))
 
 
 def top_rows(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
-    """The lines that may be the header, each with its number and its cells as column names."""
+    """Yields the number and the column names of each line that may be the header."""
     for number, row in itertools.islice(sheet.rows.items(), TOP_ROWS):
         yield number, [column_name(cell) for cell in filled(row)]
 
 
 def filled(cells: list[str]) -> list[str]:
-    """Without the empty cells at the end."""
+    """Drops the empty cells at the end of a row."""
     return cells[: max(index for index, cell in enumerate(cells) if cell.strip()) + 1]
 
 
 def read_table(
     path: AnyPath, required: Sequence[str], aliases: Mapping[str, Sequence[str]] | None = None
 ) -> Table:
-    """The table under the first line that names all `required` columns. It may have no rows.
+    """Reads the table under the first line that names all `required` columns. It may be empty.
 
     A column that is missing is taken from the first of its `aliases` that is there.
     """
@@ -136,14 +136,14 @@ def read_table(
     for number, names in top_rows(sheet):
         for name, others in (aliases or {}).items():
             if found := next((other for other in (name, *others) if other in names), None):
-                names = [name if own == found else own for own in names]
+                names = [name if title == found else title for title in names]
         if set(required) <= set(names):
             return table_of(sheet, names, number)
     raise InputError(f"{path} needs a header line with the columns {', '.join(required)}.")
 
 
 def table_of(sheet: Sheet, header: list[str], after: int) -> Table:
-    """The rows after that line, under these names. Columns without a name are left out."""
+    """Makes a table of the rows after line `after`. Columns without a name are left out."""
     if len(set(named := [name for name in header if name])) < len(named):
         twice = next(name for name in named if named.count(name) > 1)
         raise InputError(f"{sheet.origin} has two columns named {twice!r}. Keep one.")
@@ -154,7 +154,7 @@ def table_of(sheet: Sheet, header: list[str], after: int) -> Table:
                 f"{sheet.origin}, line {number}: {len(row)} cells, but there are {width} columns."
             )
     cells = zip(*rows.values(), strict=False) if rows else [()] * width
-    columns = {name: own for name, own in zip(header, cells, strict=False) if name}
+    columns = {name: column for name, column in zip(header, cells, strict=False) if name}
     return Table(sheet.origin, columns, list(rows), sheet.delimiter)
 
 

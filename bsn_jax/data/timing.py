@@ -18,7 +18,7 @@ class Timeline:
     duration: float
     offset: float = 0.0
     gaps: tuple[tuple[float, float], ...] = ()
-    """Pauses in the recording: when each comes, not counting the earlier ones, and its seconds."""
+    """Each pause in the recording has a time, not counting earlier pauses, and a length."""
 
     def to_snippets(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
         if self.gaps:
@@ -28,56 +28,56 @@ class Timeline:
         return (seconds - self.offset) / self.snippet_seconds
 
     def to_seconds(self, snippets: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-        """Times in float64, clipped to the video."""
+        """Converts snippets to seconds in float64, clipped to the video."""
         seconds = self.offset + snippets.astype(np.float64) * self.snippet_seconds
         return self.with_gaps(seconds).clip(0, self.duration)
 
     def with_gaps(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-        """From a clock that stops in the gaps to the real one. Rows of a matrix are segments."""
+        """Converts from a clock that stops in the gaps to real time. A matrix holds segments."""
         if not self.gaps:
             return seconds
         places, lengths = np.array(self.gaps).T
         before = np.searchsorted(places, seconds)
         if seconds.ndim == 2:
             # A boundary that is a little off must not stretch its segment over a whole gap.
-            own = np.diff(seconds)
-            slack = np.clip(self.snippet_seconds, own / 10, own / 2) * [1, -1]
+            spans = np.diff(seconds)
+            slack = np.clip(self.snippet_seconds, spans / 10, spans / 2) * [1, -1]
             before = np.searchsorted(places, seconds + slack)
             edges = np.array([-np.inf, *places, np.inf])
             seconds = seconds.clip(edges[before], edges[before + 1])
         return seconds + np.append(0, np.cumsum(lengths))[before]
 
     def centre(self, snippet: Any) -> Any:
-        """In seconds, for an index or an array of them."""
+        """Returns the centre of a snippet in seconds, for an index or an array of indices."""
         return self.offset + (snippet + 0.5) * self.snippet_seconds
 
     def snippets_inside(self) -> int:
-        """How many snippets have their centre before the video's end; at least the first."""
+        """Counts the snippets whose centre is before the video's end, but at least the first."""
         return max(1, math.ceil(self.to_snippets(np.array([self.duration], float))[0] - 0.5))
 
     def end(self, snippets: int) -> float:
-        """The second at which so many snippets end, even if that is after the video."""
+        """Returns the second at which the first `snippets` end, even if that is after the video."""
         return self.offset + snippets * self.snippet_seconds + sum(gap for _, gap in self.gaps)
 
     def span(self, snippets: int) -> tuple[float, float]:
-        """The seconds of the video that so many snippets cover."""
+        """Returns the seconds of the video that the first `snippets` cover."""
         start, end = self.to_seconds(np.array([0.0, snippets])).tolist()
         return start, end
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Timing:
-    """What the caller, the annotations or a run say about one video's clock."""
+    """Holds what the caller, the annotations or a run say about one video's clock."""
 
     duration: float | None = None
     fps: float | None = None
     snippet_seconds: float | None = None
     snippet_frames: float | None = None
     offset_seconds: float | None = None
-    """Where the first snippet begins, taking it to be one stride long."""
+    """This is where the first snippet begins, taking it to be one stride long."""
     offset_frames: float | None = None
     covered: float | None = None
-    """The share of the duration that the features describe: feature_frame / duration_frame."""
+    """This share of the duration has features: feature_frame / duration_frame."""
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -93,32 +93,32 @@ class Timing:
         return {name: float(value) for name, value in values.items() if value is not None}
 
     def filled_from(self, other: "Timing") -> "Timing":
-        """This timing, with `other`'s values where it has none, in seconds or in frames."""
-        if not (own := self.given()):
+        """Returns this timing, with `other`'s values where it has none, in seconds or in frames."""
+        if not (given := self.given()):
             return other
-        known = {name.partition("_")[0] for name in own}
+        known = {name.partition("_")[0] for name in given}
         rest = {k: v for k, v in other.given().items() if k.partition("_")[0] not in known}
-        return Timing(**rest | own) if rest else self
+        return Timing(**rest | given) if rest else self
 
     def stride(self) -> "Timing":
-        """What a run remembers: that which holds for all features of one extractor."""
+        """Returns the part that a run remembers, which holds for all features of one extractor."""
         if not (self.snippet_seconds or self.snippet_frames):
             return Timing()
         fps = self.fps if self.snippet_frames or self.offset_frames else None
         return dataclasses.replace(self, duration=None, covered=None, fps=fps)
 
     def to_frames(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-        """The nearest frame numbers, for a video whose fps is known."""
+        """Returns the nearest frame numbers, for a video whose fps is known."""
         assert self.fps is not None
         return np.round(seconds * self.fps)
 
     def frame_span(self, frame: int) -> tuple[float, float]:
-        """The seconds at which a frame starts and ends, for a video whose fps is known."""
+        """Returns the seconds at which a frame starts and ends, for a video whose fps is known."""
         assert self.fps is not None
         return frame / self.fps, (frame + 1) / self.fps
 
     def of_even_snippets(self, count: int) -> Timeline:
-        """For snippets with no timing of their own. Without a stride, they tile the video."""
+        """Times snippets that carry no times. Without a stride, they tile the video."""
         offset = self._seconds(self.offset_seconds, self.offset_frames)
         if step := self._seconds(self.snippet_seconds, self.snippet_frames):
             return Timeline(step, self.duration or max(offset + count * step, step), offset)
@@ -133,7 +133,7 @@ class Timing:
         )
 
     def of_frames(self, first: float, stride: float, count: int) -> Timeline:
-        """For snippets centred on the frames first, first + stride, …"""
+        """Times snippets that are centred on the frames first, first + stride, …"""
         fps = self.fps or (self.snippet_seconds and stride / self.snippet_seconds)
         if not fps:
             raise InputError("its times are frame numbers, so the video's fps is needed.")
@@ -141,7 +141,7 @@ class Timing:
         return Timeline(step, self.duration or offset + count * step, offset)
 
     def of_fractions(self, first: float, stride: float) -> Timeline:
-        """For snippets that begin at the fractions first, first + stride, … of what is covered."""
+        """Times snippets that begin at fractions first, first + stride, … of the covered part."""
         duration = self.duration or (self.snippet_seconds and self.snippet_seconds / stride)
         if not duration:
             raise InputError("its times are fractions, so the video's duration is needed.")
@@ -164,7 +164,7 @@ def resolve_timing(
 ) -> Timing:
     """Takes each fact from the caller, else from the annotations, else from the run.
 
-    A file that has times of its own comes second, and its reader puts them in place of the rest.
+    A file that carries its times comes second, and its reader puts them in place of the rest.
     """
     timing = given.filled_from(annotated).filled_from(remembered)
     if timing.snippet_seconds and remembered.snippet_frames and not timing.fps:

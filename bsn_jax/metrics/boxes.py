@@ -12,20 +12,20 @@ from bsn_jax.metrics.detection import PrecisionCurve, precision_curve
 from bsn_jax.ops.overlap import iou
 
 Frames = Mapping[tuple[str, int], Boxes]
-"""The truth, by video and frame. A frame may have no boxes."""
+"""The ground truth is keyed by video and frame. A frame may have no boxes."""
 
 
 @dataclasses.dataclass(frozen=True)
 class BoxScores:
-    """In percent."""
+    """Holds the scores of boxes, whose figures are in percent."""
 
     recall: dict[int, float]
-    """Of objects that are not difficult, by each frame's best so many boxes of any label."""
+    """Entry n is the recall of non-difficult objects by each frame's best n boxes of any label."""
     curves: dict[str, PrecisionCurve]
-    """For each class with such objects, if the results have labels."""
+    """Each class with non-difficult objects has a curve, if the results have labels."""
     scores: Float[np.ndarray, "n"]
     hits: Bool[np.ndarray, "n"]
-    """Of the rows of all classes, best first, but for those on difficult objects."""
+    """`scores` and `hits` cover all classes, best first, without rows on difficult objects."""
     objects: int
 
     def metrics(self) -> dict[str, float]:
@@ -35,16 +35,16 @@ class BoxScores:
         all_points = {f"AP/{name}": 100 * float(c.area()[0]) for name, c in self.curves.items()}
         eleven = {f"AP11/{name}": 100 * float(c.sampled(11)[0]) for name, c in self.curves.items()}
         means = {"mAP": all_points, "mAP11": eleven}
-        figures |= {name: float(np.mean([*own.values()])) for name, own in means.items()}
+        figures |= {name: float(np.mean([*by_class.values()])) for name, by_class in means.items()}
         right = np.append(0, self.hits.cumsum())
         f1 = 200 * right / (np.arange(len(right)) + self.objects)
-        # No cut falls between equal scores.
-        is_cut = np.diff(self.scores, prepend=np.inf, append=-np.inf) < 0
+        # No threshold falls between equal scores.
+        is_threshold = np.diff(self.scores, prepend=np.inf, append=-np.inf) < 0
         figures |= {
             "precision": float(100 * right[-1] / max(len(self.hits), 1)),
             "recall": float(100 * right[-1] / self.objects),
             "F1": float(f1[-1]),
-            "bestF1": float(f1[is_cut].max()),
+            "bestF1": float(f1[is_threshold].max()),
         }
         return figures | all_points | eleven
 
@@ -53,9 +53,9 @@ def evaluate_boxes(
     truth: Frames, results: Mapping[str, Boxes], threshold: float = 0.5, labelled: bool = True
 ) -> BoxScores:
     found = {
-        (video, frame): own
+        (video, frame): in_frame
         for video, boxes in results.items()
-        for frame, own in boxes.by(boxes.frames).items()
+        for frame, in_frame in boxes.by(boxes.frames).items()
     }
     pairs = [(boxes, found.get(key, Boxes.of([]))) for key, boxes in truth.items()]
     # With the frames numbered through, each is a "video" of the shared matcher.
@@ -68,8 +68,8 @@ def evaluate_boxes(
     if labelled:
         wanted = classes_of(true.labels[~true.difficult])
         for name in dict.fromkeys([*wanted, *guessed.labels]):
-            own, rows = true.at(true.labels == name), guessed.at(guessed.labels == name)
-            by_frame = own.by(own.frames)
+            objects, rows = true.at(true.labels == name), guessed.at(guessed.labels == name)
+            by_frame = objects.by(objects.frames)
             corners = {frame: boxes.corners for frame, boxes in by_frame.items()}
             difficult = {frame: boxes.difficult for frame, boxes in by_frame.items()}
             predictions = rows.frames, rows.corners, rows.scores

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bsn_jax.data.annotations.videos import Video, classes_of
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.matching import Pairs, overlapping, partners
 from bsn_jax.metrics.recall import Protocol
@@ -19,21 +19,21 @@ THRESHOLDS = {"activitynet": np.linspace(0.5, 0.95, 10), "thumos14": np.linspace
 
 
 class PrecisionCurve(NamedTuple):
-    """A row for each prediction, best first."""
+    """Has a row for each prediction, best first."""
 
     hits: Bool[np.ndarray, "n thresholds"]
     envelope: Float[np.ndarray, "n thresholds"]
-    """The highest precision from this row on."""
+    """This is the highest precision from this row on."""
     instances: int
     ignored: Bool[np.ndarray, "n thresholds"]
-    """Whether it lies on a difficult instance, and so is neither right nor wrong."""
+    """A prediction on a difficult instance is ignored: it is neither right nor wrong."""
 
     def area(self) -> Float[np.ndarray, "thresholds"]:
         return (self.envelope * self.hits).sum(axis=0) / self.instances
 
     def sampled(self, points: int) -> Float[np.ndarray, "thresholds"]:
-        """The mean at evenly spaced recalls: VOC2007 takes 11, and COCO 101."""
-        # In whole numbers, since 3 / 10 falls short of 3 × 0.1.
+        """Returns the mean precision at evenly spaced recalls: VOC2007 takes 11, and COCO 101."""
+        # Recalls are compared in whole numbers, since 3 / 10 falls short of 3 × 0.1.
         reached = self.hits.cumsum(axis=0) * (points - 1)
         wanted = np.arange(points) * self.instances
         columns = zip(reached.T, self.envelope.T, strict=True)
@@ -48,7 +48,7 @@ def precision_curve(
     thresholds: Float[np.ndarray, "thresholds"],
     difficult: Mapping[int, Bool[np.ndarray, "_"]] | None = None,
 ) -> PrecisionCurve:
-    """`truths` holds the instances by the number of their video or image.
+    """Computes one class's curve. `truths` holds the instances by number of video or image.
 
     The rule is ActivityNet's or, with `difficult`, VOC's. Equal scores keep their order.
     """
@@ -82,10 +82,10 @@ class DetectionScores:
     thresholds: Float[np.ndarray, "thresholds"]
     precision: Float[np.ndarray, "classes thresholds"]
     unknown_labels: list[str]
-    """Those of the results that are no class of the subset. Their rows are not scored."""
+    """These labels of the results are no class of the subset. Their rows are not scored."""
 
     def metrics(self) -> dict[str, float]:
-        """In percent, at each threshold and over all."""
+        """Returns the mAP in percent, at each threshold and over all."""
         means = 100 * self.precision.mean(axis=0)
         figures = {f"mAP@{t:g}": float(m) for t, m in zip(self.thresholds, means, strict=True)}
         return figures | {"mAP": float(means.mean())}
@@ -113,8 +113,8 @@ def evaluate_detections(
     truths: dict[str, dict[int, np.ndarray]] = collections.defaultdict(dict)
     for video in videos:
         number = number_of.setdefault(video.id, len(number_of))
-        for name, own in _rows_by_label(video.labels).items():
-            truths[name][number] = video.segments[own]
+        for name, rows in _rows_by_label(video.labels).items():
+            truths[name][number] = video.segments[rows]
     rows_of = _rows_by_label(labels)
     columns = (
         np.repeat(np.arange(len(results)), [len(result.scores) for result in results.values()]),

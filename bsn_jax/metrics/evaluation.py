@@ -12,7 +12,8 @@ from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of, resp
 from bsn_jax.data.checks import likely_unit, wrong_unit
 from bsn_jax.data.files import PathName, optional_path, write_json
 from bsn_jax.data.outputs import check_outputs
-from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.data.results.reading import read_results
+from bsn_jax.data.results.result import Result
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.detection import evaluate_detections
@@ -29,7 +30,7 @@ from bsn_jax.metrics.recall import (
 from bsn_jax.metrics.scores import SCORES_FORM, Scores
 
 _OTHER_UNIT = 8
-"""Segments that both end so many times later, and last so many times longer, are no mere miss."""
+"""Segments that end later and last longer by more than this factor are in another unit."""
 
 
 def evaluate(
@@ -46,7 +47,7 @@ def evaluate(
     """Scores results as a list of events, and as a ranking.
 
     Args:
-        data: The ground truth. Of several subsets, those that have any results are scored.
+        data: The ground truth. Only the subsets that have any results are scored.
             A video without results scores zero. Results for other videos are left out.
         results: A mapping from ids to `Result` or (segments, scores[, labels]), or a file.
         protocol: Whose rules to score by, "activitynet" or "thumos14".
@@ -56,7 +57,7 @@ def evaluate(
             the mAP, and precision, recall and F1 are given at each of them as well as at 0.5.
         output: A JSON file for the figures.
         plot: A PNG file for the curves of recall.
-        overwrite: Whether those two may replace an input, or a file of another form.
+        overwrite: Whether `output` and `plot` may replace an input, or a file of another form.
 
     Returns:
         The figures by name, such as "F1@0.5", "mAP" (the mean average precision), "AR@100" (the
@@ -82,7 +83,7 @@ def evaluate(
 def truth_and_results(
     data: Dataset, found: Mapping[str, Result]
 ) -> tuple[list[Video], dict[str, Result]]:
-    """The videos of the subsets that have any results, and the results in their spelling."""
+    """Returns the videos of the subsets with any results, and the results in their spelling."""
     subsets = {video.subset for video in data.videos if video.id in found}
     videos = [video for video in data.videos if video.subset in subsets or not subsets]
     classes = classes_of(label for video in videos for label in video.labels)
@@ -98,7 +99,7 @@ def truth_and_results(
 def chosen_rows(
     results: Mapping[str, Result], choice: ClassChoice, videos: Sequence[Video]
 ) -> dict[str, Result]:
-    """Without the rows of the classes that are left out. Proposals have no class, and stay."""
+    """Drops the rows of the classes that are left out. Proposals have no class, and stay."""
     labels = _labels_of(results)
     if not choice.names or not (
         are_labelled(videos, results) or {k.casefold() for k in labels} & choice.names
@@ -106,13 +107,15 @@ def chosen_rows(
         return dict(results)
     allowed = set(filter(choice.allows, labels))
     return {
-        name: own.at(np.array([k in allowed for k in own.labels], bool)) if own.labels else own
-        for name, own in results.items()
+        name: result.at(np.array([k in allowed for k in result.labels], bool))
+        if result.labels
+        else result
+        for name, result in results.items()
     }
 
 
 def are_labelled(videos: Sequence[Video], results: Mapping[str, Result]) -> bool:
-    """Whether a row needs the right class. Some tools give all their proposals one label."""
+    """Tells whether a row needs the right class. Some programs give all proposals one label."""
     labels, classes = _labels_of(results), set(classes_of(k for v in videos for k in v.labels))
     is_empty = not any(len(result.scores) for result in results.values())
     return bool(classes) and (len(labels) > 1 or bool(labels & classes) or is_empty)
@@ -123,7 +126,7 @@ def _labels_of(results: Mapping[str, Result]) -> set[str]:
 
 
 def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
-    """Times in another unit would score zero."""
+    """Refuses times that look like another unit, since they would score zero."""
     durations = {video.id: video.timing.duration for video in videos}
     truth = {video.id: video.segments for video in videos}
     rows = {name: result.segments for name, result in found.items()}
@@ -131,23 +134,23 @@ def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
         for error in wrong_unit(segments, durations):
             raise InputError(f"In the {owner}: {error}")
     # Without durations, the two can only be compared with each other.
-    pairs = [(rows[name], own) for name, own in truth.items() if own.any() and name in rows]
+    pairs = [(rows[name], times) for name, times in truth.items() if times.any() and name in rows]
     sizes = np.array([[_size(a), _size(b)] for a, b in pairs if a.any()]).reshape(-1, 2, 2)
     if len(sizes := sizes[(sizes > 0).all(axis=(1, 2))]):
         ratios = np.median(sizes[:, 0] / sizes[:, 1], axis=0)
-        for larger, smaller, own in (
+        for larger, smaller, factors in (
             ("results", "annotations", ratios),
             ("annotations", "results", 1 / ratios),
         ):
-            if own.min() > _OTHER_UNIT:
+            if factors.min() > _OTHER_UNIT:
                 raise InputError(
-                    f"The times of the {larger} are about {own[0]:.3g} times those of the "
-                    f"{smaller}. If those are seconds, these look like {likely_unit(own[0])}."
+                    f"The times of the {larger} are about {factors[0]:.3g} times those of the "
+                    f"{smaller}. If those are seconds, these look like {likely_unit(factors[0])}."
                 )
 
 
 def _size(segments: Float[np.ndarray, "n 2"]) -> tuple[float, float]:
-    """The last end, and the usual length."""
+    """Returns the last end and the median length of the segments."""
     return float(segments.max()), float(np.median(np.diff(segments)))
 
 
@@ -160,7 +163,7 @@ def score_results(
     detections: Mapping[str, Result] | None = None,
     events: Mapping[str, Result] | None = None,
 ) -> Scores:
-    """The results serve for every figure, unless there are separate `detections` and `events`."""
+    """Computes every figure from `results`, unless `detections` or `events` are given apart."""
     if not all(0 < threshold <= 1 for threshold in ious):
         raise InputError(f"iou takes numbers above 0 and up to 1, not {some_of(ious)}.")
     for name, value, kind in (("protocol", protocol, Protocol), ("budget", budget, Budget)):

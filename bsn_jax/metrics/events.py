@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from rapidfuzz.distance import Levenshtein
 
 from bsn_jax.data.annotations.videos import Video, classes_of
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.matching import Pairs, overlapping, partners
 
 USUAL_IOU = 0.5
@@ -22,7 +22,7 @@ _NOTHING = Result(np.empty((0, 2)), np.empty(0), ())
 class EventScores:
     figures: dict[str, float]
     confusions: collections.Counter[tuple[str, str]]
-    """How often an instance of the first class was missed, and found as the second instead."""
+    """This counts the instances of the first class that were missed, and found as the second."""
 
 
 def evaluate_events(
@@ -31,7 +31,7 @@ def evaluate_events(
     labelled: bool,
     ious: Sequence[float] = (),
 ) -> EventScores:
-    """Every row counts as an event. Unless `labelled`, a row may match an instance of any class."""
+    """Scores every row as an event. Unless `labelled`, a row may match an instance of any class."""
     full = sorted({USUAL_IOU, *ious})
     thresholds = np.array(sorted({*_F1_IOUS, *full}))
     usual = thresholds.tolist().index(USUAL_IOU)
@@ -69,7 +69,10 @@ def evaluate_events(
 
 
 def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Result]:
-    """The instances that have a class, and the rows best first; or both with their labels blank."""
+    """Returns the instances that have a class, and the rows best first.
+
+    Unless `labelled`, it returns all instances and rows, with blank labels.
+    """
     truth, found = Result(video.segments, np.ones(len(video.labels)), video.labels), found.best()
     if not labelled:
         return truth._replace(labels=("",) * len(truth.scores)), found._replace(
@@ -83,7 +86,7 @@ def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Res
 def matched(
     truth: Result, found: Result, thresholds: Float[np.ndarray, "t"]
 ) -> Bool[np.ndarray, "rows t"]:
-    """In turn, each row takes the free instance of its label that it overlaps most."""
+    """Marks the hits. In turn, each row takes the free instance of its label it overlaps most."""
     return (
         partners(same_label_pairs(truth, found, thresholds.min()), len(found.scores), thresholds)
         >= 0
@@ -93,7 +96,7 @@ def matched(
 def judged_rows(
     videos: Sequence[Video], results: Mapping[str, Result], labelled: bool
 ) -> tuple[Float[np.ndarray, "rows"], Bool[np.ndarray, "rows"], int]:
-    """All rows' scores, best first, whether each is right, and the number of instances."""
+    """Returns all rows' scores, best first, whether each is right, and the number of instances."""
     pairs = [comparable(video, results[video.id], labelled) for video in videos]
     scores = np.concatenate([found.scores for _, found in pairs])
     hits = np.concatenate([matched(*pair, np.array([USUAL_IOU]))[:, 0] for pair in pairs])
@@ -115,7 +118,7 @@ def _shares(hits: int, rows: int, instances: int) -> dict[str, float]:
 def _confusions(
     truth: Result, found: Result, is_hit: Bool[np.ndarray, "rows"]
 ) -> list[tuple[str, str]]:
-    """For each instance that no right row lies on, the label of the best wrong one that does."""
+    """Pairs the label of each instance that no right row lies on with its best wrong row's."""
     rows, instances, _ = overlapping(found.segments, truth.segments, USUAL_IOU)
     true, given = truth.labels or (), found.labels or ()
     lain_on, firsts = np.unique(instances, return_index=True)
@@ -125,7 +128,7 @@ def _confusions(
 
 
 def _edit_score(truth: Result, found: Result) -> float:
-    """100 × (1 − the Levenshtein distance of the labels in order of time / the longer length)."""
+    """Returns 100 × (1 − the Levenshtein distance of the labels in time order / longer length)."""
     numbers = zip(_label_numbers(truth, found), (truth, found), strict=True)
     orders = (n[np.argsort(r.segments[:, 0], kind="stable")].tolist() for n, r in numbers)
     # With a hint, the time grows with the distance and not with the square of the lengths.
@@ -135,13 +138,18 @@ def _edit_score(truth: Result, found: Result) -> float:
 def _seconds_right_and_all(
     truth: Result, found: Result, duration: float | None
 ) -> tuple[float, float]:
-    """A moment is right if the same classes hold in both, or none in either."""
+    """Returns the seconds that are right, and the length of the video.
+
+    A moment is right if the same classes hold in truth and results, or none in either.
+    """
     end = duration or max(truth.segments.max(initial=0), found.segments.max(initial=0))
     edges = np.unique(
         np.concatenate([[0, end], truth.segments.ravel(), found.segments.ravel()]).clip(0, end)
     )
     numbers = _label_numbers(truth, found)
-    changes = np.zeros((2, len(edges), max(own.max(initial=0) for own in numbers) + 1), np.int32)
+    changes = np.zeros(
+        (2, len(edges), max(labels.max(initial=0) for labels in numbers) + 1), np.int32
+    )
     for side, result, labels in zip(changes, (truth, found), numbers, strict=True):
         starts, ends = edges.searchsorted(result.segments.clip(0, end)).T
         np.add.at(side, (starts, labels), 1)

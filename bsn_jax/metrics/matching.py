@@ -9,11 +9,11 @@ from jaxtyping import Bool, Float, Int
 from bsn_jax.ops.overlap import iou
 
 _ALL_PAIRS = 2**14
-"""Up to so many, comparing every pair is quicker than sorting."""
+"""Up to this many pairs, comparing them all is quicker than sorting."""
 
 
 class Pairs(NamedTuple):
-    """Of a prediction and an instance that overlap, in order of prediction and then instance."""
+    """Lists the predictions and instances that overlap, sorted by prediction and then instance."""
 
     rows: Int[np.ndarray, "pairs"]
     instances: Int[np.ndarray, "pairs"]
@@ -31,7 +31,7 @@ class Pairs(NamedTuple):
 def overlapping(
     predictions: Float[np.ndarray, "n corners"], truth: Float[np.ndarray, "m corners"], least: float
 ) -> Pairs:
-    """The pairs whose IoU is at least `least`, which is above 0."""
+    """Returns the pairs whose IoU is at least `least`, which is above 0."""
     if len(predictions) * len(truth) <= _ALL_PAIRS or truth.shape[1] != 2:
         return Pairs.of(iou(predictions, truth), least)
     # Of two segments that overlap, one begins within the other.
@@ -50,7 +50,7 @@ def overlapping(
 def _beginning_within(
     outer: Float[np.ndarray, "n 2"], inner: Float[np.ndarray, "m 2"], least: float, side: Any
 ) -> tuple[Int[np.ndarray, "pairs"], Int[np.ndarray, "pairs"]]:
-    """The pairs in which `inner` begins early enough within `outer` to reach that IoU."""
+    """Finds the pairs in which `inner` begins early enough within `outer` for an IoU of `least`."""
     order, (starts, ends) = np.argsort(inner[:, 0]), outer.T
     firsts = inner[order, 0].searchsorted(starts, side)
     latest = ends - 0.999 * least * (ends - starts)
@@ -62,15 +62,15 @@ def _beginning_within(
 def partners(
     pairs: Pairs, rows: int, thresholds: Float[np.ndarray, "thresholds"]
 ) -> Int[np.ndarray, "{rows} thresholds"]:
-    """In turn, each prediction takes the free instance of highest IoU, if that is high enough.
+    """Gives each prediction in turn the free instance of highest IoU, if that is high enough.
 
     The result is that instance's index, or −1.
     """
     taken = np.full((rows, len(thresholds)), -1)
     order = np.lexsort([-pairs.overlaps, pairs.rows])
     for column, threshold in enumerate(thresholds.tolist()):
-        own, used = order[pairs.overlaps[order] >= threshold], set()
-        offers = zip(pairs.rows[own].tolist(), pairs.instances[own].tolist(), strict=True)
+        eligible, used = order[pairs.overlaps[order] >= threshold], set()
+        offers = zip(pairs.rows[eligible].tolist(), pairs.instances[eligible].tolist(), strict=True)
         for row, group in itertools.groupby(offers, lambda offer: offer[0]):
             if (free := next((i for _, i in group if i not in used), None)) is not None:
                 taken[row, column] = free

@@ -11,7 +11,7 @@ from bsn_jax.metrics.detection import DetectionScores
 from bsn_jax.metrics.recall import RECALL_THRESHOLDS, REPORTED_NUMBERS, RecallScores
 
 PLOT_FORM = begins_like(rb"(?s)\x89PNG.{8}IHDR\0\0\x05\xdc\0\0\x02\x58.{,64}Matplotlib")
-"""A PNG of 1500 × 600 pixels from Matplotlib, as `write_plots` makes it."""
+"""This matches a PNG of 1500 × 600 pixels from Matplotlib, as `write_plots` makes it."""
 
 
 def write_plots(path: AnyPath, recall: RecallScores | None) -> None:
@@ -25,7 +25,7 @@ def plots(
     form: str,
     inches: tuple[float, float],
 ) -> bytes:
-    """Side by side in one image, each of this size."""
+    """Draws the plots side by side in one image, each of the size `inches`."""
     from matplotlib.figure import Figure
 
     count = 2 * bool(recall) + bool(precision)

@@ -9,13 +9,13 @@ from bsn_jax.metrics.detection import DetectionScores
 from bsn_jax.metrics.recall import RecallScores
 
 SCORES_FORM = begins_like(r'\{\n "(F1|AR|mAP|precision|recall)@[\d.]+": ')
-"""The form of the JSON file with the figures."""
+"""This is the form of the JSON file with the figures."""
 
 _COLUMNS = "blind", "folds", "spread"
 """Figures under these prefixes are printed beside the main ones. Others are by class."""
 _HEADLINES = "F1@0.5", "mAP", "AUC"
 _Table = dict[str, dict[str, float]]
-"""By column, then by row."""
+"""A table is keyed by column, and then by row."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

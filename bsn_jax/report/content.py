@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.activitynet import entry_of
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline
 from bsn_jax.metrics.plots import plots
 from bsn_jax.metrics.scores import Scores
@@ -33,16 +33,16 @@ _MEANINGS = {
 }
 _SAMPLED_VIDEOS, _SAMPLED_ROWS = 50, 100
 _REPEATED_SHARE = 0.25
-"""A list is of candidates, and not of events, if so many rows mostly repeat another."""
+"""A list holds candidates, not events, if this share of its rows largely repeat a better row."""
 
 
 class VideoView(NamedTuple):
-    """What is known about a video."""
+    """Holds what is known about a video."""
 
     video: Video
     is_annotated: bool
     result: Result | None
-    """Best first."""
+    """The rows are best first."""
     objects: Objects | None
     curves: tuple[Float[np.ndarray, "steps 3"], Timeline] | None
     media: Media
@@ -58,7 +58,7 @@ def page_content(
     results = [view.result for view in views if view.result]
     owners: list[Any] = [*results, *(view.video for view in views)]
     owners += [view.objects.boxes for view in views if view.objects]
-    labels = sorted({""}.union(*(own.labels or () for own in owners)))
+    labels = sorted({""}.union(*(owner.labels or () for owner in owners)))
     numbers = {label: number for number, label in enumerate(labels)}
     drawing = scores and plots(scores.recall, scores.detection, "svg", (4, 2.6))
     figures = scores.figures if scores else {}
@@ -85,7 +85,11 @@ def _meaning(name: str) -> str:
 
 
 def _opening_score(views: Sequence[VideoView], given: float | None) -> float:
-    """Events have had their cut. Of candidates, as many show as there are instances, or a tenth."""
+    """Chooses the score threshold at which the page opens.
+
+    Events have passed a threshold already, so all show. Of candidates, as many show as there are
+    instances, or else a tenth.
+    """
     results = [view.result for view in views if view.result and len(view.result.scores)]
     if not results:
         return given or 0.0
@@ -95,12 +99,12 @@ def _opening_score(views: Sequence[VideoView], given: float | None) -> float:
     if repeats.mean() >= _REPEATED_SHARE:
         count = sum(len(view.video.labels) for view in views) or len(scores) // 10
     score = float(scores[np.clip(count, 1, len(scores)) - 1]) if given is None else given
-    # The field shows it, so it gets as few digits as leave the same rows in view.
+    # The page shows the score, so it gets as few digits as leave the same rows in view.
     floors = (
         Context(digits, ROUND_FLOOR).create_decimal(repr(float(score))) for digits in range(2, 18)
     )
     return next(
-        own for own in map(float, floors) if (scores >= own).sum() == (scores >= score).sum()
+        floor for floor in map(float, floors) if (scores >= floor).sum() == (scores >= score).sum()
     )
 
 
@@ -113,9 +117,9 @@ def _repeats(result: Result) -> np.ndarray:
 def _video(view: VideoView, numbers: dict[str, int]) -> dict[str, Any]:
     video, objects = view.video, view.objects
     ends = [
-        own.segments.max(initial=0)
-        for own in (video, view.result, objects and objects.tracks)
-        if own
+        part.segments.max(initial=0)
+        for part in (video, view.result, objects and objects.tracks)
+        if part
     ]
     if view.curves:
         ends.append(view.curves[1].span(len(view.curves[0]))[1])
@@ -137,7 +141,7 @@ def _video(view: VideoView, numbers: dict[str, int]) -> dict[str, Any]:
 
 
 def _rows(result: Result, numbers: dict[str, int]) -> Float[np.ndarray, "n 4"]:
-    """Start, end, score, and the number of the label."""
+    """Returns rows of start, end, score, and the number of the label."""
     labels = [numbers[label] for label in result.labels or [""] * len(result.scores)]
     return np.column_stack([result.segments, result.scores, labels])
 

@@ -15,17 +15,20 @@ from bsn_jax.media.clips import INSTALL, Clip, has_video_extra
 log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 48
-"""Characters of the id, each of up to 4 bytes."""
+"""A copy's name keeps this many characters of the id, each of up to 4 bytes."""
 
 
 class Media(NamedTuple):
     link: str | None = None
-    """Relative, so that the report and its videos can move together."""
+    """The link is relative, so that the report and its videos can move together."""
     trouble: str | None = None
 
 
 def media_of(name: str, clip: Clip, timing: Timing, page: AnyPath, bundle: bool) -> Media:
-    """The video itself if browsers play it on our clock, and else a small copy beside the page."""
+    """Links to the video if browsers play it on our clock, or else to a small copy of it.
+
+    The copy goes beside the page.
+    """
     is_file, folder = not clip.images(), page.with_name(f"{page.stem}_videos")
     if not (is_file or has_video_extra()):
         return Media(trouble=f"A folder of frames plays only with the `video` extra. {INSTALL}")

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.boxes import Boxes
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
@@ -15,9 +15,9 @@ from bsn_jax.media.clips import Clip
 class Objects(NamedTuple):
     tracks: Result
     boxes: Result
-    """The time for which each is shown."""
+    """Each box has the span of time for which it is shown."""
     corners: Float[np.ndarray, "n 4"] | None
-    """As shares of the picture's sides, where there is a picture."""
+    """The corners are shares of the picture's sides, or None without a picture."""
 
 
 def timed_objects(name: str, boxes: Boxes, clip: Clip | None, timing: Timing) -> Objects:
@@ -41,7 +41,10 @@ def timed_objects(name: str, boxes: Boxes, clip: Clip | None, timing: Timing) ->
 
 
 def _tracks(boxes: Boxes, times: Float[np.ndarray, "n 2"]) -> Result:
-    """Each from its first frame to its last, under its best label. Track −1 stands for none."""
+    """Spans each track from its first frame to its last, under its best label.
+
+    A box of track −1 belongs to no track.
+    """
     numbered = boxes._replace(frames=np.arange(len(times)))
     is_alone = (boxes.tracks < 0) | (np.diff(np.sort(boxes.tracks)) > 0).all()
     parts = [Result(times[is_alone], boxes.scores[is_alone], (*boxes.labels[is_alone],))]

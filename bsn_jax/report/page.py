@@ -18,7 +18,7 @@ _IMPORT = re.compile(r'^import (?:{[^}]*} from )?"\./(\w+\.js)";\n', re.MULTILIN
 
 
 def write_page(path: AnyPath, title: str, content: dict[str, Any]) -> None:
-    """Users' text enters the page only as JSON, and the script sets it as text."""
+    """Writes the page. Users' text enters it only as JSON, and the script sets it as text."""
     data = json.dumps({"title": title} | content, separators=(",", ":")).replace("<", "\\u003c")
     script = _joined("main.js", set())
     text = string.Template(_asset("page.html")).substitute(
@@ -34,7 +34,10 @@ def write_page(path: AnyPath, title: str, content: dict[str, Any]) -> None:
 
 
 def _joined(module: str, done: set[str]) -> str:
-    """A module after all that it imports, in one scope. A page from a file can fetch no others."""
+    """Joins a module, after all that it imports, into one scope.
+
+    A page that is opened from a file cannot fetch other modules.
+    """
     if module in done:
         return ""
     done.add(module)

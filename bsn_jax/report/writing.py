@@ -14,7 +14,8 @@ from bsn_jax.data.features.sources import NOTHING_EXPECTED, array_source
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_outputs
-from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.data.results.reading import read_results
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
@@ -28,8 +29,8 @@ from bsn_jax.threads import map_ahead, usable_cores
 
 log = logging.getLogger(__name__)
 
-_MOST_ROWS = 3_000_000
-"""Of results and boxes together. Browsers cannot open a much larger page."""
+_MAX_ROWS = 3_000_000
+"""This limits results and boxes together. Browsers cannot open a much larger page."""
 
 
 def write_report(
@@ -60,7 +61,7 @@ def write_report(
         boxes: The object detector's CSV file, or `objects.Boxes` by id.
         fps: Frames a second, for files that count frames.
         classes: Only these are shown at first, and scored. Corrections keep the others.
-        other_classes_than: Or all but these.
+        other_classes_than: All classes but these are shown at first, and scored.
         min_score: The score at which the page opens, such as `model.calibration.cut`.
         bundle: Whether `output` is a folder, which gets the page and all its videos.
         protocol: As in `evaluate`.
@@ -82,13 +83,13 @@ def write_report(
 
     annotated = data.videos if data and data.annotations else []
     timings = _timings(annotated, clips, fps)
-    found = read_results(results or {}, {name: own.fps for name, own in timings.items()}, fps)
+    found = read_results(results or {}, {name: timing.fps for name, timing in timings.items()}, fps)
     if data and annotated:
         annotated, found = truth_and_results(data, found)
     objects = read_boxes(boxes or {})
     _check(found, objects, timings)
     owners: list[Any] = annotated or [*found.values(), *objects.values()]
-    known = {label for own in owners if own.labels is not None for label in own.labels}
+    known = {label for owner in owners if owner.labels is not None for label in owner.labels}
     choice = ClassChoice.of(classes, other_classes_than, known)
     truth, scored = {video.id: video for video in annotated}, choice.of_videos(annotated)
     ids = [video.id for video in scored] + [name for name in found if name not in truth]
@@ -97,20 +98,20 @@ def write_report(
         raise InputError("The results have no videos to show.")
     objects, clips = _under(ids, objects, "boxes"), _under(ids, clips, "videos")
     curve_ids = _under(ids, {name: name for name in source.ids} if source else {}, "curves")
-    timings = {name: timings[own] for name, own in match_ids(ids, timings).items()}
+    timings = {name: timings[stored] for name, stored in match_ids(ids, timings).items()}
 
     def view(name: str) -> VideoView:
-        timing, clip, own_curves = timings.get(name, Timing(fps=fps)), clips.get(name), None
+        timing, clip, video_curves = timings.get(name, Timing(fps=fps)), clips.get(name), None
         media = Media(trouble="This video is not among the report's videos." if clips else None)
         media = media_of(name, clip, timing, path, bundle) if clip else media
-        own_objects, media = _objects_of(name, objects.get(name), clip, timing, media)
+        video_objects, media = _objects_of(name, objects.get(name), clip, timing, media)
         if source and name in curve_ids:
             loaded = source.load(curve_ids[name], timing, NOTHING_EXPECTED)
-            own_curves = loaded.values[:], loaded.timeline
+            video_curves = loaded.values[:], loaded.timeline
         video = dataclasses.replace(
             truth.get(name) or video_of(name, [], None, timing), timing=timing
         )
-        return VideoView(video, name in truth, found.get(name), own_objects, own_curves, media)
+        return VideoView(video, name in truth, found.get(name), video_objects, video_curves, media)
 
     chosen = chosen_rows(found, choice, annotated)
     has_scores = results and any(len(video.segments) for video in scored)
@@ -119,9 +120,11 @@ def write_report(
         scores.notes.append(
             f"{left_out} videos have none of the chosen classes, and are not shown."
         )
-    is_labelled = any(any(own.labels or ()) for own in found.values())
+    is_labelled = any(any(result.labels or ()) for result in found.values())
     if has_scores:
-        is_labelled = are_labelled(scored, {k: own for k, own in chosen.items() if k in truth})
+        is_labelled = are_labelled(
+            scored, {k: result for k, result in chosen.items() if k in truth}
+        )
     views = list(map_ahead(view, ids, usable_cores(8) if clips else 0))
     named = next(part for part in (results, boxes, path) if part and not isinstance(part, Mapping))
     write_page(path, Path(named).name, page_content(views, scores, choice, is_labelled, min_score))
@@ -131,7 +134,10 @@ def write_report(
 def _objects_of(
     name: str, boxes: Boxes | None, clip: Clip | None, timing: Timing, media: Media
 ) -> tuple[Objects | None, Media]:
-    """One bad video must not stop the report, so its player says what is left out."""
+    """Returns a video's objects, and its media with a note if they cannot be shown.
+
+    One bad video must not stop the report, so its player says what is left out.
+    """
     readable = clip if media.link and has_video_extra() else None
     try:
         return boxes and timed_objects(name, boxes, readable, timing), media
@@ -145,7 +151,10 @@ def _objects_of(
 def _timings(
     annotated: list[Video], clips: Mapping[str, Clip], fps: float | None
 ) -> dict[str, Timing]:
-    """By the annotations' ids and then the videos'. What those don't say, a file's header may."""
+    """Returns each video's timing, under the annotations' id or else the file's.
+
+    A file's header fills in what the annotations and `fps` leave open.
+    """
     timings = {video.id: resolve_timing(Timing(fps=fps), video.timing) for video in annotated}
     names = {stored: name for name, stored in match_ids(timings, clips).items()}
     for stored, clip in clips.items():
@@ -166,13 +175,13 @@ def _check(
     found: Mapping[str, Result], objects: Mapping[str, Boxes], timings: Mapping[str, Timing]
 ) -> None:
     parts: list[Any] = [*found.values(), *objects.values()]
-    if (count := sum(len(own.scores) for own in parts)) > _MOST_ROWS:
+    if (count := sum(len(part.scores) for part in parts)) > _MAX_ROWS:
         raise InputError(
-            f"A report holds up to {_MOST_ROWS:,} results and boxes, but there are {count:,}. "
+            f"A report holds up to {_MAX_ROWS:,} results and boxes, but there are {count:,}. "
             "Make one for each part of the videos."
         )
-    segments = {name: own.segments for name, own in found.items()}
-    for error in wrong_unit(segments, {name: own.duration for name, own in timings.items()}):
+    segments = {name: result.segments for name, result in found.items()}
+    for error in wrong_unit(segments, {name: timing.duration for name, timing in timings.items()}):
         raise InputError(f"In the results: {error}")
 
 

@@ -56,7 +56,7 @@ def read(file: AnnotationFile) -> list[Video]:
 
 
 def _subsets_beside(path: AnyPath) -> dict[str, str]:
-    """BSN's layout keeps the subsets in a table of its own."""
+    """Reads the subsets from the separate table in which BSN's layout keeps them."""
     if not (info := path.with_name("video_info_new.csv")).exists():
         return {}
     table = read_table(info, ["video", "subset"])
@@ -92,7 +92,7 @@ def _parse_timing(entry: dict[str, Any]) -> Timing:
 
 
 def _label_of(instance: dict[str, Any]) -> Any:
-    """A name wins over a number."""
+    """Returns the instance's label, preferring a name to a number."""
     if isinstance(label := instance.get("label"), str) and not label.isdecimal():
         return label
     labels = [instance[key] for key in _LABEL_KEYS if instance.get(key) is not None]
@@ -105,13 +105,13 @@ def _details(instance: dict[str, Any]) -> str:
 
 
 def _lists_in(entry: dict[str, Any]) -> list[str]:
-    """The keys that hold lists of lists or objects, as segments under another name would."""
+    """Finds the keys that hold lists of lists or objects, as misnamed segments would."""
     lists = {key: value for key, value in entry.items() if isinstance(value, list) and value}
     return [key for key, value in lists.items() if isinstance(value[0], list | dict)]
 
 
 def _parse_action(action: Any) -> tuple[float, float, Any]:
-    """MultiTHUMOS's and Charades's form."""
+    """Parses an action in the form of MultiTHUMOS and Charades."""
     if not isinstance(action, list) or len(action) != 3:
         raise InputError(f'each of the "actions" must be [class, start, end], but one is {action}.')
     return _parse_number("a start", action[1]), _parse_number("an end", action[2]), action[0]
@@ -134,7 +134,7 @@ def _parse_number(what: str, value: Any) -> float:
 
 
 def official_ids(ids: Collection[str]) -> dict[str, str]:
-    """ActivityNet's files are named v_ and a YouTube id, but its evaluator knows only the ids."""
+    """Strips the v_ from ActivityNet's file names, since its evaluator knows only YouTube ids."""
     is_activitynet = all(re.fullmatch(r"v_[A-Za-z0-9_-]{11}", name) for name in ids)
     return {name: name[2:] for name in ids} if is_activitynet else {}
 

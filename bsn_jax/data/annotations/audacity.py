@@ -10,11 +10,14 @@ from bsn_jax.data.files import AnyPath, writing_text
 _TIME = r"(-?\d+[.,]\d{6})"
 _LABEL_LINE = re.compile(rf"\s*{_TIME}\s+{_TIME}(?:\s(.*))?")
 _FREQUENCY_MARK = "\\"
-"""It begins the line that follows a label which has a range of frequencies."""
+"""This begins the line that follows a label with a range of frequencies."""
 
 
 def recognises(file: AnnotationFile) -> bool:
-    """Files that were typed, or saved by a spreadsheet, lack the six decimals, and are tables."""
+    """Looks for Audacity's six decimals.
+
+    Files that were typed, or saved by a spreadsheet, lack them and are read as tables.
+    """
     return file.suffix == ".txt" and all(map(_LABEL_LINE.fullmatch, _label_lines(file)))
 
 

@@ -32,7 +32,7 @@ class Event(NamedTuple):
     end: float
     behavior: str
     details: str
-    """The subject and the modifiers. A start and a stop are a pair if they agree in these too."""
+    """This holds the subject and the modifiers, in which a start and its stop must also agree."""
 
 
 @dataclasses.dataclass
@@ -40,10 +40,10 @@ class Observation:
     name: str
     events: list[Event]
     media: dict[str, Timing]
-    """The files in the order they play. A live observation has none."""
+    """The files are in the order they play. A live observation has none."""
     offset: float = 0.0
     total: float | None = None
-    """The seconds in all the files, from an export that doesn't list them."""
+    """This is the length of all the files in seconds, if the export doesn't list them."""
 
 
 def recognises(file: AnnotationFile) -> bool:
@@ -55,7 +55,9 @@ def recognises(file: AnnotationFile) -> bool:
 def read(file: AnnotationFile) -> list[Video]:
     if file.json is None:
         headers = file.headers_with(_is_export)
-        observations = [own for header in headers for own in _from_export(*header, file)]
+        observations = [
+            observation for header in headers for observation in _from_export(*header, file)
+        ]
     else:
         try:
             observations = list(_from_project(file.json, file))
@@ -78,24 +80,24 @@ def _is_export(names: set[str]) -> bool:
 
 def _from_project(project: dict[str, Any], file: AnnotationFile) -> Iterator[Observation]:
     behaviors = project["behaviors_conf"].values()
-    states = {own["code"] for own in behaviors if "state" in own["type"].lower()}
-    if empty := [name for name, own in project["observations"].items() if not own["events"]]:
+    states = {behavior["code"] for behavior in behaviors if "state" in behavior["type"].lower()}
+    if empty := [name for name, entry in project["observations"].items() if not entry["events"]]:
         file.note(f"Left out the observations that have no events yet: {some_of(empty)}.")
-    for name, own in project["observations"].items():
-        if own["type"] == "IMAGES":
+    for name, entry in project["observations"].items():
+        if entry["type"] == "IMAGES":
             raise InputError(f"{file.path}: {name!r} is of pictures, whose events have no times.")
-        info, paths = own.get("media_info", {}), (own.get("file") or {}).get("1", [])
+        info, paths = entry.get("media_info", {}), (entry.get("file") or {}).get("1", [])
         media = {
             path: _timing(*(info.get(key, {}).get(path) for key in ("length", "fps")))
             for path in paths
         }
         marks = [
             (float(time), "TOGGLE" if code in states else "POINT", code, f"{subject} {modifiers}")
-            for time, subject, code, modifiers, *_ in own["events"]
+            for time, subject, code, modifiers, *_ in entry["events"]
         ]
         if marks:
             events = _paired(marks, f"{file.path}, observation {name!r}")
-            yield Observation(name, events, media, float(own.get("time offset") or 0))
+            yield Observation(name, events, media, float(entry.get("time offset") or 0))
 
 
 def _from_export(
@@ -140,7 +142,10 @@ def _named_media(table: Table, rows: list[int]) -> list[str]:
 
 
 def _listed_media(row: dict[str, str], named: list[str]) -> dict[str, Timing]:
-    """From version 8 on, each row lists the files of all players, with their lengths and rates."""
+    """Returns the first player's files with their timing.
+
+    From version 8 on, each row lists the files of all players, with their lengths and rates.
+    """
 
     def of_first_player(*keys: str) -> list[str]:
         return next((row[key] for key in keys if key in row), "").split("|")[0].split(";")
@@ -162,7 +167,10 @@ def _timing(length: object, fps: object) -> Timing:
 
 
 def _paired(marks: Iterable[tuple[float, str, str, str]], origin: str) -> list[Event]:
-    """From marks of time, kind, behavior and details. A project doesn't say which ones start."""
+    """Pairs marks of (time, kind, behavior, details) into events.
+
+    A project doesn't say which marks are starts, so there they alternate.
+    """
     events = []
     begun: dict[tuple[str, str], float] = {}
     for time, kind, behavior, details in sorted(marks, key=lambda mark: mark[0]):
@@ -188,7 +196,10 @@ def _paired(marks: Iterable[tuple[float, str, str, str]], origin: str) -> list[E
 def _by_media(
     observation: Observation, file: AnnotationFile
 ) -> Iterator[tuple[str, Timing, list[Event]]]:
-    """Each file's events on its own clock. One that runs on into the next file is in both."""
+    """Yields each file's events, timed from that file's start.
+
+    An event that runs on into the next file is in both.
+    """
     media = observation.media or {observation.name: Timing()}
     lengths = _lengths(observation, file) if observation.media else [None]
     edges = observation.offset + np.cumsum([0, *(length or np.inf for length in lengths)])
@@ -229,7 +240,7 @@ def _lengths(observation: Observation, file: AnnotationFile) -> list[float | Non
 
 
 def _video(media: str, parts: list[tuple[str, Timing, list[Event]]], file: AnnotationFile) -> Video:
-    """Several observations may share a recording, unless they describe the same events."""
+    """Merges the observations of one recording, and refuses two that describe the same events."""
     rows = [(event, name) for name, _, events in parts for event in events]
     ordered = sorted(rows, key=lambda row: (row[0][2:], row[0].start))
     for (one, first), (other, second) in itertools.pairwise(ordered):

@@ -59,7 +59,7 @@ def check_roles(chosen: Mapping[str, object]) -> dict[str, str]:
 
 
 def find_roles(names: Sequence[str], context: Context) -> dict[str, str]:
-    """By role, a column's name. A role that the user left empty has an empty one."""
+    """Maps each role to its column's name, which is empty if the user left the role empty."""
     chosen = chosen_roles(names, context)
     free = [name for name in names if name and name not in chosen.values()]
     roles = {
@@ -80,7 +80,7 @@ def find_roles(names: Sequence[str], context: Context) -> dict[str, str]:
 
 
 def chosen_roles(names: Sequence[str], context: Context) -> dict[str, str]:
-    """The part of the user's choice that this header has."""
+    """Returns the part of the user's choice that this header has."""
     roles = {}
     for role, title in context.columns.items():
         if not title or column_name(title) in names:
@@ -105,7 +105,7 @@ def missing_role(roles: Mapping[str, str]) -> str | None:
 
 
 def label_columns(names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The usual names of a label that are there, best first; and others that sound like one."""
+    """Returns the usual label columns, best first, and the others that sound like a label."""
     usual = [name for name in _LABEL_COLUMNS if name in names]
     return usual, [n for n in names if n not in usual and _LABEL_WORDS & set(n.split("_"))]
 
@@ -115,7 +115,10 @@ def counts_frames(name: str) -> bool:
 
 
 def seconds_in_unit(name: str) -> float | None:
-    """Of the unit that a header names. With several, as in mm:ss.ms, the numbers are seconds."""
+    """Returns the seconds in the unit that a header names.
+
+    With several units, as in mm:ss.ms, the numbers are seconds.
+    """
     units = {SECONDS_IN[word] for word in _words(name) if word in SECONDS_IN}
     return units.pop() if len(units) == 1 else 1.0 if units else None
 
@@ -129,6 +132,6 @@ def _words(name: str) -> list[str]:
 
 
 def _is_time(name: str, role_words: str) -> bool:
-    """Whether a name has these words, and beside them only units and words such as "time"."""
-    own, needed = set(_words(name)), set(role_words.split("_"))
-    return needed <= own and own - needed <= _FILLERS | _FRAMES | SECONDS_IN.keys()
+    """Tells whether a name has the role's words, and otherwise only units and fillers."""
+    words, needed = set(_words(name)), set(role_words.split("_"))
+    return needed <= words and words - needed <= _FILLERS | _FRAMES | SECONDS_IN.keys()

@@ -18,29 +18,29 @@ from bsn_jax.errors import InputError, blamed_on
 _TOOL_SUFFIX = re.compile(
     r"(\.(BirdNET|Table\.\d+))?\.selections?(\.table)?\.\w+$|(?<=.)_labels\.csv$"
 )
-"""What Raven and DeepEthogram add to the name of a recording."""
+"""Raven and DeepEthogram add these suffixes to the name of a recording."""
 
 
 @dataclasses.dataclass
 class Context:
-    """What holds for all the files that are read together."""
+    """Holds the settings that apply to all the files that are read together."""
 
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """By role, the header or the position that the user chose."""
+    """This maps each role to the header or the position that the user chose."""
     fps: float | None = None
-    """The user's, which wins over a file's."""
+    """The user's frame rate wins over a file's."""
     timing_of: Callable[[str], Timing] = lambda _: UNKNOWN
-    """What other files say about the video with this id."""
+    """This returns the timing that other files give for a video's id."""
     limit: int = MAX_ANNOTATION_BYTES
     has_several_files: bool = False
-    """Then a choice of columns has to fit only some of them."""
+    """With several files, a choice of columns has to fit only some of them."""
     used_roles: set[str] = dataclasses.field(default_factory=set)
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass
 class AnnotationFile:
-    """One file. Its content is parsed once, however many formats look at it."""
+    """Holds one file, whose content is parsed once however many formats look at it."""
 
     path: AnyPath
     context: Context
@@ -56,12 +56,12 @@ class AnnotationFile:
 
     @functools.cached_property
     def lines(self) -> dict[int, str]:
-        """Those that are not empty, by number."""
+        """Returns the lines that are not empty, by line number."""
         return {n: line for n, line in enumerate(self.text.split("\n"), start=1) if line.strip()}
 
     @functools.cached_property
     def json(self) -> Any:
-        """None for a file of another kind."""
+        """Returns the parsed JSON, or None for a file of another kind."""
         is_json = self.suffix in (".json", ".boris") or (
             self.suffix != ".csv" and re.match(r'\s*(\[\s*)?\{\s*"', self.text)
         )
@@ -83,14 +83,14 @@ class AnnotationFile:
     def headers_with(
         self, fits: Callable[[set[str]], object]
     ) -> Iterator[tuple[Sheet, int, list[str]]]:
-        """Each sheet that has a line whose column names fit, with its number and those names."""
+        """Yields each sheet that has a fitting header, with that line's number and column names."""
         for sheet in self.sheets:
             fitting = ((sheet, n, names) for n, names in top_rows(sheet) if fits(set(names)))
             yield from itertools.islice(fitting, 1)
 
     @property
     def recording(self) -> str:
-        """The path of the recording that the file is named after."""
+        """Returns the path of the recording that the file is named after."""
         return f"{self.path.parent}/{self.recording_id}"
 
     @property
@@ -99,14 +99,14 @@ class AnnotationFile:
         return id_in(self.path.name[: suffix.start()] if suffix else self.path.stem)
 
     def own_video(self, rows: Iterable[Any], timing: Timing = UNKNOWN) -> Video:
-        """The recording that the file is named after, with rows of (start, end, label)."""
+        """Makes the video that the file is named after, from rows of (start, end, label)."""
         with blamed_on(self.path):
             video = video_of(self.recording_id, rows, None, timing)
         return dataclasses.replace(video, media=self.recording)
 
-    def fps_of(self, video: str, own: float | None = None) -> float:
-        """For times that count frames."""
-        if fps := self.context.fps or own or self.context.timing_of(video).fps:
+    def fps_of(self, video: str, file_fps: float | None = None) -> float:
+        """Returns the frame rate for times that count frames, or raises if it is unknown."""
+        if fps := self.context.fps or file_fps or self.context.timing_of(video).fps:
             return fps
         raise InputError(
             f"{self.path} counts frames, so the frame rate of {video!r} is needed. Give `fps=`, "
@@ -114,7 +114,7 @@ class AnnotationFile:
         )
 
     def without_reversed(self, rows: list[Any]) -> list[Any]:
-        """Charades as it is published has a few actions that end before they start."""
+        """Drops rows that end before they start, of which the published Charades has a few."""
         if len(kept := [row for row in rows if row[0] <= row[1]]) < len(rows):
             self.note(f"Left out the actions of {self.path} that end before they start.")
         return kept

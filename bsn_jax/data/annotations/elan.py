@@ -80,7 +80,7 @@ def _parse(root: Element, file: AnnotationFile) -> Video:
 
 
 def _tiers(root: Element, file: AnnotationFile) -> list[Element]:
-    """The one that is chosen for the labels, or else all that depend on no other."""
+    """Returns the tier chosen for the labels, or else all tiers that depend on no other."""
     tiers = {tier.get("TIER_ID", ""): tier for tier in root.iter("TIER")}
     if (chosen := file.context.columns.get("label")) in tiers:
         file.context.used_roles.add("label")
@@ -88,14 +88,14 @@ def _tiers(root: Element, file: AnnotationFile) -> list[Element]:
     if chosen and not any(map(_PLAIN_TIER.fullmatch, tiers)):
         raise InputError(f"{file.path} has no tier {chosen!r}. It has: {columns.listed([*tiers])}.")
     filled = {name: tier for name, tier in tiers.items() if len(tier)}
-    own = [name for name, tier in filled.items() if not tier.get("PARENT_REF")]
+    top_level = [name for name, tier in filled.items() if not tier.get("PARENT_REF")]
     if len(filled) > 1 and not all(map(_PLAIN_TIER.fullmatch, filled)):
-        rest = columns.listed([name for name in filled if name not in own])
+        rest = columns.listed([name for name in filled if name not in top_level])
         file.note(
-            f"Read the tiers {columns.listed(own)}, and passed over {rest}. "
+            f"Read the tiers {columns.listed(top_level)}, and passed over {rest}. "
             "`columns={'label': 'TIER'}` reads one alone."
         )
-    return [filled[name] for name in own]
+    return [filled[name] for name in top_level]
 
 
 def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
@@ -147,7 +147,7 @@ def _add_header(root: Element, video: Video, path: AnyPath) -> None:
 
 
 def _without_overlaps(rows: list[tuple[float, float, str]]) -> list[list[int]]:
-    """The numbers of sorted rows, in as few tiers as ELAN allows."""
+    """Spreads the indices of sorted rows over as few tiers as ELAN allows."""
     tiers: list[list[int]] = [[]]
     for number, (start, _, _) in enumerate(rows):
         free = next((t for t in tiers if not t or rows[t[-1]][1] <= start), None)

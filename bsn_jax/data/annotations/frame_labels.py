@@ -59,7 +59,7 @@ def read(file: AnnotationFile) -> list[Video]:
 
 
 def _has_names(file: AnnotationFile) -> bool:
-    """Unlike other text, such a file repeats its lines in runs."""
+    """Tells whether the file names a class on each line, by lines that repeat in runs."""
     lines = list(itertools.islice(file.lines.values(), 100_000))
     if not lines or any(mark in lines[-1].strip() for mark in ",;\t"):
         return False
@@ -86,7 +86,7 @@ def _roles(names: list[str], file: AnnotationFile) -> dict[str, str]:
 
 
 def _header(sheet: Sheet, file: AnnotationFile) -> tuple[int, list[str]] | None:
-    """The line and the names of a table that has a row for each frame."""
+    """Returns the header's line and names, if the table has a row for each frame."""
     if any(
         not columns.missing_role(columns.find_roles(n, file.context)) for _, n in top_rows(sheet)
     ):
@@ -125,7 +125,7 @@ def _mask(table: Table, name: str) -> Bool[np.ndarray, "frames"]:
 def _edges(
     table: Table, rows: list[int], video: str, file: AnnotationFile
 ) -> tuple[Float[np.ndarray, "edges"], float | None]:
-    """The seconds at which the rows begin and the last one ends, and the frame rate."""
+    """Returns the seconds at which the rows begin and the last one ends, and the frame rate."""
     clock = next((name for name in _CLOCKS if name in table), None)
     name = clock or next((name for name in _COUNTERS if name in table), None)
     marks = table.numbers(name)[rows] if name else np.arange(len(rows), dtype=float)

@@ -21,11 +21,11 @@ _TOTAL = re.compile(
 class Layout:
     table: Table
     roles: dict[str, str]
-    """By role, the name of its column."""
+    """This maps each role to the name of its column."""
     passed_over: list[str]
 
     def column(self, role: str) -> str:
-        """Empty if the role has none."""
+        """Returns the name of the role's column, which is empty if the role has none."""
         return self.roles.get(role) or self.roles.get(f"{role}_frame", "")
 
     def counts_frames(self, role: str) -> bool:
@@ -38,7 +38,7 @@ class Layout:
 
 
 def layout_of(sheet: Sheet, file: AnnotationFile) -> Layout | None:
-    """None for a sheet in which no columns are known to hold a start and an end."""
+    """Finds the sheet's table, or returns None if no columns hold a start and an end."""
     context, sheet = file.context, _with_units_in_header(sheet)
     for number, names in top_rows(sheet):
         # A position also fits a line of data, which is no header.
@@ -80,7 +80,7 @@ def refusal(file: AnnotationFile) -> InputError:
 
 
 def _with_units_in_header(sheet: Sheet) -> Sheet:
-    """Units may have a line of their own, under the names."""
+    """Moves units into the header, if they are on a separate line under the names."""
     for (above, names), (below, units) in itertools.pairwise(top_rows(sheet)):
         known = [unit for unit in units if unit in ("frames", "frame", *SECONDS_IN)]
         if len(known) > 1 and not any(map(is_number, sheet.rows[above] + sheet.rows[below])):
@@ -96,7 +96,7 @@ def _has_time(roles: dict[str, str], names: list[str], cells: list[str]) -> bool
 
 
 def _positions(sheet: Sheet, file: AnnotationFile) -> dict[str, str]:
-    """The roles in a table without a header: the user's, or else those of Audacity's labels."""
+    """Returns the roles in a table without a header: the user's, or else Audacity's."""
     width = max(len(filled(row)) for row in sheet.rows.values())
     chosen = file.context.columns
     if not columns.missing_role(chosen) and all(n.isdecimal() or not n for n in chosen.values()):
@@ -146,7 +146,7 @@ def _layout(
 def rows_under(
     sheet: Sheet, names: list[str], line: int, file: AnnotationFile, label: str | None = None
 ) -> Table:
-    """The table under a header, without its totals, and without the header where it comes again."""
+    """Returns the table under a header, without totals or repeats of the header."""
     labels = [names.index(name) for name in [label, *columns.label_columns(names)[0]] if name]
     header = sheet.rows.get(line)
     rows = {number: row for number, row in sheet.rows.items() if number > line and row != header}
@@ -157,7 +157,10 @@ def rows_under(
 
 
 def _is_total(row: list[str], label_places: list[int]) -> bool:
-    """A video or a class may have such a name too, but then its row has a label."""
+    """Tells whether a row holds totals.
+
+    A video or a class may be named like a total too, but then its row has a label.
+    """
     if not _TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())):
         return False
     label = "".join(row[label_places[0] :][:1]) if label_places else ""
@@ -165,21 +168,24 @@ def _is_total(row: list[str], label_places: list[int]) -> bool:
 
 
 def _with_video(table: Table, roles: dict[str, str], file: AnnotationFile) -> dict[str, str]:
-    """The roles, with the video's column judged by its cells too."""
+    """Returns the roles, with the video's column judged by its cells too."""
     if "video" in file.context.columns and "video" in roles:
         return roles
     if (name := roles.get("video")) and name not in columns.VAGUE_VIDEO_COLUMNS:
         return roles
-    others = {role: own for role, own in roles.items() if role != "video"}
-    for own, cells in table.columns.items():
+    others = {role: column for role, column in roles.items() if role != "video"}
+    for column, cells in table.columns.items():
         if cells and all(MEDIA_ENDING.search(cell.strip()) for cell in cells):
-            return others | {"video": own}
+            return others | {"video": column}
     # In a folder with a file for each recording, an id numbers the rows, and a name labels them.
     return others if file.is_in_folder else roles
 
 
 def _label_column(table: Table, roles: dict[str, str], titles: dict[str, str]) -> str | None:
-    """Names win over numbers. Columns that only sound like a label count if there is just one."""
+    """Chooses the label's column, preferring names to numbers.
+
+    A column that only sounds like a label counts if it is the only one.
+    """
     free = [n for n in table.columns if n not in roles.values() and any(table.cells(n))]
     usual, others = columns.label_columns(free)
     if usual := usual + ["name"] * ("name" in free and "video" not in roles):

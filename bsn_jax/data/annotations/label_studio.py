@@ -48,7 +48,8 @@ def read(file: AnnotationFile) -> list[Video]:
         is_fresh = not any(task.get("annotations") for task in tasks)
         versions = [task.get("predictions" if is_fresh else "annotations") or [] for task in tasks]
         pairs = [
-            (task["data"], _best(own, file)) for task, own in zip(tasks, versions, strict=True)
+            (task["data"], _best(candidates, file))
+            for task, candidates in zip(tasks, versions, strict=True)
         ]
         if unfinished := [_media(data) for data, version in pairs if version is None]:
             names = some_of((parts_of(media)[-1] for media in unfinished), 4)
@@ -65,9 +66,9 @@ def _tasks(file: AnnotationFile) -> list[Any]:
 
 
 def _from_minimal(row: Task) -> Task:
-    """JSON-MIN has the data and each tag's values side by side."""
+    """Converts a row of JSON-MIN, which has the data beside each tag's values, into a task."""
     values = [
-        v for own in row.values() if isinstance(own, list) for v in own if isinstance(v, dict)
+        v for field in row.values() if isinstance(field, list) for v in field if isinstance(v, dict)
     ]
     version = {"result": [{"value": value} for value in values]}
     return {"data": row, "annotations": [version] * bool(row.get("annotation_id"))}
@@ -78,7 +79,7 @@ def _best(versions: list[Task], file: AnnotationFile) -> Task | None:
         file.note("Of a task's several annotations, the ground truth or else the latest is read.")
     return max(
         reversed(done),
-        key=lambda own: (bool(own.get("ground_truth")), own.get("updated_at") or ""),
+        key=lambda version: (bool(version.get("ground_truth")), version.get("updated_at") or ""),
         default=None,
     )
 
@@ -120,7 +121,7 @@ def _rows(region: Task, fps: float, file: AnnotationFile) -> Iterator[tuple[Any,
                 f"{file.path} counts frames, but doesn't say at which rate. Give the `frameRate` "
                 f"of the project's Video tag as `fps=`. If the tag has none, it is {DEFAULT_FPS}."
             )
-        frames = (sorted((float(own["start"]), float(own["end"]))) for own in value["ranges"])
+        frames = (sorted((float(span["start"]), float(span["end"]))) for span in value["ranges"])
         spans = [((first - 1) / fps, last / fps) for first, last in frames]
     elif "labels" in value and "start" in value:  # On the sound track, in seconds.
         spans = [(value["start"], value["end"])]
@@ -132,7 +133,7 @@ def _rows(region: Task, fps: float, file: AnnotationFile) -> Iterator[tuple[Any,
 
 
 def interface_file(path: AnyPath) -> AnyPath:
-    """The labelling interface that fits the tasks goes beside them."""
+    """Returns the path, beside the tasks, of the labelling interface that fits them."""
     return path.with_suffix(".xml")
 
 

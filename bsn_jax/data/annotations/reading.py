@@ -30,14 +30,17 @@ FORMATS = (
     *(elan, webvtt, audacity, thumos, boris, label_studio, activitynet, charades, frame_labels),
     spreadsheet,
 )
-"""Modules with `recognises(file)` and `read(file)`. The first that recognises a file reads it."""
+"""Each module has `recognises(file)` and `read(file)`. The first to recognise a file reads it."""
 ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".eaf", ".boris", ".vtt")
-"""Of the files in a folder that are read."""
+"""In a folder, only files with these endings are read."""
 _NO_ANNOTATIONS = re.compile(r"(readme|licen[cs]e).*|mapping|class_list|classes|.*_predictions")
 
 
 def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
-    """A later path's videos replace an earlier one's, but keep their subsets and their timing."""
+    """Reads and joins the annotations in these files and folders.
+
+    A later path's videos replace an earlier one's, but keep their subsets and their timing.
+    """
     context.has_several_files = len(paths) > 1
     videos: list[Video] = []
     elsewhere = context.timing_of
@@ -46,9 +49,9 @@ def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
             next((v.timing.filled_from(elsewhere(name)) for v in _named(videos, name)), None)
             or elsewhere(name)
         )
-        own = _read_folder(path, context) if path.is_dir() else _read_file(path, context)
-        check_subsets(own, path)
-        videos[:] = _replaced(videos, _with_subset_of(path, own) if len(paths) > 1 else own)
+        found = _read_folder(path, context) if path.is_dir() else _read_file(path, context)
+        check_subsets(found, path)
+        videos[:] = _replaced(videos, _with_subset_of(path, found) if len(paths) > 1 else found)
     if unused := context.columns.keys() - context.used_roles:
         raise InputError(
             f"No table of {some_of(paths)} has the column {context.columns[min(unused)]!r} that "
@@ -58,7 +61,7 @@ def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
 
 
 def annotation_files(path: AnyPath) -> list[AnyPath]:
-    """Those that may be read for this file or folder."""
+    """Lists the files that may be read for this file or folder."""
     return (
         [f for f in files_under(path) if f.suffix.lower() in ENDINGS] if path.is_dir() else [path]
     )
@@ -113,17 +116,20 @@ def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
 
 
 def _is_other_json(file: AnnotationFile) -> bool:
-    """Programs leave all sorts of JSON in a folder, such as their settings."""
+    """Tells whether a file is JSON without annotations, such as a program's settings."""
     if file.suffix != ".json":
         return False
-    own = AnnotationFile(file.path, file.context)
+    probe = AnnotationFile(file.path, file.context)
     return not (
-        label_studio.recognises(own) or re.search(r'"(segment|actions|database)"', own.text)
+        label_studio.recognises(probe) or re.search(r'"(segment|actions|database)"', probe.text)
     )
 
 
 def _with_subset_of(path: AnyPath, videos: list[Video]) -> list[Video]:
-    """Among several files, train.csv and val.csv are subsets. A recording's name says nothing."""
+    """Takes missing subsets from a file's name, such as train.csv or val.csv.
+
+    The name of a file that is named after a recording says nothing about the subset.
+    """
     subset = subset_in(path.stem)
     return [v if v.subset or v.media else dataclasses.replace(v, subset=subset) for v in videos]
 
@@ -136,7 +142,7 @@ def _for_training_unless_said(videos: list[Video]) -> list[Video]:
 
 
 def _without_namesakes(found: list[tuple[AnnotationFile, Video]]) -> list[Video]:
-    """Recordings of one name are told apart by their folders. One video must not be there twice."""
+    """Tells recordings of one name apart by their folders, and refuses a video given twice."""
     counts = collections.Counter(video.id for _, video in found)
     alike = [video for _, video in found if counts[video.id] > 1 and video.media]
     ids = dict(zip(alike, told_apart([parts_of(v.media or "") for v in alike]), strict=True))
@@ -159,11 +165,11 @@ def _joined_by_id(parts: list[Video]) -> list[Video]:
         by_id[part.id, part.subset or ""].append(part)
     return [
         dataclasses.replace(
-            own[0],
-            segments=np.concatenate([part.segments for part in own]),
-            labels=tuple(label for part in own for label in part.labels),
+            group[0],
+            segments=np.concatenate([part.segments for part in group]),
+            labels=tuple(label for part in group for label in part.labels),
         )
-        for _, own in sorted(by_id.items())
+        for _, group in sorted(by_id.items())
     ]
 
 

@@ -69,8 +69,8 @@ def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) 
     for name, rows in groups.items():
         timing = Timing(_the_one(table, "duration", durations, rows), rates[name])
         subset, rows = _the_one(table, "subset", subsets, rows), [r for r in rows if is_given[r]]
-        own_labels, own_scores = tuple(labels[r] for r in rows), _at(scores, rows)
-        video = Video(name, subset, timing, segments[rows], own_labels, own_scores)
+        video_labels, video_scores = tuple(labels[r] for r in rows), _at(scores, rows)
+        video = Video(name, subset, timing, segments[rows], video_labels, video_scores)
         videos.append(video.with_details(map(layout.details, rows)))
     return videos
 
@@ -123,15 +123,15 @@ def _video_durations(
                 seconds if _are_lengths(whole, segments, frame_seconds.max(initial=0)) else whole
             )
     elif layout.column("duration") and layout.column("end"):
-        own = _seconds(layout, "duration", frame_seconds)
-        rounding = 1.0 if np.nansum(own % 1) == 0 else 0.0
-        seconds = seconds if _are_lengths(own, segments, rounding) else own
+        durations = _seconds(layout, "duration", frame_seconds)
+        rounding = 1.0 if np.nansum(durations % 1) == 0 else 0.0
+        seconds = seconds if _are_lengths(durations, segments, rounding) else durations
     layout.table.require(~(seconds <= 0), lambda _: "the video's duration must be positive")
     return [None if math.isnan(value) else value for value in seconds.tolist()]
 
 
 def _are_lengths(values: Numbers, segments: Float[np.ndarray, "rows 2"], rounding: float) -> bool:
-    """Whether a column holds each segment's own length, in any unit, and not its video's."""
+    """Tells whether a column holds the lengths of the segments, in any unit, not of the video."""
     given = np.isfinite(values + segments[:, 0])
     values, ends, lengths = values[given], segments[given, 1], np.diff(segments[given])[:, 0]
     if not len(values) or ((errors := np.abs(values - lengths)) <= 0.11).all():
@@ -151,7 +151,7 @@ def _optional(table: Table, name: str | None) -> list[float | None]:
 
 
 def _scores(table: Table, name: str | None) -> Numbers | None:
-    """Annotators' confidence may be words, which are no scores."""
+    """Returns the scores, or None if there are none. Annotators may rate confidence in words."""
     if not name or all(map(is_blank, table.columns[name])):
         return None
     try:
@@ -169,7 +169,7 @@ def _labels(table: Table, name: str | None) -> list[str]:
 
 
 def _the_one(table: Table, what: str, column: list[Any], rows: list[int]) -> Any:
-    """A fact about a whole video, which any of its rows may give."""
+    """Returns a fact about a whole video, which any row may give and all must agree on."""
     given = [row for row in rows if column[row] is not None]
     for row in given:
         if column[row] != column[given[0]]:
@@ -179,7 +179,7 @@ def _the_one(table: Table, what: str, column: list[Any], rows: list[int]) -> Any
 
 
 def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
-    """Annotations get those of their columns that hold anything."""
+    """Writes a table of segments. For annotations, empty optional columns are left out."""
     header: Iterable[str] = _RESULT_HEADER
     entries: Iterable[dict[str, Any]] = itertools.chain.from_iterable(map(_entries, videos))
     if not as_results:
@@ -200,7 +200,7 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
 
 
 def print_results(videos: Iterable[Video]) -> None:
-    """A line for each row, as soon as it comes. It stops when nobody reads them any more."""
+    """Prints each row as soon as it comes, and stops when nobody reads them any more."""
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     print(",".join(_RESULT_HEADER), flush=True)
     for video in videos:
@@ -213,16 +213,19 @@ def print_results(videos: Iterable[Video]) -> None:
 
 
 def results_form(delimiter: str) -> Form:
-    """Tables that people keep may have this header too, but don't quote each id as ours do."""
+    """Returns the form of a table of results.
+
+    Tables that people keep may have this header too, but don't quote each id as ours do.
+    """
     return begins_like(f'\ufeff{delimiter.join(_RESULT_HEADER)}\r\n("|\\Z)')
 
 
 def _entries(video: Video) -> Iterator[dict[str, Any]]:
-    """A video in which nothing happens has one row, without times."""
+    """Yields a video's rows. A video in which nothing happens has one row, without times."""
     whole: dict[str, Any] = {"video": video.id, "subset": video.subset}
     whole |= {"video_duration": video.timing.duration, "fps": video.timing.fps}
     if not video.labels:
         yield whole
     for row, (start, end, label) in enumerate(video.rows()):
-        own = {"start": start, "end": end, "label": label, "score": video.score(row)}
-        yield whole | own | {"details": video.details[row] if video.details else None}
+        instance = {"start": start, "end": end, "label": label, "score": video.score(row)}
+        yield whole | instance | {"details": video.details[row] if video.details else None}

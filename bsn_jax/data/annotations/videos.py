@@ -15,7 +15,7 @@ from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
 AMBIGUOUS = "Ambiguous"
-"""The label of an instance whose class the annotators could not tell."""
+"""This labels an instance whose class the annotators could not tell."""
 _NOT_CLASSES = ("", AMBIGUOUS.casefold())
 _FULL_SUBSETS = {
     **dict.fromkeys(("train", "training"), "training"),
@@ -26,23 +26,23 @@ _FULL_SUBSETS = {
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Video:
-    """One video's annotations, in seconds."""
+    """Holds one video's annotations, in seconds."""
 
     id: str
     subset: str | None
-    """In lower case."""
+    """The subset's name is in lower case."""
     timing: Timing
     segments: Float[np.ndarray, "instances 2"]
     labels: tuple[str, ...]
     scores: Float[np.ndarray, "instances"] | None = None
-    """A model's results have these. A row that a person added has NaN."""
+    """A model's results have scores. A row that a person added has NaN."""
     details: tuple[str, ...] = ()
-    """What else tells each instance apart, if two of them have the same times and label."""
+    """Details tell apart instances that have the same times and label."""
     media: str | None = None
-    """The path of the recording, if the id was taken from it."""
+    """This is the path of the recording, if the id was taken from it."""
 
     def at(self, rows: list[int]) -> "Video":
-        """With only these instances."""
+        """Returns the video with only the instances in these rows."""
         return dataclasses.replace(
             self,
             segments=self.segments[rows],
@@ -56,16 +56,16 @@ class Video:
         return list(zip(starts, ends, self.labels, strict=True))
 
     def score(self, row: int) -> float | None:
-        """As it is written."""
+        """Returns a row's score, rounded as it is written, or None if it has none."""
         if self.scores is None or math.isnan(score := self.scores[row]):
             return None
         return float(f"{score:.7g}")
 
     def with_details(self, details: Iterable[str]) -> "Video":
-        """They are read and kept only if they are needed."""
+        """Adds the details, which are read only if two instances would otherwise be equal."""
         if len({(s, e, label.casefold()) for s, e, label in self.rows()}) == len(self.labels):
             return self
-        return dataclasses.replace(self, details=own if any(own := tuple(details)) else ())
+        return dataclasses.replace(self, details=kept if any(kept := tuple(details)) else ())
 
 
 def video_of(name: str, rows: Iterable[Any], subset: Any, timing: Timing) -> Video:
@@ -82,7 +82,7 @@ def video_of(name: str, rows: Iterable[Any], subset: Any, timing: Timing) -> Vid
 
 
 def parse_label(label: Any) -> str:
-    """A label as text with single, plain spaces; empty where there is none."""
+    """Returns a label as text with single, plain spaces; empty where there is none."""
     label = int(label) if isinstance(label, float) and label.is_integer() else label
     text = "" if label is None else re.sub("[\0\u200b\ufeff]", "", str(label))
     return " ".join(unicodedata.normalize("NFC", text).split())
@@ -93,23 +93,23 @@ def parse_subset(name: Any) -> str | None:
 
 
 def full_subset(name: str) -> str:
-    """The one spelling by which `train` and `training` are compared, and so on."""
+    """Returns the one spelling by which `train` and `training` are compared, and so on."""
     return _FULL_SUBSETS.get(name.casefold(), name.casefold())
 
 
 def subset_in(name: str) -> str | None:
-    """The subset that a file's name has as a word, as `anet_anno_val` does."""
+    """Returns the subset that a file's name has as a word, as `anet_anno_val` does."""
     subsets = {_FULL_SUBSETS.get(word) for word in re.findall("[a-z]+", name.casefold())} - {None}
     return subsets.pop() if len(subsets) == 1 else None
 
 
 def classes_of(labels: Iterable[str]) -> tuple[str, ...]:
-    """The different labels that name a class, in order."""
+    """Returns the distinct labels that name a class, sorted."""
     return tuple(sorted({label for label in labels if label.casefold() not in _NOT_CLASSES}))
 
 
 def respelled(labels: Iterable[str], like: Iterable[str]) -> tuple[str, ...]:
-    """Each label in the letter case that it has among `like`, if it is there."""
+    """Returns each label in the letter case that it has among `like`, if it is there."""
     known = {label.casefold(): label for label in like}
     return tuple(known.get(label.casefold(), label) for label in labels)
 
@@ -131,17 +131,17 @@ def in_one_spelling(videos: list[Video]) -> list[Video]:
 
 
 def _commonest(names: Iterable[str], key: Any) -> dict[str, str]:
-    """For each rarer spelling, the commonest one with the same key."""
+    """Maps each rarer spelling to the commonest one with the same key."""
     counts = collections.Counter(names)
     best = {key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
     return {name: best[key(name)] for name in counts if best[key(name)] != name}
 
 
 class ClassChoice(NamedTuple):
-    """Some classes, or all but some. The default leaves out none."""
+    """Selects some classes, or all but some. The default leaves out none."""
 
     names: frozenset[str] = frozenset()
-    """In lower case."""
+    """The names are in lower case."""
     keep: bool = False
 
     @classmethod
@@ -164,7 +164,7 @@ class ClassChoice(NamedTuple):
         return not self.names or (is_class and (label.casefold() in self.names) == self.keep)
 
     def of_videos(self, videos: list[Video]) -> list[Video]:
-        """Only the chosen instances, in the videos that have any."""
+        """Keeps only the chosen instances, in the videos that have any."""
         if not self.names:
             return videos
         chosen = (v.at([row for row, k in enumerate(v.labels) if self.allows(k)]) for v in videos)

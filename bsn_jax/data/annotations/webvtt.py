@@ -42,7 +42,7 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
         file.write("WEBVTT\n")
         for video in videos:
             for row, (start, end, label) in sorted(enumerate(video.rows()), key=lambda r: r[1]):
-                # A label's own bracket must not pass for a score.
+                # A bracket in a label must not pass for a score.
                 text = html.escape(label, quote=False)
                 text = text.replace("(", "&#40;") if _SCORE.search(text) else text
                 if (score := video.score(row)) is not None:

@@ -18,7 +18,7 @@ _PLACEHOLDER = "{video}"
 
 
 def _never(_: AnyPath) -> bool:
-    """For a file that cannot be told from a person's own work."""
+    """Matches no file. It serves outputs that cannot be told from a person's work."""
     return False
 
 
@@ -43,7 +43,7 @@ OUTPUTS = {
 def output_files(
     path: AnyPath, ids: Collection[str], as_results: bool
 ) -> list[tuple[AnyPath, Form]]:
-    """The files that these videos go to, each with the form of a file that it may replace."""
+    """Lists the files that these videos go to, each with the form of file it may replace."""
     if as_results and path == STANDARD_OUTPUT:
         return []
     output = _output_for(path)
@@ -53,16 +53,18 @@ def output_files(
             f"each with `output={str(path.with_name(_PLACEHOLDER + path.suffix))!r}`."
         )
     paths = [_file_of(path, name) for name in ids] if _PLACEHOLDER in path.name else [path]
-    files = [(own, output.results_form if as_results else _never) for own in paths]
+    files = [(file, output.results_form if as_results else _never) for file in paths]
     if output.write is label_studio.write:
-        files += [(label_studio.interface_file(own), label_studio.INTERFACE_FORM) for own in paths]
+        files += [
+            (label_studio.interface_file(file), label_studio.INTERFACE_FORM) for file in paths
+        ]
     return files
 
 
 def write_videos(
     path: AnyPath, videos: Iterable[Video], as_results: bool, ids: Collection[str] = ()
 ) -> None:
-    """A single file is written as the videos arrive. `ids` are those of all that may come."""
+    """Writes the videos, into a single file as they arrive. `ids` lists all that may come."""
     output = None if path == STANDARD_OUTPUT else _output_for(path)
     is_official = as_results and output and output.write is activitynet.write
     names = activitynet.official_ids(ids) if is_official and _PLACEHOLDER not in path.name else {}

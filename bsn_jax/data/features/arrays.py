@@ -17,7 +17,7 @@ from bsn_jax.errors import InputError, some_of
 HDF5_ENDINGS = (".h5", ".hdf5")
 ENDINGS = (".npy", ".npz", *TABLE_ENDINGS, ".pt", ".pth", *HDF5_ENDINGS)
 MAX_SNIPPETS = 2**22
-"""Beyond this, float32 no longer holds a snippet's centre exactly."""
+"""Beyond this many snippets, float32 no longer holds a snippet's centre exactly."""
 MAX_CHANNELS = 2**16
 MAX_VALUES = 2**32
 ALL_ROWS = slice(None)
@@ -36,7 +36,7 @@ def read_rows(
     rows: slice = ALL_ROWS,
     is_transposed: Callable[[int, int], bool] = lambda *_: False,
 ) -> Rows:
-    """Rows of the file's one array, or of the one under `key`.
+    """Reads rows of the file's one array, or of the one under `key`.
 
     `is_transposed` tells from the stored shape whether it is channels × snippets.
     """
@@ -66,7 +66,7 @@ def _array_in(path: AnyPath, key: str | None, origin: object) -> Iterator[Any]:
 
 
 def video_keys(path: AnyPath) -> list[str]:
-    """The ids in a file that holds many videos; none for a file that holds one."""
+    """Returns the ids in a file that holds many videos, and none for a file that holds one."""
     if path.suffix.lower() not in (".npz", *HDF5_ENDINGS):
         return []
     with _opened(path) as content:
@@ -119,7 +119,7 @@ def _check_limits(shape: Sequence[int], origin: object) -> None:
 
 
 class _Archive:
-    """An .npz file, whose shapes can be checked before anything is unpacked."""
+    """Wraps an .npz file, whose shapes can be checked before anything is unpacked."""
 
     def __init__(self, file: zipfile.ZipFile) -> None:
         self._file = file
@@ -140,7 +140,7 @@ class _Archive:
 
 @contextlib.contextmanager
 def _opened(path: AnyPath) -> Iterator[Any]:
-    """An array that is read on demand where the format allows, or a group of them."""
+    """Opens an array, or a group of arrays, to be read on demand where the format allows."""
     suffix = path.suffix.lower()
     if suffix not in ENDINGS:
         raise InputError(f"{path} is no file of features. Those end in {', '.join(ENDINGS)}.")
@@ -162,7 +162,7 @@ def _opened(path: AnyPath) -> Iterator[Any]:
                 )
     except InputError:
         raise
-    except Exception as error:  # Each library has errors of its own for a damaged file.
+    except Exception as error:  # Each library raises different errors for a damaged file.
         raise InputError(f"{path} is not a whole {suffix} array of numbers: {error}") from None
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 
 _GAP_STEPS = 4
-"""Up to so many usual steps between two rows are filled in. A longer wait is a gap."""
+"""Up to this many usual steps between two rows are filled in. A longer wait is a gap."""
 _JITTER = 0.1
 """Rows that are all within this share of a step from an even grid stay as they are."""
 _EPOCH = 1e8
@@ -18,18 +18,22 @@ _EPOCH = 1e8
 
 
 class Clock(NamedTuple):
-    """Of evenly spaced rows, in the units of the column."""
+    """Describes the times of evenly spaced rows, in the units of the column."""
 
     first: float
     step: float
     gaps: tuple[tuple[float, float], ...]
-    """The row before which each comes, and its length in steps."""
+    """Each gap is the row that follows it, and its length in steps."""
     seconds_in_unit: float | None
-    """None if the header doesn't say."""
+    """This is None if the header names no unit."""
     counts_frames: bool = False
 
     def timeline(self, rows: int, given: Timing, remembered: Timing) -> Timeline:
-        """A stride that the user gave wins over times. Frame numbers count only for their gaps."""
+        """Returns the times of the rows.
+
+        A stride that the user gave wins over the table's times. Frame numbers count only for their
+        gaps.
+        """
         steps = rows + sum(length for _, length in self.gaps)
         timing = resolve_timing(given, remembered=remembered) if self.counts_frames else given
         if self.counts_frames and timing.fps and not (timing.duration or timing.stride().given()):
@@ -57,7 +61,7 @@ class Clock(NamedTuple):
         return Timeline(step, given.duration or max(offset + steps * step, step), offset)
 
     def _likely_unit(self, steps: float, duration: float | None) -> float:
-        """Seconds, unless the column only makes sense in thousandths, millionths or billionths."""
+        """Guesses the unit: seconds, unless only milli-, micro- or nanoseconds make sense."""
         if self.first >= 1000 * _EPOCH:
             return 1000.0 ** -round(math.log(self.first / 1.7e9, 1000))
         ratio = steps * self.step / duration if duration else 1.0
@@ -84,7 +88,7 @@ def evened(
 
 
 def _without_ties(times: Float[np.ndarray, "rows"]) -> Float[np.ndarray, "rows"]:
-    """A coarse clock gives several rows the same time. They are spread until its next tick."""
+    """Spreads rows to which a coarse clock gave the same time evenly until its next tick."""
     ticks, firsts = np.unique(times, return_index=True)
     if len(ticks) == len(times):
         return times

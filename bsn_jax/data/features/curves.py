@@ -38,7 +38,7 @@ def read_curves(path: AnyPath, timing: Timing) -> tuple[Float[np.ndarray, "snipp
 def write_curves(
     path: AnyPath, curves: Float[np.ndarray, "steps 3"], edges: Float[np.ndarray, "edges"]
 ) -> None:
-    """`edges` are those of the steps, as fractions of the video."""
+    """Writes the curves. `edges` holds the edges of the steps, as fractions of the video."""
     table = np.column_stack([curves, edges[:-1], edges[1:]])
     with replacing(path) as scratch:
         np.savetxt(scratch, table, "%.9g", ",", header=_HEADER, comments="")
@@ -54,7 +54,7 @@ def _fractions(table: Table) -> tuple[float, float]:
 
 
 def _even_steps(table: Table, name: str, times: np.ndarray) -> tuple[float, float] | None:
-    """A column's first value and its constant step; None for one row, which shows no step."""
+    """Returns a column's first value and constant step, or None for a single row."""
     if len(times) == 1:
         return None
     steps = times[1:] - times[:-1]

@@ -21,18 +21,18 @@ FOLDER, DESCRIPTION = "encoder", "encoder.json"
 
 @runtime_checkable
 class LoadedEncoder(Protocol):
-    """What the readers of features know of an encoder in memory."""
+    """Describes what the readers of features know of an encoder in memory."""
 
     @property
     def identity(self) -> str:
-        """A hash of all that decides its features."""
+        """Returns a hash of all that decides the encoder's features."""
 
     def save(self, folder: AnyPath, overwrite: bool = False) -> None:
         """Writes the encoder into the folder's `encoder/`."""
 
 
 EncoderHome = LoadedEncoder | AnyPath | None
-"""Where the encoder of some features is: in memory, perhaps in a folder, or nowhere."""
+"""The encoder of some features is in memory, perhaps in a folder, or nowhere."""
 
 
 def description_path(owner: AnyPath) -> AnyPath:

@@ -1,4 +1,4 @@
-"""Finds each video's files of features or curves, and joins those of several folders."""
+"""Finds each video's files of features or curves, and joins several folders by channel."""
 
 import collections
 import functools
@@ -29,14 +29,14 @@ from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError, blamed_on, some_of
 
 _ROWS_APART = 2
-"""Optical flow, for one, has a row less than the frames that it comes from."""
+"""Joined features may differ by this many rows: optical flow has one less than its frames."""
 _SHAPES_COMPARED, _LARGE_BYTES = 16, 2**24
 
 
 class _Place(NamedTuple):
     folder: AnyPath
     names: tuple[str, ...]
-    """Of the files with this id. There should be one."""
+    """These are the names of the files with this id. There should be one."""
     key: str | None = None
     is_extracted: bool = False
 
@@ -49,7 +49,7 @@ class _Place(NamedTuple):
         return self.names[0].lower().endswith(TABLE_ENDINGS)
 
     def is_large_array(self) -> bool:
-        """Of a kind that can be read in parts."""
+        """Tells whether the file is large, and of a kind that can be read in parts."""
         path = self.path()
         has_parts = path.suffix.lower() in (".npy", *HDF5_ENDINGS) and isinstance(path, Path)
         if not has_parts or self.is_extracted or not path.is_file():
@@ -61,7 +61,7 @@ class _Place(NamedTuple):
 
 
 def open_source(kind: InputKind, *paths: AnyPath) -> Source:
-    """Folders with a file for each video, or single files. Several are joined by channel."""
+    """Opens single files, or folders with a file for each video. Several are joined by channel."""
     first, *others = listings = [_places(kind, path) for path in paths]
     if kind == "curves" and others:
         raise InputError("Give one folder of curves.")
@@ -150,7 +150,7 @@ def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
 
 
 def _without_earlier_poses(files: list[AnyPath]) -> list[AnyPath]:
-    """DeepLabCut writes each table as HDF5 too, and may add a filtered one."""
+    """Drops DeepLabCut's HDF5 copies of tables, and tables that have a filtered version."""
     tables = {file.stem for file in files if file.suffix == ".csv"}
 
     def is_replaced(file: AnyPath) -> bool:
@@ -160,7 +160,10 @@ def _without_earlier_poses(files: list[AnyPath]) -> list[AnyPath]:
 
 
 def _has_channels_first(places: Mapping[str, _Place]) -> bool:
-    """Videos differ in length, but not in their channels. So the axis that is constant is those."""
+    """Tells whether the arrays are channels × snippets.
+
+    Videos differ in length but not in their channels, so the constant axis holds the channels.
+    """
     arrays = [place for place in places.values() if not (place.is_table() or place.is_extracted)]
     heights, widths = set(), collections.Counter[int]()
     for place in arrays[:: max(len(arrays) // _SHAPES_COMPARED, 1)] * (len(arrays) > 1):
@@ -198,17 +201,21 @@ def _joined(places: list[_Place], parts: list[Rows]) -> Float[np.ndarray, "rows 
 def _loaded(places: list[_Place], parts: list[Rows], timing: Timing, remembered: Timing) -> Loaded:
     values, described = _joined(places, parts), [place.provenance() for place in places]
     with blamed_on(_origin(places)):
-        own = [d.timeline(p.values, timing) for d, p in zip(described, parts, strict=True) if d]
+        extracted = [
+            d.timeline(p.values, timing) for d, p in zip(described, parts, strict=True) if d
+        ]
         clocks = sorted((p.clock for p in parts if p.clock), key=lambda clock: clock.counts_frames)
-        is_timed = bool(own) or not all(clock.counts_frames for clock in clocks)
+        is_timed = bool(extracted) or not all(clock.counts_frames for clock in clocks)
         clocks = [clock for clock in clocks if not (is_timed and clock.counts_frames)]
-        timelines = own + [clock.timeline(len(values), timing, remembered) for clock in clocks]
+        timelines = extracted + [
+            clock.timeline(len(values), timing, remembered) for clock in clocks
+        ]
         _check_in_step(timelines, len(values))
         if not timelines:
             timelines = [
                 resolve_timing(timing, remembered=remembered).of_even_snippets(len(values))
             ]
-    encoder = "+".join(d.encoder if d else "" for d in described) * bool(own)
+    encoder = "+".join(d.encoder if d else "" for d in described) * bool(extracted)
     return Loaded(values, timelines[0], encoder, _joined_names(parts))
 
 
@@ -223,13 +230,16 @@ def _check_in_step(timelines: list[Timeline], rows: int) -> None:
 
 
 def _joined_names(parts: list[Rows]) -> tuple[str, ...]:
-    """A part without names keeps its place, and a name that comes again gets its part's number."""
+    """Joins the channel names of several parts.
+
+    A part without names keeps its place, and a name that comes again gets its part's number.
+    """
     if len(parts) == 1 or not any(part.names for part in parts):
         return parts[0].names
     names: dict[str, None] = {}
     for number, part in enumerate(parts, start=1):
-        own = part.names or map(str, range(part.values.shape[1]))
-        names |= {n if part.names and n not in names else f"{n} ({number})": None for n in own}
+        channels = part.names or map(str, range(part.values.shape[1]))
+        names |= {n if part.names and n not in names else f"{n} ({number})": None for n in channels}
     return tuple(names)
 
 

@@ -21,9 +21,9 @@ class Provenance(NamedTuple):
     snippet_seconds: float
     duration: float
     encoder: str
-    """The encoder's identity."""
+    """This is the encoder's identity."""
     checksum: int
-    """The features' checksum. This file is written first, so it tells whether they followed."""
+    """This file is written before the features, so their checksum tells whether they followed."""
     video_stamp: str
     video_digest: str
 

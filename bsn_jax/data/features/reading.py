@@ -27,16 +27,16 @@ from bsn_jax.threads import map_ahead
 
 
 class InputSummary(NamedTuple):
-    """What is known about a video's input without its values."""
+    """Holds what is known about a video's input without its values."""
 
     snippets: int
     channels: int
     timeline: Timeline
     past_the_end: int
-    """How many snippets of the file lie after the video's end. They are left out."""
+    """This many snippets of the file lie after the video's end. They are left out."""
     encoder: str
     names: tuple[str, ...] = ()
-    """Of the channels, if they have any."""
+    """These are the names of the channels, if they have any."""
     checksum: int = 0
 
     @property
@@ -45,7 +45,7 @@ class InputSummary(NamedTuple):
 
 
 class Reader:
-    """Reads the videos of `timings`. Those that it cannot read end up in `bad`."""
+    """Reads the videos of `timings`. Videos that it cannot read end up in `bad`."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Reader:
             )
 
     def stream(self, names: Iterable[str]) -> Iterator[FeatureSequence]:
-        """Yields those of the videos that are as the model expects."""
+        """Yields the videos that are as the model expects."""
         for name, (values, summary) in self.bad.map(self._load, list(names), self.source.threads):
             if self._fits(name, summary, self.expected, "the model"):
                 self.streamed[name] = summary
@@ -107,13 +107,13 @@ class Reader:
         }
 
     def _load(self, name: str) -> tuple[Any, InputSummary]:
-        own = self.source.load(self.stored_ids[name], self.timings[name], self.expected)
-        inside = rows_between(own.values, 0, own.timeline.snippets_inside())
-        rest = len(own.values) - len(inside), sys.intern(own.encoder), _shared(own.names)
-        return inside, InputSummary(len(inside), inside.shape[1], own.timeline, *rest)
+        loaded = self.source.load(self.stored_ids[name], self.timings[name], self.expected)
+        inside = rows_between(loaded.values, 0, loaded.timeline.snippets_inside())
+        rest = len(loaded.values) - len(inside), sys.intern(loaded.encoder), _shared(loaded.names)
+        return inside, InputSummary(len(inside), inside.shape[1], loaded.timeline, *rest)
 
     def _usual(self, summaries: list[InputSummary]) -> Expected:
-        """The commonest encoder, its commonest width, and the commonest names for that."""
+        """Returns the commonest encoder, its commonest width, and the commonest names for that."""
         [(encoder, _)] = collections.Counter(s.encoder for s in summaries).most_common(1)
         widths = collections.Counter(s.channels for s in summaries if s.encoder == encoder)
         [(channels, _)] = widths.most_common(1)
@@ -123,20 +123,22 @@ class Reader:
             names, channels = self.expected.names, len(self.expected.names)
         return Expected(channels=channels, names=names, encoder=encoder)
 
-    def _fits(self, name: str, own: InputSummary, expected: Expected, owner: str) -> bool:
-        if problem := misfit(own, expected, owner):
+    def _fits(self, name: str, summary: InputSummary, expected: Expected, owner: str) -> bool:
+        if problem := misfit(summary, expected, owner):
             self.bad.problems[name] = f"{self.source.origin(self.stored_ids[name])} {problem}"
         return not problem
 
     def _sequence(
-        self, name: str, own: InputSummary, usual: Expected, values: np.ndarray | None
+        self, name: str, summary: InputSummary, usual: Expected, values: np.ndarray | None
     ) -> FeatureSequence:
         if values is None and not self.source.read_rows:
             values = self._load(name)[0]  # Another host has read it.
         if values is not None:
-            return FeatureSequence(name, in_order(values, own.names, usual.names), own.timeline)
-        shape, key = (own.snippets, usual.channels or 0), (name, own.names, usual.names)
-        return FeatureSequence(name, Stored(shape, self._reread, key), own.timeline)
+            return FeatureSequence(
+                name, in_order(values, summary.names, usual.names), summary.timeline
+            )
+        shape, key = (summary.snippets, usual.channels or 0), (name, summary.names, usual.names)
+        return FeatureSequence(name, Stored(shape, self._reread, key), summary.timeline)
 
     def _reread(self, key: tuple[str, tuple[str, ...], tuple[str, ...]], rows: slice) -> np.ndarray:
         assert self.source.read_rows
@@ -146,29 +148,29 @@ class Reader:
         return in_order(values, *key[1:])
 
 
-def misfit(own: InputSummary, expected: Expected, owner: str) -> str | None:
-    """What is wrong with an input, as the end of a sentence about it."""
-    if own.encoder != expected.encoder:
+def misfit(summary: InputSummary, expected: Expected, owner: str) -> str | None:
+    """Says what is wrong with an input, as the end of a sentence about it."""
+    if summary.encoder != expected.encoder:
         return f"is from another encoder than that of {owner}. " + (
             "`bsn extract --model=RUN` uses a run's encoder."
-            if own.encoder
+            if summary.encoder
             else f"Features from `bsn extract` need the {ENDING} file that it put beside them."
         )
-    if own.names and expected.names:
-        missing = some_of(sorted(set(expected.names) - set(own.names)))
-        found = f"It has: {some_of(own.names)}."
+    if summary.names and expected.names:
+        missing = some_of(sorted(set(expected.names) - set(summary.names)))
+        found = f"It has: {some_of(summary.names)}."
         return f"lacks these columns of {owner}: {missing}. {found}" if missing else None
-    if own.channels != expected.channels:
-        return f"has {own.channels} channels, not the {expected.channels} of {owner}. " + (
+    if summary.channels != expected.channels:
+        return f"has {summary.channels} channels, not the {expected.channels} of {owner}. " + (
             "It looks transposed: save it as snippets × channels."
-            if own.span[0] == expected.channels
+            if summary.span[0] == expected.channels
             else "All features must come from one encoder."
         )
     return None
 
 
 def in_order(values: Any, names: tuple[str, ...], wanted: tuple[str, ...]) -> Any:
-    """The wanted channels, in their order. Without names on both sides, positions count."""
+    """Returns the wanted channels in their order. Without names on both sides, positions count."""
     if not names or not wanted or names == wanted:
         return values
     places = {name: place for place, name in enumerate(names)}
@@ -177,5 +179,5 @@ def in_order(values: Any, names: tuple[str, ...], wanted: tuple[str, ...]) -> An
 
 @functools.lru_cache(16)
 def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
-    """One copy serves all the videos."""
+    """Returns one copy of the names for all the videos to share."""
     return names

@@ -19,12 +19,15 @@ InputKind = Literal["features", "curves"]
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Stored:
-    """Rows that stay in their file. As with an array, `[first:last]` gives some and `[:]` all."""
+    """Stands for rows that stay in their file.
+
+    As with an array, `[first:last]` reads some and `[:]` all.
+    """
 
     shape: tuple[int, int]
     read: Callable[[Any, slice], Float[np.ndarray, "rows channels"]]
     key: Any
-    """The first argument of `read`, which videos share. A closure each would double the memory."""
+    """This is passed to `read`, which videos share. A closure each would double the memory."""
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -47,7 +50,7 @@ def _read_from(key: tuple[Stored, int], rows: slice) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class FeatureSequence:
-    """One video's features or curves, and their times."""
+    """Holds one video's features or curves, and their times."""
 
     id: str
     values: Float[np.ndarray, "snippets channels"] | Stored
@@ -55,19 +58,19 @@ class FeatureSequence:
 
 
 class Loaded(NamedTuple):
-    """One video's whole input."""
+    """Holds one video's whole input."""
 
     values: Float[np.ndarray, "snippets channels"] | Stored
     """A large array stays in its file, if it is loaded for a model."""
     timeline: Timeline
     encoder: str = ""
-    """The identity of the encoder that made the features, if it is one of ours."""
+    """This is the identity of the encoder that made the features, if it is one of ours."""
     names: tuple[str, ...] = ()
-    """The channels' names, if they have any."""
+    """These are the channels' names, if they have any."""
 
 
 class Expected(NamedTuple):
-    """What a model knows of its input. It decides what a file leaves open."""
+    """Holds what a model knows of its input, which decides what a file leaves open."""
 
     stride: Timing = UNKNOWN
     channels: int | None = None
@@ -80,7 +83,7 @@ NOTHING_EXPECTED = Expected()
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The inputs of many videos. The functions take a video's id first."""
+    """Gives the inputs of many videos. The functions take a video's id first."""
 
     kind: InputKind
     name: str
@@ -92,12 +95,12 @@ class Source:
     """Reads some rows again. Without this, the values have to be held in memory."""
     files: Callable[[], Iterable[AnyPath]] = tuple
     is_timed: bool = False
-    """Whether the inputs may carry their times, so that no stride has to be given."""
+    """This says whether the inputs may carry their times, so that no stride has to be given."""
     encoder_home: EncoderHome = None
-    """The encoder that made the features, or the folder that may hold it."""
+    """This is the encoder that made the features, or the folder that may hold it."""
     is_video: bool = False
     threads: int = 0
-    """How many threads are worth reading videos with."""
+    """This many threads are worth reading videos with."""
 
 
 def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:

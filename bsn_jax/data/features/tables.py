@@ -34,7 +34,7 @@ _DEEPLABCUT_NAME = re.compile(r"(?<=.)(DLC|DeepCut)_\w.*shuffle\d.*")
 class Rows(NamedTuple):
     values: Float[np.ndarray, "snippets channels"]
     names: tuple[str, ...] = ()
-    """Of the channels, in lower case, if the file has them."""
+    """These are the names of the channels, in lower case, if the file has them."""
     clock: Clock | None = None
 
 
@@ -57,25 +57,29 @@ def read_feature_table(path: AnyPath) -> Rows:
     if not (channels := [column for column in header if column not in others]):
         raise InputError(f"{path} has no columns of features, beside its times.")
     values = np.stack([table.numbers(column, optional=is_pose) for column in channels], axis=1)
-    own = [title for column, title in zip(header, titles, strict=True) if column not in others]
-    rows = Rows(_without_holes(values, own) if is_pose else values, channel_names(own))
+    channel_titles = [
+        title for column, title in zip(header, titles, strict=True) if column not in others
+    ]
+    rows = Rows(
+        _without_holes(values, channel_titles) if is_pose else values, channel_names(channel_titles)
+    )
     return _timed(rows, table, {column: names[column] for column in times}, frames)
 
 
 def channel_names(titles: Iterable[object]) -> tuple[str, ...]:
-    """Empty unless the titles tell the channels apart, as more than their positions."""
+    """Returns the titles as names, or none unless they are distinct and more than positions."""
     names = tuple(" ".join(str(title).casefold().split()) for title in titles)
     are_names = len(set(names)) == len(names) and not all(name.isdecimal() for name in names)
     return names if are_names and all(names) else ()
 
 
 def recording_of(stem: str) -> str:
-    """DeepLabCut adds its network's name to that of the video."""
+    """Strips the network's name that DeepLabCut adds to the name of the video."""
     return _DEEPLABCUT_NAME.sub("", stem)
 
 
 def _header(sheet: Sheet) -> tuple[int, list[str]]:
-    """Its line, after any title, and its cells. Without a header, they are all empty."""
+    """Returns the header's line, after any title, and its cells, which are empty if it has none."""
     width = len(filled(sheet.rows[max(sheet.rows)]))
     for line, row in sheet.rows.items():
         titles = [cell.strip() for cell in filled(row)]
@@ -93,7 +97,7 @@ def _header(sheet: Sheet) -> tuple[int, list[str]]:
 
 
 def _pose_header(sheet: Sheet) -> tuple[int, list[str]] | None:
-    """DeepLabCut's lines name any individual, the body part, and x, y or likelihood."""
+    """Joins DeepLabCut's header lines: any individual, the body part, and x, y or likelihood."""
     levels = []
     for line, row in itertools.islice(sheet.rows.items(), TOP_ROWS):
         if (level := row[0].strip().lower()) in ("individuals", "bodyparts", "coords"):
@@ -106,7 +110,7 @@ def _pose_header(sheet: Sheet) -> tuple[int, list[str]] | None:
 def _without_holes(
     values: Float[np.ndarray, "rows channels"], names: list[str]
 ) -> Float[np.ndarray, "rows channels"]:
-    """Where an animal was not found, its positions are interpolated, with a likelihood of 0."""
+    """Interpolates the positions where an animal was not found, with a likelihood of 0."""
     for column, name in zip(values.T, names, strict=True):
         is_known, is_position = np.isfinite(column), not name.endswith("likelihood")
         [holes], [known] = np.nonzero(~is_known), np.nonzero(is_known)
@@ -143,7 +147,7 @@ def _timed(rows: Rows, table: Table, times: dict[str, str], frames: list[str]) -
 
 
 def _marks(table: Table, column: str, name: str) -> tuple[Float[np.ndarray, "rows"], float | None]:
-    """A column's times, and the seconds in their unit if that is known."""
+    """Returns a column's times, and the seconds in their unit if that is known."""
     cells = table.cells(column)
     if re.match(r"\d{4}-\d\d-\d\d", cells[0]):
         try:

@@ -25,7 +25,7 @@ class _Inert:
 
 
 def load_tensors(path: Path) -> Any:
-    """The tensors and plain containers of a file from `torch.save`. All else becomes inert."""
+    """Loads the tensors and plain containers of a `torch.save` file. All else becomes inert."""
     try:
         import torch
     except ImportError:

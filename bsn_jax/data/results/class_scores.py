@@ -9,19 +9,21 @@ import numpy as np
 from bsn_jax.data.annotations.videos import classes_of, parse_label
 from bsn_jax.data.files import PathName, as_path, read_json
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.results.reading import Result, rows_by_video
+from bsn_jax.data.results.reading import rows_by_video
+from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError, some_of
 
 ClassScores = PathName | Mapping[str, Mapping[str, float]]
-"""A JSON file, or id → class → score."""
+"""Class scores come as a JSON file, or as a mapping of id → class → score."""
 
 
 def read_class_scores(scores: ClassScores, videos: Iterable[str]) -> dict[str, dict[str, float]]:
-    """For each of these videos, its classes' scores, best first."""
+    """Reads the class scores of each of these videos, best first."""
     names, path = list(videos), "The mapping" if isinstance(scores, Mapping) else str(scores)
     if isinstance(scores, Mapping):
         stored = {
-            n: [{"label": k, "score": v} for k, v in own.items()] for n, own in scores.items()
+            n: [{"label": k, "score": v} for k, v in by_class.items()]
+            for n, by_class in scores.items()
         }
     else:
         stored = rows_by_video(read_json(file := as_path(scores)), file)
@@ -52,7 +54,7 @@ def _parse_scores(rows: Any, origin: str) -> dict[str, float]:
 def with_classes(
     proposals: Result, class_scores: dict[str, float], top: int, multiply: bool, count: int
 ) -> Result:
-    """Every proposal under each of the video's `top` classes; of those rows, the best `count`."""
+    """Labels every proposal with each of the video's `top` classes, and keeps the best `count`."""
     names = list(class_scores)[:top]
     factors = [class_scores[name] if multiply else 1.0 for name in names]
     scores = np.outer(proposals.scores, factors).ravel()

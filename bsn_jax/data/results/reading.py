@@ -40,8 +40,8 @@ def read_results(
         found = (
             _from_json(content, path) if is_plain else _from_annotations(path, fps or {}, other_fps)
         )
-    own = {stored: name for name, stored in match_ids(fps or {}, found).items()}
-    return {own.get(name, name): result for name, result in found.items()}
+    spellings = {stored: name for name, stored in match_ids(fps or {}, found).items()}
+    return {spellings.get(name, name): result for name, result in found.items()}
 
 
 def _from_arrays(name: object, parts: Any) -> Result:
@@ -55,7 +55,7 @@ def _from_arrays(name: object, parts: Any) -> Result:
 
 
 def _from_json(content: Any, path: AnyPath) -> dict[str, Result]:
-    """Long lists come in this form, so it has a reader of its own that is quicker."""
+    """Reads ActivityNet's JSON. Long lists come in this form, so it has a quicker reader."""
     results = {}
     for name, rows in rows_by_video(content, path).items():
         try:
@@ -69,7 +69,7 @@ def _from_json(content: Any, path: AnyPath) -> dict[str, Result]:
 
 
 def rows_by_video(content: Any, path: AnyPath) -> dict[str, Any]:
-    """The `results` object of a file in ActivityNet's form."""
+    """Returns the `results` object of a file in ActivityNet's form."""
     videos = content.get("results") if isinstance(content, dict) else None
     if not isinstance(videos, dict):
         raise InputError(f'{path} has no "results" object, with a list for each video id.')
@@ -95,7 +95,7 @@ def _checked(segments: Any, scores: Any, labels: Any = None) -> Result:
 def _from_annotations(
     path: AnyPath, fps: Mapping[str, float | None], other_fps: float | None
 ) -> dict[str, Result]:
-    """Any form that annotations may have. Without scores, all rows are equally good."""
+    """Reads results in any form of annotations. Without scores, all rows are equally good."""
 
     def timing_of(name: str) -> Timing:
         match = name if name in fps else match_ids([name], fps).get(name)

@@ -17,7 +17,7 @@ _ROWS_IN_TABLE = 50
 
 
 class Result(NamedTuple):
-    """What was found in one video. Events are in order of time, and ranked lists best first.
+    """Holds what was found in one video. Events are in order of time, and ranked lists best first.
 
     Attributes:
         segments: Each row's start and end, in seconds.

@@ -8,7 +8,7 @@ import numpy as np
 
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.outputs import begins_like
-from bsn_jax.data.results.reading import Result
+from bsn_jax.data.results.result import Result
 from bsn_jax.data.sheets import as_text
 
 _HEADER = "\ufeffvideo,label,count,seconds\r\n"
@@ -16,11 +16,11 @@ SUMMARY_FORM = begins_like(f'{_HEADER}"')
 
 
 def summary_rows(name: str, events: Result, classes: Sequence[str]) -> list[list[Any]]:
-    """For each class, how many events a video has, and the seconds that they cover."""
+    """Returns a row for each class, with the video's number of events and their seconds."""
     rows = []
     for label in classes:
-        own = events.at(np.array([k == label for k in events.labels or ()], bool))
-        starts, ends = own.in_order_of_time().segments.T
+        of_class = events.at(np.array([k == label for k in events.labels or ()], bool))
+        starts, ends = of_class.in_order_of_time().segments.T
         # Time that an earlier event has covered counts once.
         covered = np.diff(np.maximum.accumulate(np.append(0, ends))).clip(max=ends - starts)
         rows.append([as_text(name), as_text(label), len(starts), round(float(covered.sum()), 3)])
