@@ -1,7 +1,6 @@
 """Chooses segments by the recall that each is expected to add."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from bsn_jax.platforms import by_platform
 
 _REFRESHED = 16
 """Gains that are brought up to date in one round."""
-_BLOCK, _NEIGHBOURS = 128, 512
+_BLOCK, _NEIGHBOURS, _ROW_GROUPS = 128, 512, 8
 _BLOCKS_PER_TRIP, _TRIPS_ON_ACCELERATORS = 4, 8
 
 
@@ -133,15 +132,15 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length
         others = _by_lane(jnp.maximum, jnp.where(is_fresh, 0, bounds))
         gain = state.lane_bounds.at[which].set(jnp.maximum(others, fresh)).max()
         lane = jnp.where((fresh == gain) & (gain > least), lanes, _REFRESHED).min()
-        take, pick = lane < _REFRESHED, _row(indices, lane)
+        take, pick = lane < _REFRESHED, indices.at[lane].get(mode="clip")
         fresh = jnp.where(lanes == lane, 0, fresh)
         return _State(
             state.bounds.at[which].set(jnp.where(is_fresh, fresh[None], bounds)),
             state.lane_bounds.at[which].set(jnp.maximum(others, fresh)),
             tiling.plus(state.covered, which, take * added_by(pick[None])[0]),
             state.done + take,
-            _with_row(state.picks, state.done, pick),
-            _with_row(state.gains, state.done, jnp.where(take, gain, -jnp.inf)),
+            state.picks.at[state.done].set(pick),
+            state.gains.at[state.done].set(jnp.where(take, gain, -jnp.inf)),
         )
 
     def goes_on(state: _State) -> Array:
@@ -165,16 +164,9 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length
 
 def _by_lane(operation: Any, values: Num[Array, "rows lanes"]) -> Num[Array, "lanes"]:
     """Reduces the rows in two stages, the first of which is wide enough for a CPU's vectors."""
-    wide = operation.reduce(values.reshape(math.gcd(len(values), 8), -1), axis=0)
-    return operation.reduce(wide.reshape(-1, values.shape[1]), axis=0)
-
-
-def _row(values: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
-
-
-def _with_row(values: Array, index: Array, row: Array) -> Array:
-    return jax.lax.dynamic_update_index_in_dim(values, row, index, 0, allow_negative_indices=False)
+    if len(values) % _ROW_GROUPS == 0 and len(values) > _ROW_GROUPS:
+        values = operation.reduce(values.reshape(_ROW_GROUPS, -1, values.shape[1]), axis=0)
+    return operation.reduce(values, axis=0)
 
 
 def _gains_of(tiling: _Tiling, found: Found, picks: Int[Array, "count"]) -> Float[Array, "count"]:

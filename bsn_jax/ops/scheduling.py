@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Num
 
 from bsn_jax.ops.loops import sharded_like
 from bsn_jax.ops.overlap import cores
@@ -37,7 +37,7 @@ def best_disjoint(found: Found, count: int, cost: float) -> Found:
     starts, ends = jnp.where(worthwhile[:, None], cores(segments), jnp.inf).T
     order = jnp.argsort(ends)
     # Node i + 1 is the row with the i-th end. Rounding must not let a row follow itself.
-    latest = jnp.searchsorted(ends[order], starts[order], side="right", method="scan_unrolled")
+    latest = _count_up_to(starts[order], ends[order])
     latest = jnp.where(worthwhile[order], jnp.minimum(latest, jnp.arange(len(order))), 0)
     latest, worth = (
         jnp.pad(x, (1, 0)) for x in (latest, _whole(jnp.where(worthwhile, worth, 0))[order])
@@ -56,6 +56,15 @@ def best_disjoint(found: Found, count: int, cost: float) -> Found:
     nodes = _chain_of(best[-1], links, count)
     rows = order[nodes - 1]
     return _meeting_halfway(picked(found, rows, jnp.where(nodes > 0, found.scores[rows], -jnp.inf)))
+
+
+def _count_up_to(limits: Float[Array, "n"], ordered: Float[Array, "n"]) -> Int[Array, "n"]:
+    """Counts the values up to each limit. `searchsorted` either sorts, or fails when sharded."""
+    counts = jnp.zeros_like(limits, "int32")
+    for bit in reversed(range(len(ordered).bit_length())):
+        more = jnp.minimum(counts + 2**bit, len(ordered))
+        counts = jnp.where(_at(ordered, more - 1) <= limits, more, counts)
+    return counts
 
 
 def _whole(worth: Float[Array, "n"]) -> Int[Array, "n"]:
@@ -87,7 +96,7 @@ def _chain_of(last: Int[Array, ""], links: Links, count: int) -> Int[Array, "{co
     return jax.lax.while_loop(lambda state: state[1].any(), follow, start)[0]
 
 
-def _at(values: Int[Array, "nodes"], nodes: Int[Array, "n"]) -> Int[Array, "n"]:
+def _at(values: Num[Array, "nodes"], nodes: Int[Array, "n"]) -> Num[Array, "n"]:
     return values.at[nodes].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

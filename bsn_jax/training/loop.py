@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -83,7 +84,8 @@ def train_steps(
         jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()),
     )
     mapped = jax.pmap(
-        functools.partial(_run_steps, task, optimizer),
+        # JAX's cache keeps this function for good, and must not keep the task's data with it.
+        functools.partial(_run_steps, weakref.proxy(task), optimizer),
         AXIS,
         in_axes=(None, None, None, 0, 0, 0, None),
         out_axes=None,
