@@ -165,7 +165,9 @@ def _pick(tiling: _Tiling, found: Found, count: int, least: float, limit: Length
 def _by_lane(operation: Any, values: Num[Array, "rows lanes"]) -> Num[Array, "lanes"]:
     """Reduces the rows in two stages, the first of which is wide enough for a CPU's vectors."""
     if len(values) % _ROW_GROUPS == 0 and len(values) > _ROW_GROUPS:
-        values = operation.reduce(values.reshape(_ROW_GROUPS, -1, values.shape[1]), axis=0)
+        # In a sharded batch, one reshape may split an axis or merge two, but not do both.
+        groups = values.reshape(_ROW_GROUPS, -1, _REFRESHED).reshape(_ROW_GROUPS, -1)
+        values = operation.reduce(groups, axis=0).reshape(-1, _REFRESHED)
     return operation.reduce(values, axis=0)
 
 

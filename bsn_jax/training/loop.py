@@ -85,7 +85,7 @@ def train_steps(
     )
     mapped = jax.pmap(
         # JAX's cache keeps this function for good, and must not keep the task's data with it.
-        functools.partial(_run_steps, weakref.proxy(task), optimizer),
+        functools.partial(_run_steps, weakref.ref(task), optimizer),
         AXIS,
         in_axes=(None, None, None, 0, 0, 0, None),
         out_axes=None,
@@ -153,7 +153,7 @@ def _feed(
 
 
 def _run_steps(
-    task: Task,
+    task_reference: Callable[[], Task | None],
     optimizer: optax.GradientTransformation,
     state: State,
     fixed: Any,
@@ -164,7 +164,8 @@ def _run_steps(
     numbers: Int[Array, "3"],
 ) -> tuple[State, Float[Array, ""], Int[Array, "signals"]]:
     """Runs several steps in one call, since a small network's step is quicker than a dispatch."""
-    seed, first, count = numbers
+    (seed, first, count), task = numbers, task_reference()
+    assert task
 
     def step(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (params, optimizer_state), total = carry

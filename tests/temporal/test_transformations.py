@@ -92,7 +92,7 @@ def test_a_user_can_serialise_an_export_of_their_own(method):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_sharded_batch_gives_the_same(name):
     model, method = MODELS[name]()
-    batch = jnp.stack([padded(grid.noise(length), 48) for length in (48, 37, 20, 9)])
+    batch = jnp.stack([padded(grid.noise(length), 96) for length in (48, 37, 20, 9)])
     apply = functools.partial(
         getattr(model, method), **{} if name == "events" else {"max_proposals": 4}
     )
