@@ -92,7 +92,7 @@ def _begin_compiling(network: Network, stage: Stage, earlier: list[Any], device:
         key = f"{network.recipe_key} {stage} {device.platform} {inputs}"
         serialized = remembered(key, lambda: bytes(export(*inputs).serialize()))
         function = jax.export.deserialize(bytearray(serialized)).call
-    placed = _shapes(inputs, jax.sharding.SingleDeviceSharding(device))
+    placed = _shapes(inputs, jax.device_put(np.int32(0), device).sharding)
     options = inference_options(has_small_loops=stage != stage.first)
     lowered = jax.jit(function, compiler_options=options).lower(*placed)
     return _Program(lowered.out_info, _compilers().submit(lowered.compile))
