@@ -47,16 +47,14 @@ def training_options(runs_long: bool = True) -> dict[str, Any]:
     return options | ({} if runs_long else {"xla_backend_optimization_level": 1})
 
 
-def inference_options(has_small_loops: bool = False) -> dict[str, Any]:
+def inference_options(on_one_thread: bool = False) -> dict[str, Any]:
     """Returns XLA's options for programs whose inputs are known to be finite."""
     # XLA keeps to vectors of 256 bits, and makes every min and max look out for NaN.
     quicker: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_enable_fast_min_max": True,
     }
-    if (
-        has_small_loops
-    ):  # Sharing a few microseconds of work among threads costs more than it saves.
+    if on_one_thread:  # Sharing a few microseconds of work among threads costs more than it saves.
         quicker["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return quicker if on_cpu() else {}
 

@@ -48,9 +48,7 @@ def in_steps(config: Config, snippets: Float[Any, "time channels"], length: Leng
     values, steps = snippets, length
     if size := resolved(config.rescale_to):
         method = resample if config.rescale_by_mean else rescale
-        is_rescaled = xp is np and length == size == len(snippets)
-        values = snippets if is_rescaled else method(snippets, length, size)
-        steps = xp.where(length > 0, size, 0)
+        values, steps = method(snippets, length, size), xp.where(length > 0, size, 0)
     elif (factor := resolved(config.downsample)) > 1:
         values, steps = downsample(snippets, length, factor)
     scale = xp.asarray(snippets_per_step(config, length), dtype="float32")

@@ -10,7 +10,7 @@ import numpy as np
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.platforms import batch_size
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.inputs import Steps, in_steps
+from bsn_jax.temporal.inputs import Steps, in_steps, snippets_per_step
 
 DEFAULT_STEPS = 1024
 """The smallest padded length, for a model that knows nothing of its training videos."""
@@ -26,19 +26,26 @@ class Batch(NamedTuple):
     """These two are the padded sizes."""
 
     def arrays(self, config: Config) -> Steps:
-        """Reads the videos, and turns their snippets into steps.
+        """Reads the videos, and shortens them to steps, so that one program serves every length.
 
-        The host does that, so that one program serves videos of any length that are rescaled.
+        A video that a rescaled model stretches is left as it is: `stretched` does that quicker.
         """
         values = np.zeros((self.size, self.steps, self.videos[0].values.shape[1]), np.float32)
         batch = Steps(values, np.zeros(self.size, np.int32), np.ones(self.size, np.float32))
         for index, video in enumerate(self.videos):
-            snippets = video.values[:]
-            rows, batch.length[index], batch.snippets_per_step[index] = in_steps(
-                config, snippets, len(snippets)
-            )
-            values[index, : len(rows)] = rows
+            rows = video.values[:]
+            batch.snippets_per_step[index] = scale = snippets_per_step(config, len(rows))
+            rows = in_steps(config, rows, len(rows)).values if scale > 1 else rows
+            values[index, : len(rows)], batch.length[index] = rows, len(rows)
         return batch
+
+
+def stretched(config: Config, video: Steps) -> Steps:
+    """Finishes, on the device, what `Batch.arrays` leaves of turning one video into steps."""
+    if not config.rescale_to:
+        return video
+    values, length, _ = in_steps(config, video.values, video.length)
+    return video._replace(values=values, length=length)
 
 
 def usual_steps(lengths: Sequence[int]) -> int:

@@ -211,10 +211,11 @@ class Predictor:
 
     def _run(self, call: _Call) -> list[Prediction]:
         network, arrays = self.network, call.batch.arrays(self.network.config)
-        lengths = arrays.length.tolist()
+        steps = np.maximum(arrays.length, resolved(network.config.rescale_to))
+        lengths = steps.tolist()
         rows = np.array([[self._rows(query, n) for n in lengths] for query in self._queries], "i")
         needed = [
-            network.candidates_for_events(arrays.length)
+            network.candidates_for_events(steps)
             if query.kind == "events"
             else network.candidates_for_list(counts)
             for query, counts in zip(self._queries, rows, strict=True)

@@ -15,6 +15,7 @@ from bsn_jax.ops.loops import one_by_one_on_cpu
 from bsn_jax.platforms import inference_options
 from bsn_jax.temporal.inputs import Steps
 from bsn_jax.temporal.network import Candidates, Network
+from bsn_jax.temporal.predict.batching import stretched
 from bsn_jax.temporal.scorer import Encoded
 from bsn_jax.threads import usable_cores
 
@@ -93,7 +94,8 @@ def _begin_compiling(network: Network, stage: Stage, earlier: list[Any], device:
         serialized = remembered(key, lambda: bytes(export(*inputs).serialize()))
         function = jax.export.deserialize(bytearray(serialized)).call
     placed = _shapes(inputs, jax.device_put(np.int32(0), device).sharding)
-    options = inference_options(has_small_loops=stage != stage.first)
+    # Choosing is a loop of small steps, and batches run in several threads already.
+    options = inference_options(on_one_thread=stage != stage.first or stage.videos > 1)
     lowered = jax.jit(function, compiler_options=options).lower(*placed)
     return _Program(lowered.out_info, _compilers().submit(lowered.compile))
 
@@ -106,6 +108,7 @@ def _run_stage(structure: Any, stage: Stage, leaves: list[Any], *batch: Any) -> 
         return method(video, candidates, stage.rows, count)
 
     def run_one(video: Steps, count: Any, *earlier: Candidates) -> Any:
+        video = stretched(network.config, video)
         if stage.kind == "candidates":
             return network.candidates(video, stage.candidates, count)
         return one_by_one_on_cpu(choose)(network, video, count, *earlier)
