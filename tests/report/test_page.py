@@ -125,6 +125,6 @@ def test_a_list_of_5000_videos_is_searched_and_left_by_tab(report):
 
 
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_MOST_ROWS", 1)
+    monkeypatch.setattr(writing, "_MAX_ROWS", 1)
     with pytest.raises(bsn_jax.InputError, match="up to 1 results and boxes, but there are 2"):
         bsn_jax.write_report(tmp_path / "r.html", {"a": ([[0, 1], [1, 2]], [1, 1])})
