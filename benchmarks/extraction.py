@@ -23,8 +23,6 @@ _SECONDS, _FPS, _BATCH = 60, 24, 16
 _BACKBONES = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 _PRECISIONS: tuple[Precision, ...] = "float32", "bfloat16"
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_MAX_TINY_COUNT = 16
-"""A workload of up to this many videos is only a check that the benchmark runs."""
 
 
 def extraction_speed(work: Workload) -> list[Row]:
@@ -47,7 +45,7 @@ def encoder_throughput(work: Workload) -> list[Row]:
 
     The weights and the frames are generated, which changes nothing in the amount of work.
     """
-    is_tiny = work.count <= _MAX_TINY_COUNT
+    is_tiny = work.is_small
     size, batch_size = (56, 2) if is_tiny else (224, platforms.batch_size(cpu=4, accelerator=64))
     shape = 2 if is_tiny or platforms.on_cpu() else 16, batch_size, size, size, 3
     batches = np.random.default_rng(0).integers(0, 256, shape, np.uint8)

@@ -61,7 +61,7 @@ def objects_throughput(work: Workload) -> list[Row]:
     from bsn_jax.media.images import resized
     from bsn_jax.objects.programs import images_per_batch
 
-    is_small = work.count <= 16 or on_cpu()
+    is_small = work.is_small or on_cpu()
     image_count, video_count, frames, repeats = (2, 1, 8, 1) if is_small else (512, 8, 120, 2)
     detector, batch = _random_detector(), images_per_batch()
     pictures = [_picture(index) for index in range(batch)]

@@ -17,10 +17,11 @@ from bsn_jax.media.images import Image, resized
 from bsn_jax.objects import classifier
 from bsn_jax.objects.config import INFERENCE_KEYS, ObjectsConfig
 from bsn_jax.objects.geometry import corner_scale, in_image
-from bsn_jax.objects.programs import Program, map_rows, row_of, stacked
+from bsn_jax.objects.programs import Program, row_of, stacked
 from bsn_jax.objects.proposals.appearance import Shape, appearance
 from bsn_jax.objects.proposals.pool import Pool, describe, padded_edge_boxes
 from bsn_jax.objects.proposals.ranker import Ranker, RankerInput, Scene, Weights
+from bsn_jax.ops.loops import map_rows
 from bsn_jax.ops.proposals import Proposals
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration

@@ -72,13 +72,6 @@ def row_of(batch: _R, index: int | Array) -> _R:
     return jax.tree.map(lambda leaf: jax.lax.dynamic_index_in_dim(leaf, index, 0, False), batch)
 
 
-def map_rows(function: Callable[..., Any], *batches: Any) -> Any:
-    """Works as `jax.vmap`, but leaves a batch of one unmapped, as mapped loops compile slowly."""
-    if len(jax.tree.leaves(batches)[0]) > 1:
-        return jax.vmap(function)(*batches)
-    return jax.tree.map(lambda leaf: leaf[None], function(*row_of(batches, 0)))
-
-
 def map_valid_rows(
     function: Callable[..., Any], batch: int, valid: Bool[Array | np.ndarray, "n"], *batches: Any
 ) -> Any:

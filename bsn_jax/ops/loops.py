@@ -39,6 +39,13 @@ def with_gradient_of(
     return known(value, inputs)
 
 
+def map_rows(function: Callable[..., Any], *batches: Any) -> Any:
+    """Works as `jax.vmap`, but leaves a batch of one unmapped, as mapped loops compile slowly."""
+    if len(jax.tree.leaves(batches)[0]) > 1:
+        return jax.vmap(function)(*batches)
+    return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], batches)))
+
+
 def one_by_one_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a function so that, under `vmap`, a CPU runs it for one item after another.
 

@@ -141,8 +141,8 @@ class Predictor:
         call = self._call_for(batching.Batch([window], 1, steps), inference_devices()[0])
         return self._run(call)[0].results
 
-    def warm_up(self, lengths: Iterable[int] | None = None, count: int = 1) -> None:
-        """Compiles for `count` videos with these numbers of snippets, or with any number."""
+    def warm_up(self, lengths: Iterable[int] | None = None) -> None:
+        """Compiles for single videos with these numbers of snippets, or with any number."""
         config, longest = self.network.config, self._longest_piece()
         sizes = (
             range(1, longest + 1) if lengths is None else [step_count(config, n) for n in lengths]
@@ -150,10 +150,9 @@ class Predictor:
         stages = [
             stage
             for steps in sorted({self.padded_steps(min(size, longest)) for size in sizes})
-            for stage in self._stages(batching.videos_per_batch(config, steps, count), steps)
+            for stage in self._stages(1, steps)
         ]
-        for device in inference_devices()[:count]:
-            compiled_stages(self.network, stages, device)
+        compiled_stages(self.network, stages, inference_devices()[0])
 
     def padded_steps(self, steps: int) -> int:
         """Finds the length of the program that serves a piece of this many steps."""

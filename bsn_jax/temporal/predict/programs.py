@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from bsn_jax.caching import keeps_traces, remembered, tracing_context
-from bsn_jax.ops.loops import one_by_one_on_cpu
+from bsn_jax.ops.loops import map_rows, one_by_one_on_cpu
 from bsn_jax.platforms import inference_options
 from bsn_jax.temporal.inputs import Steps
 from bsn_jax.temporal.network import Candidates, Network
@@ -114,10 +114,7 @@ def _run_stage(structure: Any, stage: Stage, leaves: list[Any], *batch: Any) -> 
         return one_by_one_on_cpu(choose)(network, video, count, *earlier)
 
     network = jax.tree.unflatten(structure, leaves)
-    if stage.videos > 1:
-        return jax.vmap(run_one)(*batch)
-    # Without `vmap`, there is half as much to trace, and no loop around the program.
-    return jax.tree.map(lambda x: x[None], run_one(*jax.tree.map(lambda x: x[0], batch)))
+    return map_rows(run_one, *batch)
 
 
 def _shapes(tree: Any, sharding: jax.sharding.Sharding | None = None) -> Any:
