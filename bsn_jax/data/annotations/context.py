@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from bsn_jax.data.annotations.videos import Video, video_of
 from bsn_jax.data.files import MAX_ANNOTATION_BYTES, AnyPath, parse_json, read_text
 from bsn_jax.data.ids import id_in
@@ -112,6 +114,12 @@ class AnnotationFile:
             f"{self.path} counts frames, so the frame rate of {video!r} is needed. Give `fps=`, "
             "or `videos=`, or a column fps."
         )
+
+    def seconds_of_frames(
+        self, video: str, frames: np.ndarray, file_fps: float | None = None
+    ) -> np.ndarray:
+        """Returns the time at which each frame starts, in the shape of `frames`, counted from 0."""
+        return frames / self.fps_of(video, file_fps)
 
     def without_reversed(self, rows: list[Any]) -> list[Any]:
         """Drops rows that end before they start, of which the published Charades has a few."""
