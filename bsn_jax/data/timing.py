@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from bsn_jax.errors import InputError
 
@@ -157,6 +157,26 @@ class Timing:
 
 
 UNKNOWN = Timing()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class FrameTimes:
+    """Holds the timestamps of one video. Frame i is shown from edges[i] to edges[i + 1]."""
+
+    edges: Float[np.ndarray, "edges"]
+    declared_fps: float
+
+    def has_rate(self, fps: float) -> bool:
+        """Tells whether a tool could give this rate for the video: its header's, or the mean."""
+        rates = self.declared_fps, (len(self.edges) - 1) / self.edges[-1]
+        # Two decimals tell 29.97 from 30.
+        return any(abs(fps - rate) < min(0.01, rate / 100) for rate in rates)
+
+    def to_seconds(self, frames: Shaped[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        """Returns the time at which each frame starts. Outside the video, its rate goes on."""
+        inside = np.clip(frames, 0, len(self.edges) - 1)
+        seconds = np.interp(inside, np.arange(len(self.edges)), self.edges)
+        return seconds + (frames - inside) / self.declared_fps
 
 
 def resolve_timing(

@@ -323,7 +323,8 @@ class Dataset:
 
         Args:
             output: A .json, .csv, .tsv or .xlsx file, or .ls.json for Label Studio. Or a file for
-                each video, with `{video}` in the name: .vtt, .eaf for ELAN, or .txt for Audacity.
+                each video, with `{video}` in the path: .vtt, .srt, .eaf for ELAN, .TextGrid for
+                Praat, or .txt for Audacity.
             overwrite: Whether to replace files that are there.
         """
         self.require_annotations()

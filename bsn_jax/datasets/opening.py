@@ -1,5 +1,6 @@
 """Opens the inputs and the annotations that a caller names, for `Dataset.open`."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -11,7 +12,7 @@ from bsn_jax.data.features.folders import open_source
 from bsn_jax.data.features.sources import Source
 from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.timing import UNKNOWN, Timing
+from bsn_jax.data.timing import UNKNOWN, FrameTimes, Timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clips, require_video_extra
 
@@ -57,13 +58,25 @@ def open_inputs(
 def open_annotations(
     names: PathNames, columns: Mapping[str, str | int], fps: float | None, clips: Mapping[str, Clip]
 ) -> Annotations:
-    """Reads annotations. The videos' headers give the rate of any that count frames."""
+    """Reads annotations. The videos give the times of any that count frames."""
 
-    def declared(video_id: str) -> Timing:
+    def clip_of(video_id: str) -> Clip | None:
         clip_id = video_id if video_id in clips else match_ids([video_id], clips).get(video_id)
-        return header_timing(clips[clip_id]) if clip_id else UNKNOWN
+        return clips[clip_id] if clip_id else None
 
-    paths, context = _as_paths(names), Context(check_roles(columns), fps, declared)
+    @functools.cache
+    def declared(video_id: str) -> Timing:
+        return header_timing(clip) if (clip := clip_of(video_id)) else UNKNOWN
+
+    @functools.cache
+    def timestamps(video_id: str) -> FrameTimes | None:
+        if not (clip := clip_of(video_id)):
+            return None
+        from bsn_jax.media.timestamps import frame_times
+
+        return frame_times(clip)
+
+    paths, context = _as_paths(names), Context(check_roles(columns), fps, declared, timestamps)
     videos = read_annotations(paths, context)
     origin = paths[0] if len(paths) == 1 else " with ".join(map(str, paths))
     return Annotations(videos, origin, paths, tuple(dict.fromkeys(context.notes)))

@@ -38,9 +38,11 @@ LABELS = [
     "1e3",
     "a (0.50)",
     "NA",
+    "3",
+    "{\\an8}0:00:01 -> 0:00:02 ! item [",
 ]
 SINGLE = ["a.json", "a.csv", "a.tsv", "a.xlsx", "a.ls.json"]
-FOR_EACH = ["{video}.vtt", "{video}.eaf", "{video}.txt"]
+FOR_EACH = ["{video}.vtt", "{video}.srt", "{video}.TextGrid", "{video}.eaf", "{video}.txt"]
 
 
 def random_videos(seed, with_scores=False):
@@ -74,9 +76,9 @@ def test_segments_survive(tmp_path, name, as_results, seed):
     videos = random_videos(seed, as_results)
     read = Dataset.open(path := written(tmp_path, name, videos, as_results)).videos
     assert rows_by_id(read) == rows_by_id(videos)
-    if not as_results and name[-3:] not in ("vtt", "txt"):
+    if not as_results and not name.endswith(("vtt", "srt", "TextGrid", "txt")):
         assert {(video.subset, video.timing.duration) for video in read} == {("test", 4000.5)}
-    if as_results and name[-3:] not in ("eaf", "txt"):
+    if as_results and not name.endswith(("eaf", "TextGrid", "txt")):
         found = read_results(path)
         assert all(sorted(found[video.id].scores) == sorted(video.scores) for video in videos)
 

@@ -19,30 +19,36 @@ from bsn_jax.errors import InputError, some_of
 
 _RESULTS_START = '{"version": "VERSION 1.3", "external_data": {}, "results": {'
 RESULTS_FORM = begins_like(re.escape(_RESULTS_START))
+EXAMPLE = (
+    '{"database": {"ID": {"subset": "training", "duration": 60.0, '
+    '"annotations": [{"segment": [1.5, 4.0]}]}}}'
+)
 _LABEL_KEYS = ("label", "class", "label_name", "class_name", "action", "category", "label_id")
 
 
 def recognises(file: AnnotationFile) -> bool:
-    is_rows = (
-        isinstance(file.json, list) and file.json and all(isinstance(e, dict) for e in file.json)
-    )
-    return file.json is not None and not is_rows
+    return file.json == [] or _database(file) is not None
+
+
+def _database(file: AnnotationFile) -> dict[str, Any] | None:
+    """Returns the entries by video id, or None if the file has another form."""
+    content = file.json if isinstance(file.json, dict) else {}
+    if "database" in content:
+        return content["database"] if isinstance(content["database"], dict) else None
+    if isinstance(results := content.get("results"), dict):
+        return {name: {"annotations": rows} for name, rows in results.items()}
+    return content if any(map(_is_video, content.values())) else None
+
+
+def _is_video(entry: Any) -> bool:
+    return isinstance(entry, dict) and bool(entry.keys() & {"annotations", "duration"})
 
 
 def read(file: AnnotationFile) -> list[Video]:
-    path, content = file.path, file.json if isinstance(file.json, dict) else {}
-    database = content.get("database", content)
-    if "database" not in content and isinstance(results := content.get("results"), dict):
-        database = {name: {"annotations": rows} for name, rows in results.items()}
-    if database == {} and content:
-        return []
-    entries = database.values() if isinstance(database, dict) else []
-    if not any(isinstance(e, dict) and e.keys() & {"annotations", "duration"} for e in entries):
-        raise InputError(
-            f'{path} holds no videos. Annotations look like {{"database": {{"ID": {{"subset": '
-            '"training", "duration": 60.0, "annotations": [{"segment": [1.5, 4.0]}]}}}.'
-        )
-    subsets = _subsets_beside(path) if database is content else {}
+    path, database = file.path, _database(file)
+    if database is None or (database and not any(map(_is_video, database.values()))):
+        raise InputError(f"{path} holds no videos. Annotations look like {EXAMPLE}.")
+    subsets = _subsets_beside(path) if database is file.json else {}
     videos, problems = [], []
     for name in list(database):
         try:

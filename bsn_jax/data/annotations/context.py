@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -14,13 +15,17 @@ from bsn_jax.data.files import MAX_ANNOTATION_BYTES, AnyPath, parse_json, read_t
 from bsn_jax.data.ids import id_in
 from bsn_jax.data.sheets import WORKBOOK_ENDINGS, Sheet, parse_sheet, read_workbook
 from bsn_jax.data.tables import top_rows
-from bsn_jax.data.timing import UNKNOWN, Timing
+from bsn_jax.data.timing import UNKNOWN, FrameTimes, Timing
 from bsn_jax.errors import InputError, blamed_on
 
 _TOOL_SUFFIX = re.compile(
     r"(\.(BirdNET|Table\.\d+))?\.selections?(\.table)?\.\w+$|(?<=.)_labels\.csv$"
 )
 """Raven and DeepEthogram add these suffixes to the name of a recording."""
+JSON_LINES_ENDINGS = (".jsonl", ".ndjson")
+_OBJECT_A_LINE = re.compile(r"\s*\{[^\n]*+(?<=\})\s*\{")
+_MARKUP = re.compile(r"\s*<(\?xml|!|\w[^<>]*>\s*<)")
+_CONTROL_CHARACTER = re.compile("[\x01-\x08\x0e-\x19]")
 
 
 @dataclasses.dataclass
@@ -33,6 +38,8 @@ class Context:
     """The user's frame rate wins over a file's."""
     timing_of: Callable[[str], Timing] = lambda _: UNKNOWN
     """This returns the timing that other files give for a video's id."""
+    frame_times_of: Callable[[str], FrameTimes | None] = lambda _: None
+    """This reads the timestamps of a video, if it was given and has any."""
     limit: int = MAX_ANNOTATION_BYTES
     has_several_files: bool = False
     """With several files, a choice of columns has to fit only some of them."""
@@ -63,19 +70,37 @@ class AnnotationFile:
 
     @functools.cached_property
     def json(self) -> Any:
-        """Returns the parsed JSON, or None for a file of another kind."""
+        """Returns the parsed JSON, as a list for JSON Lines, or None for a file of another kind."""
+        if self.suffix in JSON_LINES_ENDINGS or _OBJECT_A_LINE.match(self.text):
+            return [self._json_line(number, line) for number, line in self.lines.items()]
         is_json = self.suffix in (".json", ".boris") or (
             self.suffix != ".csv" and re.match(r'\s*(\[\s*)?\{\s*"', self.text)
         )
         return parse_json(self.text, self.path) if is_json else None
 
+    def _json_line(self, number: int, line: str) -> Any:
+        with blamed_on(f"Line {number}"):
+            return parse_json(line, self.path)
+
+    @functools.cached_property
+    def may_hold_rows(self) -> bool:
+        """Tells lines of text, a workbook and a JSON list of objects from other files."""
+        top = self.text[:2000]
+        if _MARKUP.match(top) or len(_CONTROL_CHARACTER.findall(top)) > 2:
+            return False
+        return self.json is None or (
+            isinstance(self.json, list) and all(isinstance(entry, dict) for entry in self.json)
+        )
+
     @functools.cached_property
     def sheets(self) -> list[Sheet]:
         if self.suffix in WORKBOOK_ENDINGS:
             return read_workbook(self.path)
-        if isinstance(self.json, list) and all(isinstance(entry, dict) for entry in self.json):
+        if not self.may_hold_rows:
+            return []
+        if self.json is not None:
             keys = list(dict.fromkeys(key for entry in self.json for key in entry))
-            cells = [["" if e.get(k) is None else str(e[k]) for k in keys] for e in self.json]
+            cells = [[_as_cell(entry.get(key)) for key in keys] for entry in self.json]
             return [Sheet(str(self.path), dict(enumerate([keys, *cells])))] if keys else []
         sheet = parse_sheet(self.text, self.path)
         if self.suffix == ".txt" and all(len(row) == 1 for row in sheet.rows.values()):
@@ -118,8 +143,14 @@ class AnnotationFile:
     def seconds_of_frames(
         self, video: str, frames: np.ndarray, file_fps: float | None = None
     ) -> np.ndarray:
-        """Returns the time at which each frame starts, in the shape of `frames`, counted from 0."""
-        return frames / self.fps_of(video, file_fps)
+        """Returns the time at which each frame starts, in the shape of `frames`, counted from 0.
+
+        The frames are the video's, and have its timestamps. A stated rate that is not the video's
+        says that they were sampled from it, evenly in time.
+        """
+        fps = self.fps_of(video, file_fps)
+        times = self.context.frame_times_of(video)
+        return times.to_seconds(frames) if times and times.has_rate(fps) else frames / fps
 
     def without_reversed(self, rows: list[Any]) -> list[Any]:
         """Drops rows that end before they start, of which the published Charades has a few."""
@@ -129,3 +160,9 @@ class AnnotationFile:
 
     def note(self, sentence: str) -> None:
         self.context.notes.append(sentence)
+
+
+def _as_cell(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)

@@ -2,22 +2,29 @@
 
 import dataclasses
 import json
+import logging
+import os
 import re
+import shlex
 import urllib.parse
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
 from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.annotations.videos import Video, video_of
+from bsn_jax.data.annotations.videos import NO_LABEL, Video, video_of
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.ids import MEDIA_ENDING, parts_of
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.sheets import in_xml
+from bsn_jax.data.tables import is_number
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, blamed_on, some_of
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FPS = 24
 """Label Studio counts frames at the `frameRate` of its interface, whatever the video's rate is."""
@@ -27,7 +34,7 @@ _INTERFACE_START = """<View>
   <TimelineLabels name="events" toName="video">
 """
 INTERFACE_FORM = begins_like(re.escape(_INTERFACE_START))
-_NO_LABEL = "(no label)"
+_TABLE_ENDING = re.compile(r"\.(csv|tsv|json)$", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile(r"(?<=/upload/)(\d+/)?[0-9a-f]{8}-")
 
 Task = dict[str, Any]
@@ -43,7 +50,8 @@ def recognises(file: AnnotationFile) -> bool:
 
 def read(file: AnnotationFile) -> list[Video]:
     try:
-        tasks = [task if "data" in task else _from_minimal(task) for task in _tasks(file)]
+        tasks = [task for task in _tasks(file) if "data" in task]
+        tasks += _from_minimal(row for row in _tasks(file) if "data" not in row)
         # Predictions count only in a file that nobody has worked on yet.
         is_fresh = not any(task.get("annotations") for task in tasks)
         versions = [task.get("predictions" if is_fresh else "annotations") or [] for task in tasks]
@@ -65,13 +73,21 @@ def _tasks(file: AnnotationFile) -> list[Any]:
     return file.json if isinstance(file.json, list) else [file.json]
 
 
-def _from_minimal(row: Task) -> Task:
-    """Converts a row of JSON-MIN, which has the data beside each tag's values, into a task."""
-    values = [
-        v for field in row.values() if isinstance(field, list) for v in field if isinstance(v, dict)
-    ]
-    version = {"result": [{"value": value} for value in values]}
-    return {"data": row, "annotations": [version] * bool(row.get("annotation_id"))}
+def _from_minimal(rows: Iterable[Task]) -> list[Task]:
+    """Converts JSON-MIN, which has a row for each annotation with its task's data, into tasks."""
+    tasks: dict[tuple[Any, str], Task] = {}
+    for row in rows:
+        task = tasks.setdefault((row.get("id"), _media(row)), {"data": row, "annotations": []})
+        lists = {tag: field for tag, field in row.items() if isinstance(field, list)}
+        regions = [
+            {"from_name": tag, "value": value}
+            for tag, values in lists.items()
+            for value in values
+            if isinstance(value, dict)
+        ]
+        if row.get("annotation_id"):
+            task["annotations"].append({"result": regions, "updated_at": row.get("updated_at")})
+    return list(tasks.values())
 
 
 def _best(versions: list[Task], file: AnnotationFile) -> Task | None:
@@ -92,17 +108,15 @@ def _media(data: Task) -> str:
         urllib.parse.parse_qs(url.query).get("d", [urllib.parse.unquote(url.path)])[0]
         for url in urls
     ]
-    return _UPLOAD_PREFIX.sub(
-        "", next(filter(MEDIA_ENDING.search, paths), paths[0] if paths else "")
-    )
+    files = [*filter(MEDIA_ENDING.search, paths), *filter(_TABLE_ENDING.search, paths), *paths, ""]
+    return _TABLE_ENDING.sub("", _UPLOAD_PREFIX.sub("", files[0]))
 
 
 def _video(data: Task, version: Task, file: AnnotationFile) -> Video:
     media = _media(data)
     if not (name := str(data.get("video_id") or parts_of(media)[-1])):
         raise InputError(f"{file.path} has a task that names no video.")
-    fps = float(data.get("fps") or data.get("frameRate") or file.context.fps or 0)
-    rows = [row for region in version["result"] for row in _rows(region, fps, file)]
+    rows = [row for region in version["result"] for row in _rows(region, data, file)]
     duration = data.get("video_duration")
     with blamed_on(file.path):
         timing = Timing(None if duration is None else float(duration))
@@ -113,23 +127,47 @@ def _video(data: Task, version: Task, file: AnnotationFile) -> Video:
     )
 
 
-def _rows(region: Task, fps: float, file: AnnotationFile) -> Iterator[tuple[Any, ...]]:
+def _rows(region: Task, data: Task, file: AnnotationFile) -> Iterator[tuple[Any, ...]]:
     value = region.get("value", {})
+    labels = value.get("timelinelabels") or value.get("timeserieslabels") or value.get("labels")
     if "ranges" in value:
-        if not fps > 0:
-            raise InputError(
-                f"{file.path} counts frames, but doesn't say at which rate. Give the `frameRate` "
-                f"of the project's Video tag as `fps=`. If the tag has none, it is {DEFAULT_FPS}."
-            )
+        fps = _frame_rate(region, data, file)
         frames = (sorted((float(span["start"]), float(span["end"]))) for span in value["ranges"])
         spans = [((first - 1) / fps, last / fps) for first, last in frames]
-    elif "labels" in value and "start" in value:  # On the sound track, in seconds.
+    elif "timeserieslabels" in value:
+        if not is_number(str(value["start"])):
+            raise InputError(
+                f"{file.path} has times such as {value['start']!r}. Label a time series whose "
+                "timeColumn holds the seconds from its start."
+            )
+        file.note(f"The timeColumn of the time series in {file.path} is taken to be in seconds.")
+        spans = [(value["start"], value["end"])]
+    elif "labels" in value and "start" in value and "text" not in value:  # On the sound track.
         spans = [(value["start"], value["end"])]
     else:
         spans = []
         file.note(f"Passed over regions of {file.path} that are not on the timeline.")
-    for label in value.get("timelinelabels") or value.get("labels") or [""]:
-        yield from ((*span, label * (label != _NO_LABEL), region.get("score")) for span in spans)
+    for label in labels or [""]:
+        yield from ((*span, label * (label != NO_LABEL), region.get("score")) for span in spans)
+
+
+def _frame_rate(region: Task, data: Task, file: AnnotationFile) -> float:
+    """Returns the rate at which the interface counted frames.
+
+    Another interface than ours need not use the rate in the task, so the user's wins there.
+    """
+    stored = data.get("fps") or data.get("frameRate")
+    is_ours = stored and "video_id" in data and region.get("from_name") == "events"
+    fps = float(stored if is_ours else file.context.fps or stored or 0)
+    advice = (
+        "the frameRate of the project's Video tag as `fps=`. If the tag has none, it is "
+        f"{DEFAULT_FPS}."
+    )
+    if not fps > 0:
+        raise InputError(f"{file.path} counts frames, but doesn't say at which rate. Give {advice}")
+    if not (is_ours or file.context.fps):
+        file.note(f"Took the frame rates in the tasks of {file.path}. If it differs, give {advice}")
+    return max(fps, 1 / fps)  # Label Studio takes a number below 1 for the seconds in a frame.
 
 
 def interface_file(path: AnyPath) -> AnyPath:
@@ -138,32 +176,67 @@ def interface_file(path: AnyPath) -> AnyPath:
 
 
 def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
-    labels: set[str] = set()
+    videos = list(videos)
+    labels = {label or NO_LABEL for video in videos for label in video.labels}
+    # Links are not resolved, since Label Studio follows them out of its root.
+    local = [video.media for video in videos if video.media and _is_local_video(video.media)]
+    files = {media: Path(os.path.normpath(Path(media).absolute())) for media in local}
+    root = _document_root([*files.values()])
+    served = {media: file.relative_to(root).as_posix() for media, file in files.items()}
     with writing_text(path) as file, writing_text(interface_file(path)) as interface:
         file.write("[")
         for index, video in enumerate(videos):
-            file.write(f"{',' if index else ''}\n{json.dumps(_task(video, as_results))}")
-            labels |= {label or _NO_LABEL for label in video.labels}
+            task = _task(video, _address(video, served), as_results)
+            file.write(f"{',' if index else ''}\n{json.dumps(task)}")
         file.write("\n]\n")
         tags = [
-            f"    <Label value={quoteattr(in_xml(k))}/>\n" for k in sorted(labels or [_NO_LABEL])
+            f"    <Label value={quoteattr(in_xml(k))}/>\n" for k in sorted(labels or [NO_LABEL])
         ]
         interface.writelines([_INTERFACE_START, *tags, "  </TimelineLabels>\n</View>\n"])
+    if served:
+        log.info(
+            "To play the videos, start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED="
+            "true and LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s. In the project's settings, add a "
+            "source storage of local files for %s, and don't sync it.",
+            shlex.quote(str(root)),
+            some_of(sorted({root / name.partition("/")[0] for name in served.values()})),
+        )
 
 
-def _task(video: Video, as_results: bool) -> Task:
-    fps, regions = video.timing.fps or DEFAULT_FPS, []
+def _is_local_video(media: str) -> bool:
+    return bool(MEDIA_ENDING.search(media)) and Path(media).is_file()
+
+
+def _document_root(files: list[Path]) -> Path:
+    """Returns the working folder if Label Studio can serve these files from it, and else another.
+
+    It serves only files in a storage, which has to be a folder below the root.
+    """
+    if all(Path.cwd() in file.parent.parents for file in files):
+        return Path.cwd()
+    return Path(os.path.commonpath([file.parent.parent for file in files]))
+
+
+def _address(video: Video, served: dict[str, str]) -> str:
+    media = video.media if video.media and MEDIA_ENDING.search(video.media) else f"{video.id}.mp4"
+    if "://" in media:  # Label Studio reaches a bucket through a storage for it.
+        return media
+    return f"/data/local-files/?d={urllib.parse.quote(served.get(media, media).lstrip('/'))}"
+
+
+def _task(video: Video, url: str, as_results: bool) -> Task:
+    # Label Studio would invert a rate below 1.
+    fps = video.timing.fps if video.timing.fps and video.timing.fps >= 1 else DEFAULT_FPS
+    regions = []
     for row, (start, end, label) in enumerate(video.rows()):
         first = max(round(start * fps), 0) + 1
         value = {
             "ranges": [{"start": first, "end": max(round(end * fps), first)}],
-            "timelinelabels": [label or _NO_LABEL],
+            "timelinelabels": [label or NO_LABEL],
         }
         region = {"id": f"event{row}", "from_name": "events", "to_name": "video"}
         score = {} if video.score(row) is None else {"score": video.score(row)}
         regions.append(region | {"type": "timelinelabels", "value": value} | score)
-    address = video.media if video.media and MEDIA_ENDING.search(video.media) else f"{video.id}.mp4"
-    url = f"/data/local-files/?d={urllib.parse.quote(address.lstrip('/'))}"
     data = {"video_id": video.id, "video": url, "fps": fps, "subset": video.subset}
     data |= {"video_duration": video.timing.duration}
     return {

@@ -11,29 +11,45 @@ import numpy as np
 from bsn_jax.data.annotations import (
     activitynet,
     audacity,
+    bento,
     boris,
     charades,
     elan,
     frame_labels,
     label_studio,
+    praat,
     spreadsheet,
+    subtitles,
     thumos,
-    webvtt,
 )
-from bsn_jax.data.annotations.context import AnnotationFile, Context
+from bsn_jax.data.annotations.context import JSON_LINES_ENDINGS, AnnotationFile, Context
 from bsn_jax.data.annotations.videos import Video, check_subsets, full_subset, subset_in
 from bsn_jax.data.files import AnyPath, files_under
 from bsn_jax.data.ids import MEDIA_ENDING, match_ids, parts_of, told_apart
 from bsn_jax.errors import InputError, some_of
 
 FORMATS = (
-    *(elan, webvtt, audacity, thumos, boris, label_studio, activitynet, charades, frame_labels),
-    spreadsheet,
+    *(elan, praat, bento, subtitles, audacity, thumos, boris, label_studio, activitynet),
+    *(charades, frame_labels, spreadsheet),
 )
 """Each module has `recognises(file)` and `read(file)`. The first to recognise a file reads it."""
-ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".eaf", ".boris", ".vtt")
+_FORMATS_OF_ROWS = (audacity, thumos, charades, frame_labels, spreadsheet)
+_FORMS_READ = (
+    "a table with a start and an end in each row (CSV, TSV, .xlsx, a JSON list or JSON Lines); "
+    "a label for each frame; the files of Audacity, Bento, BORIS, DeepEthogram, ELAN, Label "
+    "Studio, Praat and Raven; SRT and WebVTT; the labels of THUMOS14 and Charades; and "
+    f"ActivityNet's JSON, which looks like {activitynet.EXAMPLE}"
+)
+ENDINGS = (
+    *(".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", *JSON_LINES_ENDINGS),
+    *(".eaf", ".textgrid", ".annot", ".boris", ".vtt", ".srt"),
+)
 """In a folder, only files with these endings are read."""
 _NO_ANNOTATIONS = re.compile(r"(readme|licen[cs]e).*|mapping|class_list|classes|.*_predictions")
+_KEY_OF_VIDEOS = re.compile(r'"(segment|actions|database|behaviors_conf)"')
+_KEY_OF_ROWS = re.compile(
+    r'(start|begin|onset|"from|"label|"behaviou?r)[\w ()]*"\s*:', re.IGNORECASE
+)
 
 
 def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
@@ -80,7 +96,12 @@ def _read_file(path: AnyPath, context: Context) -> list[Video]:
 
 
 def _format_of(file: AnnotationFile) -> Any:
-    return next(form for form in FORMATS if form.recognises(file))
+    for form in FORMATS:
+        if (file.may_hold_rows or form not in _FORMATS_OF_ROWS) and form.recognises(file):
+            return form
+    raise InputError(
+        f"{file.path} has no known form of annotations. These are read: {_FORMS_READ}."
+    )
 
 
 def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
@@ -117,12 +138,12 @@ def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
 
 def _is_other_json(file: AnnotationFile) -> bool:
     """Tells whether a file is JSON without annotations, such as a program's settings."""
-    if file.suffix != ".json":
+    if file.suffix not in (".json", *JSON_LINES_ENDINGS):
         return False
     probe = AnnotationFile(file.path, file.context)
-    return not (
-        label_studio.recognises(probe) or re.search(r'"(segment|actions|database)"', probe.text)
-    )
+    if probe.sheets and (file.context.columns or _KEY_OF_ROWS.search(probe.text)):
+        return False
+    return not (label_studio.recognises(probe) or _KEY_OF_VIDEOS.search(probe.text))
 
 
 def _with_subset_of(path: AnyPath, videos: list[Video]) -> list[Video]:

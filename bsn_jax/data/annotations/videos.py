@@ -16,6 +16,8 @@ from bsn_jax.errors import InputError, some_of
 
 AMBIGUOUS = "Ambiguous"
 """This labels an instance whose class the annotators could not tell."""
+NO_LABEL = "(no label)"
+"""This is written for tools in which an instance has to have a label."""
 _NOT_CLASSES = ("", AMBIGUOUS.casefold())
 _FULL_SUBSETS = {
     **dict.fromkeys(("train", "training"), "training"),

@@ -5,7 +5,15 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from bsn_jax.data.annotations import activitynet, audacity, elan, label_studio, spreadsheet, webvtt
+from bsn_jax.data.annotations import (
+    activitynet,
+    audacity,
+    elan,
+    label_studio,
+    praat,
+    spreadsheet,
+    subtitles,
+)
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.ids import file_name
@@ -34,7 +42,9 @@ OUTPUTS = {
     ".csv": Output(spreadsheet.write, spreadsheet.results_form(",")),
     ".tsv": Output(spreadsheet.write, spreadsheet.results_form("\t")),
     ".xlsx": Output(spreadsheet.write, WORKBOOK_FORM),
-    ".vtt": Output(webvtt.write, webvtt.RESULTS_FORM, holds_one_video=True),
+    ".vtt": Output(subtitles.write, subtitles.RESULTS_FORM, holds_one_video=True),
+    ".srt": Output(subtitles.write, subtitles.RESULTS_FORM, holds_one_video=True),
+    ".textgrid": Output(praat.write, _never, holds_one_video=True),
     ".eaf": Output(elan.write, elan.RESULTS_FORM, holds_one_video=True),
     ".txt": Output(audacity.write, _never, holds_one_video=True),
 }
@@ -47,12 +57,12 @@ def output_files(
     if as_results and path == STANDARD_OUTPUT:
         return []
     output = _output_for(path)
-    if output.holds_one_video and len(ids) > 1 and _PLACEHOLDER not in path.name:
+    if output.holds_one_video and len(ids) > 1 and not _is_pattern(path):
         raise InputError(
             f"A {path.suffix} file describes one video, but there are {len(ids)}. Write one for "
             f"each with `output={str(path.with_name(_PLACEHOLDER + path.suffix))!r}`."
         )
-    paths = [_file_of(path, name) for name in ids] if _PLACEHOLDER in path.name else [path]
+    paths = [_file_of(path, name) for name in ids] if _is_pattern(path) else [path]
     files = [(file, output.results_form if as_results else _never) for file in paths]
     if output.write is label_studio.write:
         files += [
@@ -67,14 +77,14 @@ def write_videos(
     """Writes the videos, into a single file as they arrive. `ids` lists all that may come."""
     output = None if path == STANDARD_OUTPUT else _output_for(path)
     is_official = as_results and output and output.write is activitynet.write
-    names = activitynet.official_ids(ids) if is_official and _PLACEHOLDER not in path.name else {}
+    names = activitynet.official_ids(ids) if is_official and not _is_pattern(path) else {}
     rounded = (
         dataclasses.replace(v, id=names.get(v.id, v.id), segments=v.segments.round(3))
         for v in videos
     )
     if not output:
         spreadsheet.print_results(rounded)
-    elif _PLACEHOLDER not in path.name:
+    elif not _is_pattern(path):
         output.write(path, rounded, as_results)
     else:  # Nothing is written until all videos are done, as with a single file.
         for video in list(rounded):
@@ -86,10 +96,15 @@ def _output_for(path: AnyPath) -> Output:
         if path.name.lower().endswith(ending):
             return output
     raise InputError(
-        f"The ending of {path} names no form. Choose from: .json, .csv, .tsv, .xlsx, .vtt, "
-        ".eaf for ELAN, .txt for Audacity, and .ls.json for Label Studio."
+        f"The ending of {path} names no form. Choose from: .json, .csv, .tsv, .xlsx, .vtt, .srt, "
+        ".eaf for ELAN, .TextGrid for Praat, .txt for Audacity, and .ls.json for Label Studio."
     )
 
 
+def _is_pattern(path: AnyPath) -> bool:
+    """Tells whether the file's name, or a folder's, has a place for each video's id."""
+    return _PLACEHOLDER in str(path)
+
+
 def _file_of(pattern: AnyPath, video: str) -> AnyPath:
-    return pattern.with_name(pattern.name.replace(_PLACEHOLDER, file_name(video)))
+    return type(pattern)(str(pattern).replace(_PLACEHOLDER, file_name(video)))
