@@ -83,6 +83,15 @@ def test_a_file_of_no_known_form_is_told_the_forms(tmp_path, name, content):
     assert "columns" not in str(refusal.value)
 
 
+def test_a_json_list_of_rows_is_read_in_a_folder_without_other_annotations(tmp_path):
+    rows = json.dumps([{"start": 1, "end": 2}], indent=1)
+    (tmp_path / "a.json").write_text(rows)
+    assert rows_of(Dataset.open(tmp_path)) == [("a", 1, 2, "")]
+    (tmp_path / "b.jsonl").write_text(rows)
+    data = Dataset.open(tmp_path)
+    assert rows_of(data) == [("b", 1, 2, "")] and "Passed over these files" in data.notes[0]
+
+
 SHORT_GRID = """File type = "ooTextFile"
 Object class = "TextGrid"
 
@@ -212,6 +221,7 @@ def test_elan_keeps_the_stored_id_until_another_video_is_linked(tmp_path):
     [
         ("videos/a.mp4", "work", "videos/a.mp4"),
         ("{}/work/videos/a.mp4", "work", "videos/a.mp4"),
+        ("data/day1/a.mp4", "work", "data/day1/a.mp4"),
         ("a.mp4", "", "work/a.mp4"),
         ("../disk/films/a b.mp4", "disk", "films/a b.mp4"),
     ],

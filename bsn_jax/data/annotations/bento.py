@@ -19,14 +19,15 @@ from bsn_jax.errors import InputError, blamed_on
 
 _BACKGROUND = "other"
 _CHANNEL_END = "-" * 10
-_MOVIES = re.compile(r"^Movie file.*?:(.*\n?.*)", re.MULTILINE)
+_MOVIES = re.compile(r"^Movie\sfile.*?:(.*\n?.*)", re.MULTILINE)
 _MOVIE = re.compile(
     rf"(\S.*?)(?:{'|'.join(map(re.escape, ('.seq', *VIDEO_ENDINGS)))})(?!\S)", re.IGNORECASE
 )
 
 
 def recognises(file: AnnotationFile) -> bool:
-    return file.text.lstrip().startswith("Bento annotation file")
+    has_title = file.text.lstrip().startswith("Bento annotation file")
+    return has_title or (file.suffix == ".annot" and _CHANNEL_END in file.text)
 
 
 def read(file: AnnotationFile) -> list[Video]:
@@ -73,7 +74,7 @@ def _number(text: str) -> float:
 
 
 def _header_number(name: str, file: AnnotationFile) -> float | None:
-    line = re.search(rf"^Annotation {name}:(.*)", file.text, re.MULTILINE)
+    line = re.search(rf"^Annotation\s{name}:(.*)", file.text, re.MULTILINE)
     return number if line and math.isfinite(number := _number(line[1])) else None
 
 

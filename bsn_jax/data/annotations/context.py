@@ -71,7 +71,8 @@ class AnnotationFile:
     @functools.cached_property
     def json(self) -> Any:
         """Returns the parsed JSON, as a list for JSON Lines, or None for a file of another kind."""
-        if self.suffix in JSON_LINES_ENDINGS or _OBJECT_A_LINE.match(self.text):
+        is_lines = self.suffix in JSON_LINES_ENDINGS and not re.match(r"\s*\[\s*\{", self.text)
+        if is_lines or _OBJECT_A_LINE.match(self.text):
             return [self._json_line(number, line) for number, line in self.lines.items()]
         is_json = self.suffix in (".json", ".boris") or (
             self.suffix != ".csv" and re.match(r'\s*(\[\s*)?\{\s*"', self.text)

@@ -158,7 +158,7 @@ def _frame_rate(region: Task, data: Task, file: AnnotationFile) -> float:
     """
     stored = data.get("fps") or data.get("frameRate")
     is_ours = stored and "video_id" in data and region.get("from_name") == "events"
-    fps = float(stored if is_ours else file.context.fps or stored or 0)
+    fps = float((stored if is_ours else file.context.fps or stored) or 0)
     advice = (
         "the frameRate of the project's Video tag as `fps=`. If the tag has none, it is "
         f"{DEFAULT_FPS}."
@@ -199,7 +199,7 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
             "true and LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s. In the project's settings, add a "
             "source storage of local files for %s, and don't sync it.",
             shlex.quote(str(root)),
-            some_of(sorted({root / name.partition("/")[0] for name in served.values()})),
+            some_of(_storages([*files.values()], root)),
         )
 
 
@@ -215,6 +215,13 @@ def _document_root(files: list[Path]) -> Path:
     if all(Path.cwd() in file.parent.parents for file in files):
         return Path.cwd()
     return Path(os.path.commonpath([file.parent.parent for file in files]))
+
+
+def _storages(files: list[Path], root: Path) -> list[Path]:
+    """Returns the one folder that holds all these files, or several if that would be the root."""
+    folders = sorted({file.parent for file in files})
+    common = Path(os.path.commonpath(folders))
+    return folders if common == root else [common]
 
 
 def _address(video: Video, served: dict[str, str]) -> str:

@@ -46,10 +46,8 @@ ENDINGS = (
 )
 """In a folder, only files with these endings are read."""
 _NO_ANNOTATIONS = re.compile(r"(readme|licen[cs]e).*|mapping|class_list|classes|.*_predictions")
-_KEY_OF_VIDEOS = re.compile(r'"(segment|actions|database|behaviors_conf)"')
-_KEY_OF_ROWS = re.compile(
-    r'(start|begin|onset|"from|"label|"behaviou?r)[\w ()]*"\s*:', re.IGNORECASE
-)
+_KEY_OF_VIDEOS = re.compile(r'"(segment|actions|database)"')
+_KEY_OF_ROWS = re.compile("start|begin|onset|^from$|label|behavio", re.IGNORECASE)
 
 
 def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
@@ -113,7 +111,9 @@ def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
     of_splits = [file for file in by_class if thumos.SPLIT_STEM.fullmatch(file.path.stem)]
     by_class = of_splits or by_class
     as_json = [f for f in files if f.suffix == ".json" and thumos.SPLIT_STEM.fullmatch(f.path.stem)]
-    if not (files := by_class or as_json or [file for file in files if not _is_other_json(file)]):
+    usual = by_class or as_json or [file for file in files if not _is_other_json(file)]
+    # Beside other annotations, a JSON list of rows is most often a copy of them.
+    if not (files := usual or [file for file in files if _has_json_rows(file)]):
         raise InputError(f"{folder} holds no annotations: expected {some_of(ENDINGS, 20)}.")
     read = {file.path for file in files}
     others = [p.name for p in files_under(folder) if not (p in read or MEDIA_ENDING.search(p.name))]
@@ -137,13 +137,19 @@ def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
 
 
 def _is_other_json(file: AnnotationFile) -> bool:
-    """Tells whether a file is JSON without annotations, such as a program's settings."""
+    """Tells whether a file is JSON that is no tool's annotations, such as settings or a log."""
     if file.suffix not in (".json", *JSON_LINES_ENDINGS):
         return False
-    probe = AnnotationFile(file.path, file.context)
-    if probe.sheets and (file.context.columns or _KEY_OF_ROWS.search(probe.text)):
+    if file.suffix in JSON_LINES_ENDINGS and _has_json_rows(file):
         return False
+    probe = AnnotationFile(file.path, file.context)
     return not (label_studio.recognises(probe) or _KEY_OF_VIDEOS.search(probe.text))
+
+
+def _has_json_rows(file: AnnotationFile) -> bool:
+    probe = AnnotationFile(file.path, file.context)
+    keys = [key for sheet in probe.sheets for key in sheet.rows[0]]
+    return any(_KEY_OF_ROWS.search(key) or key in file.context.columns.values() for key in keys)
 
 
 def _with_subset_of(path: AnyPath, videos: list[Video]) -> list[Video]:
