@@ -12,6 +12,8 @@ import time
 
 from absl import app, flags
 
+from bsn_jax.training.schedulers import visible_gpus
+
 _PROCESSES = flags.DEFINE_integer("processes", 2, "How many processes to start.", 1)
 _DEVICES = flags.DEFINE_integer("devices", 1, "GPUs, or simulated CPU devices, for each.", 1)
 _GRACE_SECONDS = 60
@@ -20,6 +22,12 @@ _GRACE_SECONDS = 60
 def main(argv: list[str]) -> int:
     if not (command := argv[1:]):
         raise app.UsageError("Give a bsn command after --.", exitcode=2)
+    if 0 < (gpus := len(visible_gpus(os.environ))) < (wanted := _PROCESSES.value * _DEVICES.value):
+        raise app.UsageError(
+            f"That needs {wanted} GPUs, and this machine shows {gpus}. Processes cannot share one. "
+            "Lower --processes or --devices, or set JAX_PLATFORMS=cpu.",
+            exitcode=2,
+        )
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command += [f"--coordinator_address={address}", f"--num_processes={_PROCESSES.value}"]
@@ -29,7 +37,8 @@ def main(argv: list[str]) -> int:
         for child in children:
             child.send_signal(number)
 
-    signal.signal(signal.SIGTERM, pass_on)
+    for number in (signal.SIGINT, signal.SIGTERM):  # The processes may have work to save.
+        signal.signal(number, pass_on)
     deadline = None
     try:
         while None in (statuses := [child.poll() for child in children]):
@@ -40,7 +49,7 @@ def main(argv: list[str]) -> int:
             time.sleep(0.1)
     finally:
         pass_on(signal.SIGKILL, None)
-    return next((abs(status) for status in statuses if status), 0)
+    return next((status if status > 0 else 128 - status for status in statuses if status), 0)
 
 
 def _start(command: list[str], index: int) -> subprocess.Popen[bytes]:

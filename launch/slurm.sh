@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs a bsn command on Slurm. Before its time limit, the job saves its run and requeues itself.
+# Runs a bsn command on Slurm. Before its time limit, a job that can resume saves its work and
+# requeues itself, at most BSN_MAX_REQUEUES times (20).
 #
 #   sbatch --nodes=2 launch/slurm.sh train --dataset=DIR --workdir=RUN
 #
@@ -12,6 +13,21 @@
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@120
 set -uo pipefail
+
+# A job that began from nothing each time would never end, so Slurm must not requeue it either.
+case "${1:-} ${2:-}" in
+  "train "* | "objects train" | "extract "*) no_requeue= ;;
+  *) no_requeue="this command would start from nothing" ;;
+esac
+for argument; do
+  if [[ ${argument,,} =~ ^--?overwrite(=(true|t|1))?$ ]]; then
+    no_requeue="--overwrite would discard its work"
+  fi
+done
+if [ "${SLURM_RESTART_COUNT:-0}" -ge "${BSN_MAX_REQUEUES:-20}" ]; then
+  no_requeue="it has reached BSN_MAX_REQUEUES"
+fi
+[ -z "$no_requeue" ] || scontrol update JobId="$SLURM_JOB_ID" Requeue=0
 
 # Slurm requeues a job that is preempted, but not one whose time is up. Without --batch, scancel
 # signals only the tasks.
@@ -27,6 +43,10 @@ status=$?
 if [ -n "$time_is_up" ]; then
   wait "$step" # The signal ended the first wait early.
   status=$?
-  [ "$status" = 0 ] || scontrol requeue "$SLURM_JOB_ID"
+  if [ "$status" != 0 ] && [ -n "$no_requeue" ]; then
+    echo "The time is up. The job is not started again, as $no_requeue. Raise --time." >&2
+  elif [ "$status" != 0 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+  fi
 fi
 exit "$status"

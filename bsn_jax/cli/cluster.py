@@ -68,8 +68,9 @@ def _initialize(address: str | None, count: int | None, index: int | None) -> No
         options["cluster_detection_method"] = "deactivate"
         if address.startswith(("127.", "localhost:", "[::1]")):
             options["coordinator_bind_address"] = address
+    gpus = own_gpus(os.environ)
     try:
-        jax.distributed.initialize(address, count, index, own_gpus(os.environ), **options)
+        jax.distributed.initialize(address, count, index, gpus, **options)
     except ValueError as error:
         raise InputError(
             f"JAX found no TPU pod, Slurm step or Open MPI job ({error}) "

@@ -30,15 +30,35 @@ def own_gpus(environment: Mapping[str, str], devices: Path = Path("/dev")) -> li
     """Finds this task's share of the GPUs. JAX would take one, however many there are."""
     if "JAX_LOCAL_DEVICE_IDS" in environment or not (place := _place_on_node(environment)):
         return None
-    listed = environment.get("CUDA_VISIBLE_DEVICES", environment.get("ROCR_VISIBLE_DEVICES"))
-    count = len([*devices.glob("nvidia[0-9]*")] if listed is None else re.findall("[^,]+", listed))
-    index, tasks = place
-    is_bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get(
-        "SLURM_TRES_PER_TASK", ""
+    if not (gpus := visible_gpus(environment, devices)):
+        return None
+    (index, tasks), count = place, len(gpus)
+    if "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get("SLURM_TRES_PER_TASK", ""):
+        return list(range(count))  # The scheduler shows each task only its share.
+    if count >= tasks:
+        return list(range(index * (count // tasks), (index + 1) * (count // tasks)))
+    # So does --gpu-bind, or a wrapper that sets CUDA_VISIBLE_DEVICES to the task's index.
+    if on_node := environment.get("SLURM_GPUS_ON_NODE"):
+        is_share = int(on_node) >= count * tasks
+    else:
+        is_share = gpus == [str(index)]
+    if is_share:
+        return list(range(count))
+    raise InputError(
+        f"This node has {tasks} tasks, and they see {count} GPU{'s' * (count > 1)}. NCCL cannot "
+        "join processes that share a GPU, so start at most one task for each. If each task sees "
+        "another GPU, set JAX_LOCAL_DEVICE_IDS=0. To do without GPUs, set JAX_PLATFORMS=cpu."
     )
-    if is_bound or count < tasks:  # The scheduler shows each task only its own.
-        return list(range(count)) or None
-    return list(range(index * (count // tasks), (index + 1) * (count // tasks)))
+
+
+def visible_gpus(environment: Mapping[str, str], devices: Path = Path("/dev")) -> list[str]:
+    """Names the GPUs that JAX may use, without starting it."""
+    if environment.get("JAX_PLATFORMS") == "cpu":
+        return []
+    listed = environment.get("CUDA_VISIBLE_DEVICES", environment.get("ROCR_VISIBLE_DEVICES"))
+    if listed is None:
+        return [device.name for device in devices.glob("nvidia[0-9]*")]
+    return [name for name in listed.split(",") if name not in ("", "-1", "NoDevFiles")]
 
 
 def _place_on_node(environment: Mapping[str, str]) -> tuple[int, int] | None:

@@ -172,6 +172,7 @@ def test_the_slurm_script_joins_its_tasks_through_jaxs_detection(data, unbroken,
         *data,
         f"--output={tmp_path}/a b.json",
     ]
+    stand_in(tmp_path, "scontrol", "")
     messages = finish(start(["launch/slurm.sh", *arguments], env=stand_in(tmp_path, "srun", srun)))
     assert messages.count("Wrote") == 1 and len(read_results(tmp_path / "a b.json", {})) == 24
 
@@ -184,6 +185,44 @@ def test_the_slurm_script_saves_and_requeues_before_its_time_is_up(tmp_path):
     env = stand_in(tmp_path, "srun", srun) | {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "6"}
     lines = finish(start(["launch/slurm.sh", "train"], env=env), 143).splitlines()
     assert lines == ["--cpus-per-task=6", "scancel --signal=TERM 7", "saved", "scontrol requeue 7"]
+
+
+@pytest.mark.parametrize(
+    ("command", "restarts", "is_requeued"),
+    [
+        ("objects train", "19", True),
+        ("extract --overwrite=false", "0", True),
+        ("detect --subset train", "0", False),
+        ("propose", "0", False),
+        ("objects detect", "0", False),
+        ("train --overwrite", "0", False),
+        ("train", "20", False),
+    ],
+)
+def test_only_work_that_resumes_is_requeued(tmp_path, command, restarts, is_requeued):
+    stand_in(tmp_path, "scancel", f"touch {tmp_path}/signalled")
+    stand_in(tmp_path, "scontrol", f'echo "$*" >>{tmp_path}/calls')
+    srun = f"kill -USR1 $PPID; until [ -e {tmp_path}/signalled ]; do sleep 0.01; done; exit 143"
+    env = stand_in(tmp_path, "srun", srun) | {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": restarts}
+    messages = finish(start(["launch/slurm.sh", *command.split()], env=env), 143)
+    expected = "requeue 7" if is_requeued else "update JobId=7 Requeue=0"
+    assert (tmp_path / "calls").read_text().splitlines() == [expected]
+    assert ("not started again" in messages) != is_requeued
+
+
+def test_more_tasks_than_gpus_are_told_so(train, refusal, tmp_path, monkeypatch):
+    task = {"SLURM_STEP_TASKS_PER_NODE": "4", "SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "0,1"}
+    monkeypatch.setattr("os.environ", task)
+    monkeypatch.setattr("jax.distributed.initialize", lambda *_, **__: pytest.fail("It joined."))
+    message = refusal(*train("default", tmp_path, "--distributed"))
+    assert message.startswith("Error: This node has 4 tasks, and they see 2 GPUs.")
+
+
+@pytest.mark.slow
+def test_the_local_launcher_refuses_more_devices_than_gpus():
+    launcher = [sys.executable, "-m", "launch.local", "--processes=2", "--devices=2", "--", "train"]
+    env = environment(JAX_PLATFORMS="", CUDA_VISIBLE_DEVICES="0,1,2")
+    assert "needs 4 GPUs, and this machine shows 3" in finish(start(launcher, env=env), 2)
 
 
 def test_the_pod_script_runs_the_arguments_as_typed_once_if_ssh_drops(tmp_path):

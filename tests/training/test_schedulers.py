@@ -2,6 +2,7 @@
 
 import pytest
 
+from bsn_jax import InputError
 from bsn_jax.training.schedulers import memory_limit, open_mpi_5, own_gpus
 
 EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
@@ -25,12 +26,32 @@ def slurm(tasks, node, index):
         ({"OMPI_COMM_WORLD_LOCAL_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, [0, 1]),
         (EIGHT | slurm("1", "0", "0") | {"JAX_LOCAL_DEVICE_IDS": "3"}, None),
         (EIGHT, None),
+        ({"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPUS_ON_NODE": "4"} | slurm("4", "0", "3"), [0]),
+        ({"CUDA_VISIBLE_DEVICES": ""} | slurm("4", "0", "3"), None),
+        ({"JAX_PLATFORMS": "cpu"} | slurm("4", "0", "3"), None),
     ],
 )
 def test_the_tasks_of_a_node_share_all_its_gpus(tmp_path, environment, expected):
     for name in ("nvidia0", "nvidia1", "nvidiactl"):
         (tmp_path / name).touch()
     assert own_gpus(environment, tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        slurm("4", "0", "0"),
+        {"CUDA_VISIBLE_DEVICES": "0,1"} | slurm("8(x2)", "1", "0"),
+        {"CUDA_VISIBLE_DEVICES": "0"} | slurm("2", "0", "1"),
+        {"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPUS_ON_NODE": "1"} | slurm("2", "0", "0"),
+        {"OMPI_COMM_WORLD_LOCAL_RANK": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "3"},
+    ],
+)
+def test_more_tasks_than_gpus_are_refused(tmp_path, environment):
+    for name in ("nvidia0", "nvidia1"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="at most one task for each"):
+        own_gpus(environment, tmp_path)
 
 
 def test_open_mpi_5_meets_on_the_launchers_host():
