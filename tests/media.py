@@ -1,7 +1,13 @@
 """Small videos, images and networks, written as other programs would."""
 
+import contextlib
 import json
+import os
+import select
+import threading
+import time
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,12 +81,51 @@ def write_video(path, images, times, codec="libx264", pixels="yuv420p", rotation
             stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
-        for image, time in zip(images, times, strict=True):
+        for image, seconds in zip(images, times, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image))
-            frame.pts, frame.time_base = round(1000 * time), Fraction(1, 1000)
+            frame.pts, frame.time_base = round(1000 * seconds), Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def without_packets(path, start, end, junk=b""):
+    """The bytes of an MPEG-TS file, with `junk` in place of those between these seconds."""
+    with av.open(str(path)) as container:
+        begin = container.start_time / av.time_base
+        places = [(p.dts * p.time_base - begin, p.pos) for p in container.demux() if p.size]
+    first, last = (next(byte for at, byte in places if at >= limit) for limit in (start, end))
+    data = path.read_bytes()
+    return data[: first + 188] + junk + data[last:]
+
+
+@contextlib.contextmanager
+def piped(*steps):
+    """Feeds standard input. A step is bytes, or a function to call once all before it is read.
+
+    The function gets an event that is set when the block ends.
+    """
+    reading, writing = os.pipe()
+    is_over = threading.Event()
+
+    def feed():
+        with contextlib.suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
+            for step in steps:
+                if callable(step):
+                    while not is_over.is_set() and select.select([reading], [], [], 0)[0]:
+                        time.sleep(0.005)
+                    step(is_over)
+                else:
+                    pipe.write(step)
+                    pipe.flush()
+
+    (feeder := threading.Thread(target=feed)).start()
+    with os.fdopen(reading, "rb") as stdin, mock.patch("sys.stdin", stdin):
+        try:
+            yield
+        finally:
+            is_over.set()
+    feeder.join()
 
 
 def texture(seed, width=96, height=64, grain=6):

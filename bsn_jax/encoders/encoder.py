@@ -155,6 +155,20 @@ class Encoder:
 
         return encode_streams(self.streams, clip, self.config.chosen(), is_live)
 
+    def encode_stretches(
+        self, clip: Clip, is_live: bool = False
+    ) -> Iterator[tuple[float, Iterator[tuple[Features, float]]]]:
+        """Yields the start of each intact stretch, and its parts, as if it were a whole video.
+
+        Only a live stream has more than one. The arguments are those of `encode_in_parts`.
+        """
+        require_video_extra()
+        from bsn_jax.encoders.encoding import encode_streams
+        from bsn_jax.media.decoding import read_stretches
+
+        for start, frames in read_stretches(clip):
+            yield start, encode_streams(self.streams, clip, self.config.chosen(), is_live, frames)
+
     def warm_up(self) -> None:
         """Compiles now, so that encoding a video or a live stream never does."""
         blank = as_clip(

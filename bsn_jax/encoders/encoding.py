@@ -9,11 +9,16 @@ from bsn_jax.encoders.config import ChosenSettings
 from bsn_jax.encoders.sampling import SampleBatch, Sampler
 from bsn_jax.encoders.streams.stream import Features, Span, Stream
 from bsn_jax.media.clips import Clip
+from bsn_jax.media.decoding import Frame
 from bsn_jax.threads import map_ahead, usable_cores
 
 
 def encode_streams(
-    streams: Sequence[Stream], clip: Clip, settings: ChosenSettings, is_live: bool
+    streams: Sequence[Stream],
+    clip: Clip,
+    settings: ChosenSettings,
+    is_live: bool,
+    frames: Iterator[Frame] | None = None,
 ) -> Iterator[tuple[Features, float]]:
     """Yields the rows that all streams have finished, with the seconds read so far.
 
@@ -23,7 +28,7 @@ def encode_streams(
     batch_size, loaders, workers = (1, 0, 0) if is_live else _batch_size_and_threads(settings)
     describers = [stream.describer(batch_size) for stream in streams]
     readers = [stream.reader() for stream in streams]
-    sampler = Sampler(clip, settings, readers)
+    sampler = Sampler(clip, settings, readers, frames)
 
     def describe(batch: SampleBatch) -> tuple[int, list[Span], np.ndarray]:
         vectors = describers[batch.stream](batch.spans, batch.arrays)

@@ -12,7 +12,7 @@ from bsn_jax.encoders.config import ChosenSettings
 from bsn_jax.encoders.streams.stream import Picture, Reader, Sample, Span
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
-from bsn_jax.media.decoding import read_frames
+from bsn_jax.media.decoding import Frame, read_frames
 from bsn_jax.threads import map_ahead
 
 
@@ -26,15 +26,24 @@ class SampleBatch(NamedTuple):
 
 
 class Sampler:
-    """Reads one video for several streams.
+    """Reads one video for several streams, or only these `frames` of it.
 
     Attributes:
         duration: The seconds that have been read so far.
         snippets: How many snippets have their centre in that time.
     """
 
-    def __init__(self, clip: Clip, settings: ChosenSettings, readers: Sequence[Reader]) -> None:
+    def __init__(
+        self,
+        clip: Clip,
+        settings: ChosenSettings,
+        readers: Sequence[Reader],
+        frames: Iterator[Frame] | None = None,
+    ) -> None:
         self._clip, self._settings, self._readers = clip, settings, readers
+        self._frames = frames or read_frames(clip)
+        # A live stream's stretch has no jumps, and nobody could split it.
+        self._limit = math.inf if frames and clip.is_piped else MAX_SNIPPETS
         self.duration, self.snippets = 0.0, 0
 
     def samples(self) -> Iterator[tuple[int, Sample]]:
@@ -62,8 +71,8 @@ class Sampler:
         yield from filling.values()
 
     def _pictures(self) -> Iterator[Picture]:
-        for frame in read_frames(self._clip):
-            if (total := self._centres_before(frame.end)) > MAX_SNIPPETS:
+        for frame in self._frames:
+            if (total := self._centres_before(frame.end)) > self._limit:
                 raise InputError(f"{self._clip.path} has over {MAX_SNIPPETS:,} snippets. Split it.")
             span = Span(frame.start, frame.end, range(self.snippets, total))
             self.duration, self.snippets = frame.end, total

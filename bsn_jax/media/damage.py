@@ -1,7 +1,9 @@
 """Notices the damage that FFmpeg conceals, and tells it from a picture that merely stands still."""
 
 import bisect
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import av
@@ -19,13 +21,18 @@ _LONGEST_UNCONFIRMED_GAP = 3600
 
 
 class DamageLedger:
-    """Adds up the damage in one video's packets and frames. Times are on the file's clock."""
+    """Adds up the damage in one video's packets and frames. Times are on the file's clock.
+
+    Attributes:
+        last_byte: Where the track's latest packet ends, if the format says so.
+    """
 
     def __init__(self, origin: object, container: Any, stream: Any) -> None:
         self._origin, self._container, self._stream = origin, container, stream
         self._may_skip = container.format.name.startswith(_SKIPPING_FORMATS)
         self._begin = (container.start_time or 0) / av.time_base
         self._next_byte: int | None = None
+        self.last_byte: int | None = None
         self._reached = self._now = 0.0
         self._faults: list[float] = []
         self._spoiled: list[tuple[float, float]] = []
@@ -43,12 +50,19 @@ class DamageLedger:
             if packet.pos > (self._next_byte or packet.pos) + _SKIPPED_BYTES:
                 self.add_fault()
             self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+        if packet.stream is self._stream and packet.pos is not None:
+            self.last_byte = packet.pos + packet.size
         if packet.is_corrupt and packet.stream is self._stream:
             self.add_fault()
 
     def add_fault(self) -> None:
         """Notes a fault at the time of the latest packet."""
         self._faults.append(self._now)
+
+    def take_faults(self) -> bool:
+        """Says whether there were faults since the last call, and forgets them."""
+        faults, self._faults = self._faults, []
+        return bool(faults)
 
     def add_frame(self, time: float, length: float, shown_for: float, is_corrupt: bool) -> None:
         """Notes a frame. The file gives its `length`, and the next comes after `shown_for`."""
@@ -64,13 +78,8 @@ class DamageLedger:
 
     def close(self, end: float) -> None:
         """Warns of slight damage and refuses more, once the last frame has ended at `end`."""
-        # Some formats count their duration from 0, and others from their start.
-        reached, promised = max(self._reached, self._reached - self._begin), self._promised()
-        if 0 < reached < promised - TOLERATED_SECONDS:
-            raise InputError(
-                f"{self._origin} is cut off or damaged: it has {reached:.1f} of its "
-                f"{promised:.1f} s. Copy it again."
-            )
+        if problem := self.cut_off():
+            raise InputError(f"{problem} Copy it again.")
         faults = sorted(self._faults)
         tail = [(end, faults[-1] - end)] if faults and faults[-1] > end else []
         lost = self._spoiled + [gap for gap in self._gaps + tail if _has_fault(faults, *gap)]
@@ -84,11 +93,38 @@ class DamageLedger:
             raise InputError(f"{problem} Copy it again, or encode it anew to accept that.")
         log.warning("%s", problem)
 
+    def cut_off(self) -> str | None:
+        """Says by how much the packets fall short of the header's duration, if they do."""
+        # Some formats count their duration from 0, and others from their start.
+        reached, promised = max(self._reached, self._reached - self._begin), self._promised()
+        if not 0 < reached < promised - TOLERATED_SECONDS:
+            return None
+        return (
+            f"{self._origin} is cut off or damaged: it has {reached:.1f} of its {promised:.1f} s."
+        )
+
     def _promised(self) -> float:
         """Returns the duration that the file's header declares."""
         if self._container.format.name == "avi":  # FFmpeg shortens its duration to fit the file.
             return float(self._stream.frames * self._stream.time_base)
         return float((self._container.duration or 0) / av.time_base)
+
+
+def decoded(container: Any, stream: Any, ledger: DamageLedger) -> Iterator[av.VideoFrame]:
+    """Yields a track's pictures, and tells the ledger of each packet and fault."""
+    for packet in _packets(container):
+        ledger.add_packet(packet)
+        if packet.stream is stream:
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                ledger.add_fault()
+
+
+def _packets(container: Any) -> Iterator[av.Packet]:
+    # Damage may add a track. PyAV can fail on that one at the very end, when it flushes them all.
+    with contextlib.suppress(IndexError):
+        yield from container.demux()
 
 
 def _has_fault(faults: list[float], start: float, seconds: float) -> bool:

@@ -1,10 +1,8 @@
-"""Reads frames with their times, from a video file or a folder of images."""
+"""Reads frames with their times, from a video file, a folder of images or a live stream."""
 
 import contextlib
 import dataclasses
 import functools
-import os
-import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -16,8 +14,10 @@ from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, Picture
 from bsn_jax.media.conversion import Converter
-from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger
+from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger, decoded
 from bsn_jax.media.images import Image, Size, read_image
+from bsn_jax.media.live import intact_pictures
+from bsn_jax.media.pipes import Pipe, opened_pipe
 
 SQUARE = Fraction(1)
 _LONGEST_LAST_FRAME = 3600
@@ -36,13 +36,48 @@ class Frame(NamedTuple):
     """A pixel's width over its height, as a player shows it."""
 
 
+class Stretch(NamedTuple):
+    """A part of a video without gaps. Its frames' times count from its `start`."""
+
+    start: float
+    frames: Iterator[Frame]
+
+
 def read_frames(clip: Clip) -> Iterator[Frame]:
     """Yields a video's frames, of which there is at least one. Each ends where the next starts."""
-    if images := clip.images():
+    if clip.is_piped:  # The picture before a gap stands still in it.
+        frames = filter(None, _live_frames(clip))
+        last = next(frames)._replace(start=0.0)
+        for frame in frames:
+            yield last._replace(end=frame.start)
+            last = frame
+        yield last
+    elif images := clip.images():
         yield from _image_frames(clip, images)
+    else:
+        with opened(clip.path) as (container, stream):
+            yield from _video_frames(clip, container, stream)
+
+
+def read_stretches(clip: Clip) -> Iterator[Stretch]:
+    """Yields the intact parts of a live stream, or the whole of another video. Read each in turn.
+
+    If a live stream fails, its last stretch ends as usual, and the error comes after it.
+    """
+    if not clip.is_piped:
+        yield Stretch(0.0, read_frames(clip))
         return
-    with opened(clip.path) as (container, stream):
-        yield from _video_frames(clip, container, stream)
+    live = _live_frames(clip)
+    for first in filter(None, live):
+        yield Stretch(first.start, _from_zero(first, live))
+
+
+def _from_zero(first: Frame, live: Iterator[Frame | None]) -> Iterator[Frame]:
+    frame: Frame | None = first
+    while frame:
+        start, end = (round(time - first.start, 9) for time in (frame.start, frame.end))
+        yield frame._replace(start=start, end=end)
+        frame = next(live)
 
 
 def declared_timing(clip: Clip) -> Timing:
@@ -60,7 +95,7 @@ def declared_size(clip: Clip) -> Size:
         height, width, _ = read_image(images[0]).shape
         return width, height
     if clip.is_piped:
-        raise InputError("Standard input can be read only once.")
+        raise InputError("A live stream can be read only once.")
     with opened(clip.path) as (_, stream):
         return stream.width, stream.height
 
@@ -78,21 +113,14 @@ def with_rate(clip: Clip, timing: Timing) -> Clip:
     return clip
 
 
-class _Pipe:
-    """Standard input. It hands over whatever has come, and does not wait to fill a buffer."""
-
-    def read(self, size: int) -> bytes:
-        return os.read(sys.stdin.fileno(), size)
-
-
 @contextlib.contextmanager
-def opened(path: AnyPath) -> Iterator[tuple[Any, Any]]:
-    """Opens a video, and gives its container and the track that a player would show."""
+def opened(path: AnyPath, pipe: Pipe | None = None) -> Iterator[tuple[Any, Any]]:
+    """Opens a video, or its `pipe`, and gives its container and the track that a player shows."""
     try:
         # Through a file object and with no protocols, a playlist cannot lead to other files.
         options = {"protocol_whitelist": "none"}
         with (
-            contextlib.nullcontext(_Pipe()) if Clip(path).is_piped else path.open("rb") as file,
+            contextlib.nullcontext(pipe) if pipe else path.open("rb") as file,
             av.open(file, "r", container_options=options, **_LENIENT_TAGS) as container,
         ):
             cover_art, default = av.stream.Disposition.attached_pic, av.stream.Disposition.default
@@ -100,6 +128,7 @@ def opened(path: AnyPath) -> Iterator[tuple[Any, Any]]:
             stream = min(streams, key=lambda s: not s.disposition & default, default=None)
             if not stream or not stream.codec_context:
                 raise InputError(f"{path} has no video track that can be decoded.")
+            stream.thread_type = "AUTO"
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise InputError(
@@ -125,19 +154,28 @@ def _image_frames(clip: Clip, images: list[Picture]) -> Iterator[Frame]:
         yield Frame(*Timing(fps=clip.fps).frame_span(index), functools.partial(read_image, path))
 
 
-def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
-    is_raw, rate = _is_raw(container), _declared_rate(container, stream)
-    if is_raw and not (rate := clip.fps or rate):
+def _frame_step(clip: Clip, container: Any, stream: Any) -> float:
+    """Returns the usual seconds from one frame to the next."""
+    rate = _declared_rate(container, stream)
+    if _is_raw(container) and not (rate := clip.fps or rate):
         raise InputError(f"{clip.path} is a raw stream, which has no times. Give `fps=`.")
-    stream.thread_type = "AUTO"
-    step, ledger = 1 / (rate or 25), DamageLedger(clip.path, container, stream)
+    return 1 / (rate or 25)
+
+
+def _pixel_aspect(stream: Any, convert: Converter) -> Fraction:
+    return Fraction(stream.sample_aspect_ratio or 1) ** (-1 if convert.swaps_axes else 1)
+
+
+def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
+    is_raw, step = _is_raw(container), _frame_step(clip, container, stream)
+    ledger = DamageLedger(clip.path, container, stream)
     tick, last, was_corrupt = float(stream.time_base), None, False
-    for index, picture in enumerate(_pictures(container, stream, ledger)):
+    for index, picture in enumerate(decoded(container, stream, ledger)):
         stamp = picture.best_effort_timestamp
         time = index * step if is_raw else None if stamp is None else stamp * tick
         if not last:
             convert = Converter(clip.path, picture)
-            aspect = Fraction(stream.sample_aspect_ratio or 1) ** (-1 if convert.swaps_axes else 1)
+            aspect = _pixel_aspect(stream, convert)
             # The sound may start before the picture, and a player's clock starts with it.
             origin = min(time or 0, (container.start_time or 0) / av.time_base)
             start = 0.0
@@ -161,11 +199,17 @@ def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
     yield last
 
 
-def _pictures(container: Any, stream: Any, ledger: DamageLedger) -> Iterator[av.VideoFrame]:
-    for packet in container.demux():
-        ledger.add_packet(packet)
-        if packet.stream is stream:
-            try:
-                yield from packet.decode()
-            except av.InvalidDataError:
-                ledger.add_fault()
+def _live_frames(clip: Clip) -> Iterator[Frame | None]:
+    """Yields a live stream's intact frames, with None after each stretch of them."""
+    convert = None
+    with opened_pipe(clip.path) as pipe, opened(clip.path, pipe) as (container, stream):
+        timing = _frame_step(clip, container, stream), _is_raw(container)
+        for shown in intact_pictures(clip.path, pipe, container, stream, *timing):
+            if not shown:
+                yield None
+                continue
+            convert = convert or Converter(clip.path, shown.picture)
+            rgb = functools.partial(convert, shown.picture)
+            yield Frame(shown.start, shown.end, rgb, _pixel_aspect(stream, convert))
+        if not convert:
+            raise InputError(f"{clip.path} has no frames that can be decoded.")

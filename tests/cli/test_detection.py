@@ -274,6 +274,20 @@ def test_a_stream_gives_each_event_once_and_in_time(model, long_recording, count
         stream.push(rows[:1])
 
 
+def test_a_stream_is_as_precise_after_years(model, long_recording):
+    def events(rows_before):
+        stream = model.stream(snippet_seconds=0.5)
+        stream._first = stream._seen = rows_before
+        stream._settled = rows_before and rows_before + stream._margins.before
+        found = bsn_jax.Result.joined([stream.push(long_recording[:1000]), stream.close()])
+        segments = found.segments - rows_before / 2
+        return segments[segments[:, 0] > 100]
+
+    expected = events(0)
+    assert len(expected) > 5
+    np.testing.assert_allclose(events(2**28), expected, atol=1e-4)
+
+
 def test_a_large_file_is_read_in_parts_to_the_same_events(
     model, long_recording, tmp_path, monkeypatch
 ):

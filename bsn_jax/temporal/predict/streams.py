@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from bsn_jax.data.features.tables import channel_names
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError
-from bsn_jax.media.clips import Clip
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
@@ -47,7 +45,7 @@ class Stream:
             raise InputError(
                 "A stream needs its stride: `snippet_seconds=`, or `snippet_frames=` and `fps=`."
             )
-        if network.config.rescale_to and not facts.longest_video:
+        if not takes_streams(network, metadata):
             raise InputError("This model rescales each whole video, so it cannot take a stream.")
         if not (delay_seconds is None or delay_seconds >= 0):
             raise InputError(f"`delay_seconds=` must be at least 0, not {delay_seconds}.")
@@ -124,16 +122,6 @@ class Stream:
         return footage.doubted(window, final, self._predictor.cut) if footage else final
 
 
-def events_in_video(
-    network: Network, metadata: Metadata, clip: Clip, **options: float | None
-) -> Iterator[Result]:
-    """Yields the events that have become final, whenever there are any."""
-    encoder = metadata.encoder.load()
-    timing = Timing(snippet_seconds=resolved(encoder.config.snippet_seconds))
-    stream = Stream(network, metadata, timing, **options)
-    for rows, duration in encoder.encode_in_parts(clip, is_live=True):
-        if len((events := stream.push(rows)).scores):
-            yield events
-        last = duration
-    if len((events := stream.close()).scores):
-        yield events._replace(segments=events.segments.clip(max=last))
+def takes_streams(network: Network, metadata: Metadata) -> bool:
+    """Says whether the model can do without the whole recording."""
+    return not network.config.rescale_to or bool(metadata.facts.longest_video)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bsn_jax.data.annotations.videos import Video
@@ -17,15 +17,16 @@ from bsn_jax.data.outputs import check_new_folder, check_outputs
 from bsn_jax.data.results.class_scores import read_class_scores, with_classes
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.results.summary import SUMMARY_FORM, summary_rows, write_summary
-from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
 from bsn_jax.progress import Progress
+from bsn_jax.stopping import deferred_stop
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.curves import joined_curves
+from bsn_jax.temporal.predict.live import LivePass, live_result
 from bsn_jax.temporal.predict.predictor import FEWEST_ROWS, Predictor, Query
-from bsn_jax.temporal.predict.streams import events_in_video
 from bsn_jax.training import hosts
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,12 @@ class DatasetPass:
         """Beside the `output`, finished videos' features are kept until all are written."""
         path = optional_path(output)
         self._piped = next((clip for clip in data.clips.values() if clip.is_piped), None)
+        if self._piped:
+            if len(data.clips) > 1:
+                raise InputError(
+                    f"{self._piped.path} is a live stream. Give it alone in `videos=`."
+                )
+            self._piped = dataclasses.replace(self._piped, fps=self._piped.fps or data.timing.fps)
         self._unfinished = None
         if path and path != STANDARD_OUTPUT and data.clips and not self._piped:
             self._unfinished = path.with_name(f".{path.name}.features")
@@ -73,6 +80,11 @@ class DatasetPass:
         self._network, self._metadata, self._query = network, metadata, query
 
     def collect(self) -> dict[str, Result]:
+        if self._piped:
+            self._reader.bad.report()
+            job = self._network, self._metadata, self._piped, self._query
+            [name], result = self._reader.names, _on_first(lambda: live_result(*job))
+            return {name: self._labelled(name, result)}
         found = {name: result for name, result, _ in self._results(False, None, stops_at_bad=False)}
         found = {name: found[name] for name in self._reader.names if name in found}
         self._reader.bad.report(found)
@@ -101,8 +113,10 @@ class DatasetPass:
         if clips_folder:
             hosts.on_first(lambda: check_new_folder(clips_folder, overwrite))
 
-        if self._piped and path == STANDARD_OUTPUT and self._query.kind == "events" and not summary:
-            write_videos(path, self._live_events(self._piped), as_results=True)
+        if clip := self._piped:
+            reader.bad.report()
+            with deferred_stop():
+                _on_first(lambda: self._write_live(clip, path, curves_folder, summary_file))
             return
 
         def results() -> Iterator[Video]:
@@ -114,11 +128,7 @@ class DatasetPass:
                     write_curves(_curves_file(curves_folder, name), *timed_curves)
                 if summary_file:
                     table.extend(summary_rows(name, result, self._metadata.classes or ("",)))
-                labels = result.labels or ("",) * len(result.scores)
-                found = Video(
-                    name, None, reader.timings[name], result.segments, labels, result.scores
-                )
-                yield self._data.linked(found, reader.stored_ids[name])
+                yield self._video(name, result)
 
         write = functools.partial(write_videos, path, as_results=True, ids=reader.names)
         hosts.write_on_first(write, results())
@@ -129,14 +139,43 @@ class DatasetPass:
         if unfinished := self._unfinished:
             hosts.on_first(lambda: remove_tree(unfinished))
 
-    def _live_events(self, clip: Clip) -> Iterator[Video]:
-        clip = dataclasses.replace(clip, fps=self._data.timing.fps)
-        model = self._network, self._metadata
-        for events in events_in_video(*model, clip, min_score=self._query.min_score):
-            labels = events.labels or ()
-            yield Video(
-                self._reader.names[0], None, Timing(), events.segments, labels, events.scores
-            )
+    def _write_live(
+        self, clip: Clip, path: AnyPath, curves_folder: AnyPath | None, summary_file: AnyPath | None
+    ) -> None:
+        """Prints a live stream's events as they come. The files are written however it ends."""
+        [name], query = self._reader.names, self._query
+        live = LivePass(self._network, self._metadata, clip)
+        is_prompt = path == STANDARD_OUTPUT and query.kind == "events"
+
+        def printed() -> Iterator[Video]:
+            for events in live.prompt_events(min_score=query.min_score):
+                if summary_file:
+                    live.keep(events)
+                yield self._video(name, events)
+
+        try:
+            if is_prompt:
+                write_videos(path, printed(), as_results=True)
+            else:
+                for part in live.results(query, bool(curves_folder)):
+                    live.keep(part)
+        finally:
+            if live.seconds:  # An input that is no video must not replace earlier results.
+                result = self._labelled(name, live.kept(query))
+                if not is_prompt:
+                    write_videos(path, [self._video(name, result)], as_results=True, ids=[name])
+                    log.info("Wrote the results of %.1f s of video to %s.", live.seconds, path)
+                if summary_file:
+                    rows = summary_rows(name, result, self._metadata.classes or ("",))
+                    write_summary(summary_file, sorted(rows))
+                if curves_folder and live.curves:
+                    values, edges = joined_curves(live.curves)
+                    write_curves(_curves_file(curves_folder, name), values, edges / live.seconds)
+
+    def _video(self, name: str, result: Result) -> Video:
+        reader, labels = self._reader, result.labels or ("",) * len(result.scores)
+        found = Video(name, None, reader.timings[name], result.segments, labels, result.scores)
+        return self._data.linked(found, reader.stored_ids[name])
 
     def _results(
         self, with_curves: bool, clips_folder: AnyPath | None, stops_at_bad: bool
@@ -194,6 +233,11 @@ class DatasetPass:
 
         clip = self._data.clips[self._reader.stored_ids[name]]
         write_event_clips(folder, name, with_rate(clip, self._reader.timings[name]), events)
+
+
+def _on_first(function: Callable[[], Any]) -> Any:
+    """Runs the function on the first host, for which the others wait without a deadline."""
+    return hosts.each(function if hosts.is_first() else lambda: None, is_slow=True)[0]
 
 
 def _curves_file(folder: AnyPath, video: str) -> AnyPath:
