@@ -131,6 +131,8 @@ def opened(path: AnyPath, pipe: Pipe | None = None) -> Iterator[tuple[Any, Any]]
             stream.thread_type = "AUTO"
             yield container, stream
     except (av.FFmpegError, OSError) as error:
+        if pipe and not pipe.position:
+            raise InputError(f"{path} is empty. A live stream can be read only once.") from None
         raise InputError(
             f"Cannot decode {path}: {error.strerror}. It is damaged, or no video."
         ) from None

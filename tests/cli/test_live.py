@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 
 import bsn_jax
+from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.reading import read_results
+from bsn_jax.data.timing import Timeline
+from bsn_jax.temporal.predict.windows import EventJoiner, Margins
 from tests.media import piped, texture, without_packets, write_video
 
 RUN = Path(__file__).parents[1] / "stored/run_2_video"
@@ -80,6 +83,15 @@ def test_a_stream_with_a_loss_jumps_and_a_stall_gives_the_events_of_its_intact_p
     assert count_in(tmp_path / "summary.csv") == len(wanted)
     for gap in ("from 4.0 to 8.0 s", "from 12.0 to 36000.0 s", "at 36004.0 s"):
         assert f"The stream has a gap {gap}" in printed.err
+
+
+def test_an_event_near_the_beginning_does_not_keep_its_first_guess_of_a_start(model):
+    joiner = EventJoiner(model.network, Margins(before=40, after=20, edge=10, alignment=1))
+    for rows, start, wait in [(20, 0.5, 18), (30, 1.0, None)]:
+        window = FeatureSequence("", np.zeros((rows, 1)), Timeline(1.0, 100.0, 0.0))
+        guess = bsn_jax.Result(np.array([[start, 4.0]]), np.ones(1), ("shake",))
+        final = joiner.add(window, guess, wait)
+    assert final.segments.tolist() == [[1, 4]]
 
 
 def test_no_proposal_lies_in_a_gap(troubled, bsn, tmp_path):
@@ -151,6 +163,8 @@ def test_a_stream_that_is_no_video_replaces_no_results(part, bsn, refusal, tmp_p
     before = (tmp_path / "found.csv").read_text()
     with piped(b"no video"):
         assert "no video" in refusal(*DETECT, "--videos=-", output)
+    with piped():
+        assert "is empty" in refusal(*DETECT, "--videos=-", output)
     assert (tmp_path / "found.csv").read_text() == before
 
 
