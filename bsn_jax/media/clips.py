@@ -51,8 +51,9 @@ class Clip:
 
     @property
     def is_piped(self) -> bool:
-        """Whether it is standard input, which can be read only once."""
-        return self.path == _PIPE and not self.frames
+        """Whether it is standard input or a named pipe, which can be read only once."""
+        path = self.path
+        return not self.frames and (path == _PIPE or (isinstance(path, Path) and path.is_fifo()))
 
     def images(self) -> list[Picture]:
         """Returns the frames in order, with file 9 before file 10. A video file gives none."""
@@ -72,7 +73,7 @@ class Clip:
     def stamp(self) -> str:
         """Returns a hash of the files' sizes and times, which is quick and changes on writing."""
         if self.is_piped:
-            raise InputError("Only `detect` and `propose` read standard input. Give a file.")
+            raise InputError("Only `detect` and `propose` read a live stream. Give a file.")
         facts = [size_and_time(file) for file in self.files()]
         text = repr([self.fps, *facts])
         return hashlib.sha256(text.encode()).hexdigest() if facts else self.digest()

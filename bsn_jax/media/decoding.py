@@ -171,10 +171,13 @@ def _pixel_aspect(stream: Any, convert: Converter) -> Fraction:
 def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
     is_raw, step = _is_raw(container), _frame_step(clip, container, stream)
     ledger = DamageLedger(clip.path, container, stream)
+    # AVI stores only when a packet is decoded, and B-frames make each picture come out later.
+    is_avi = container.format.name == "avi"
     tick, last, was_corrupt = float(stream.time_base), None, False
     for index, picture in enumerate(decoded(container, stream, ledger)):
-        stamp = picture.best_effort_timestamp
-        time = index * step if is_raw else None if stamp is None else stamp * tick
+        stamp = picture.dts if is_avi else picture.best_effort_timestamp
+        delay = stream.codec_context.reorder_depth * step if is_avi else 0
+        time = index * step if is_raw else None if stamp is None else stamp * tick - delay
         if not last:
             convert = Converter(clip.path, picture)
             aspect = _pixel_aspect(stream, convert)

@@ -26,9 +26,10 @@ from bsn_jax.temporal.curves import Curves
 from bsn_jax.temporal.metadata import Metadata, TrainingFacts
 from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.predict.exporting import INPUT_TYPES, write_export
+from bsn_jax.temporal.predict.live import events_in_video
 from bsn_jax.temporal.predict.predictor import FEWEST_ROWS, Predictor, Query
 from bsn_jax.temporal.predict.single import predict_one
-from bsn_jax.temporal.predict.streams import Stream, events_in_video
+from bsn_jax.temporal.predict.streams import Stream
 from bsn_jax.temporal.predict.writing import DatasetPass
 from bsn_jax.temporal.run_folder import read_run, save_run
 from bsn_jax.temporal.scorer import Params, Scorer
@@ -263,7 +264,7 @@ class Model:
         """Yields a video's events as they become final, while it is being decoded.
 
         Args:
-            video: As in `Encoder.encode`; or "-" for standard input.
+            video: As in `Encoder.encode`; or a named pipe, or "-" for standard input.
             fps: As in `Encoder.encode`.
             **options: `delay_seconds` and `min_score`, as in `stream`.
         """

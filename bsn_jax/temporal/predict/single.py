@@ -11,10 +11,11 @@ from bsn_jax.data.files import PathName, as_path
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
-from bsn_jax.media.clips import find_clips, require_video_extra
+from bsn_jax.media.clips import as_clip, find_clips, require_video_extra
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
+from bsn_jax.temporal.predict.live import live_result
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 
 
@@ -24,6 +25,8 @@ def predict_one(
     """Answers a query for features or for a video's path, on this host alone."""
     if isinstance(recording, str | os.PathLike):
         require_video_extra()
+        if (clip := as_clip(recording, timing.fps)).is_piped:
+            return live_result(network, metadata, clip, query)
         video = _encoded(metadata, recording, timing)
     else:
         video = _checked(network, metadata, recording, timing)

@@ -116,6 +116,8 @@ class EventJoiner:
     def __init__(self, network: Network, margins: Margins) -> None:
         self._is_exclusive = network.scorer.events_exclude_each_other
         self._edge = margins.edge
+        self._first_begin = np.inf
+        """The recording begins here. That is no cut, so the starts near it can be trusted."""
         self._horizon = -np.inf
         """The events that end by this second have been passed on."""
         self._passed = self._unfinished = NO_EVENTS
@@ -125,6 +127,8 @@ class EventJoiner:
         timeline = window.timeline
         places = np.array([0.0, self._edge, len(window.values) - (wait or 0)])
         begin, trusted, horizon = timeline.to_seconds(places).tolist()
+        self._first_begin = min(self._first_begin, begin)
+        trusted = begin if begin == self._first_begin else trusted
         horizon = np.inf if wait is None else max(horizon, self._horizon)
         # An end that was just after the last horizon may lie just before it now.
         since = self._horizon - self._edge * timeline.snippet_seconds
