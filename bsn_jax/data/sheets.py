@@ -1,9 +1,11 @@
 """Rows of cells, in delimited text or in a workbook, before any column has a meaning."""
 
 import collections
+import contextlib
 import csv
 import datetime
 import io
+import itertools
 import re
 import warnings
 import zipfile
@@ -17,10 +19,14 @@ from bsn_jax.errors import InputError
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 TOP_ROWS = 100
 """A header is looked for in this many rows."""
+NOT_COMPUTED = "#NOT COMPUTED"
+"""This stands for a formula whose value the workbook doesn't hold."""
 _DELIMITERS = "\t;,|"
 """Where two fit equally well, the earlier one wins: a comma may be a decimal mark."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 _MAX_WORKBOOK_ROWS = 2**20
+_DAY_ZERO = datetime.datetime(1899, 12, 31)
+"""A workbook's times count from here."""
 _UNEDITED = b"Written by bsn-jax"
 """This is the comment of a workbook's archive. A program that saves it again drops the comment."""
 
@@ -34,11 +40,16 @@ class Sheet(NamedTuple):
     """These are the cells of each line that has any, by line number."""
     delimiter: str = ""
     name: str = ""
+    blank_rows: tuple[int, ...] = ()
+    """These lines have cells, but only empty ones. A line without any is not among them."""
 
 
 def parse_sheet(text: str, origin: object) -> Sheet:
     """Splits text at whichever delimiter gives the most lines the same number of cells."""
     lines = text.split("\n")
+    # Comments above the header may hold JSON, as VIA's do, whose quotes are not those of a table.
+    for number, line in enumerate(itertools.takewhile(lambda line: line.startswith("# "), lines)):
+        lines[number] = "" if re.search(r'[{\[] ?"|""', line) else line
     top = [line for line in lines[: 2 * TOP_ROWS] if line.strip()]
 
     def fit(delimiter: str) -> int:
@@ -52,10 +63,15 @@ def parse_sheet(text: str, origin: object) -> Sheet:
         # A quote that never closes would swallow the rows after it, unless the reader is strict.
         whole = (f"{line}\n" for line in lines)
         reader = csv.reader(whole, delimiter=delimiter, skipinitialspace=True, strict=True)
-        rows = {number: row for number, row in enumerate(reader, start=1) if "".join(row).strip()}
+        rows, blank_rows = {}, []
+        for number, row in enumerate(reader, start=1):
+            if "".join(row).strip():
+                rows[number] = row
+            elif len(row) > 1 or lines[reader.line_num - 1].strip():
+                blank_rows.append(number)
     except csv.Error as error:
         raise InputError(f"{origin} is not a CSV table: {error}.") from None
-    return Sheet(str(origin), rows, delimiter)
+    return Sheet(str(origin), rows, delimiter, blank_rows=tuple(blank_rows))
 
 
 def as_text(cell: str) -> str:
@@ -75,9 +91,13 @@ def read_workbook(path: AnyPath) -> list[Sheet]:
     try:
         with zipfile.ZipFile(content) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-        check_size(f"Unpacked, {path}", unpacked, MAX_ANNOTATION_BYTES)
+            check_size(f"Unpacked, {path}", unpacked, MAX_ANNOTATION_BYTES)
+            parts = (archive.read(name) for name in archive.namelist() if "worksheets/" in name)
+            has_formulas = any(re.search(rb"<(\w+:)?f[ >]", part) for part in parts)
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             book = openpyxl.load_workbook(content, data_only=True)
+            if has_formulas:
+                _mark_uncomputed(book, openpyxl.load_workbook(content))
     except InputError:
         raise
     except Exception as error:  # The parser of each part raises different errors.
@@ -90,9 +110,24 @@ def read_workbook(path: AnyPath) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.rows]
 
 
+def _mark_uncomputed(values: Any, formulas: Any) -> None:
+    """Marks the formulas that a script wrote. It stores no value for them, or 0 for all."""
+    cells = [
+        values[sheet.title]._cells[place]
+        for sheet in formulas.worksheets
+        for place, cell in sheet._cells.items()
+        if cell.data_type == "f"
+    ]
+    are_zeros = formulas.calculation.fullCalcOnLoad and all(cell.value == 0 for cell in cells)
+    for cell in cells:
+        if are_zeros or (cell.value is None and cell.data_type == "n"):
+            cell.value = NOT_COMPUTED
+
+
 def _rows_of(sheet: Any) -> dict[int, list[str]]:
     # `iter_rows` would make every cell up to the furthest one that was ever formatted.
-    cells = {place: _shown(c) for place, c in sheet._cells.items() if c.value is not None}
+    given = {place: cell for place, cell in sheet._cells.items() if cell.value is not None}
+    cells = {place: _shown(cell) for place, cell in given.items()} | _clock_cells(given)
     cells = {place: text for place, text in cells.items() if text.strip()}
     numbers, columns = (sorted({place[axis] for place in cells}) for axis in (0, 1))
     check_size(f"Sheet {sheet.title!r}", 8 * len(numbers) * len(columns), MAX_ANNOTATION_BYTES)
@@ -102,14 +137,39 @@ def _rows_of(sheet: Any) -> dict[int, list[str]]:
     return {row: [cells.get((row, column), "") for column in columns] for row in numbers}
 
 
+def _clock_cells(cells: dict[tuple[int, int], Any]) -> dict[tuple[int, int], str]:
+    """Returns the cells that hold times, as they were typed.
+
+    Excel takes a typed 1:30 for an hour and a half, but shows it without seconds. From 24:00 on it
+    adds seconds of zero, so such a cell has hours only in a sheet whose other times all do.
+    """
+    times = {
+        place: s for place, cell in cells.items() if (s := _seconds_in(cell.value)) is not None
+    }
+    short = {place for place in times if "s" not in cells[place].number_format.lower()}
+    late = {place for place, seconds in times.items() if seconds >= 86400 and not seconds % 60}
+    in_minutes = short | late if short or len(late) == len(times) else set()
+    shown = {}
+    for place, seconds in times.items():
+        minutes, rest = divmod(seconds / 60 if place in in_minutes else seconds, 60)
+        shown[place] = f"{minutes:.0f}:{rest:09.6f}"
+        if "AM/PM" in cells[place].number_format and place in short:
+            shown[place] = f"{datetime.datetime.min + datetime.timedelta(0, seconds):%I:%M %p}"
+        elif minutes >= 60 and place not in in_minutes:
+            shown[place] = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:09.6f}"
+    return {place: text.removesuffix(".000000") for place, text in shown.items()}
+
+
+def _seconds_in(value: object) -> float | None:
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(_DAY_ZERO, value)
+    if isinstance(value, datetime.datetime) and value.year <= 1900:
+        value -= _DAY_ZERO
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else None
+
+
 def _shown(cell: Any) -> str:
-    if isinstance(value := cell.value, datetime.time):
-        value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
-    if isinstance(value, datetime.timedelta):
-        # Excel takes a typed 1:30 for an hour and a half, but shows it without seconds.
-        seconds = value.total_seconds() / (1 if "s" in cell.number_format.lower() else 60)
-        return f"{seconds // 60:.0f}:{seconds % 60:09.6f}"
-    if isinstance(value, str):
+    if isinstance(value := cell.value, str):
         return as_text(value)
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
@@ -133,12 +193,21 @@ def write_workbook(path: AnyPath, rows: Iterable[Row]) -> None:
         cell.data_type, cell.number_format = "s", "@"
         return cell
 
-    for row in table:
-        sheet.append([text_cell(cell) if isinstance(cell, str) else cell for cell in row])
     with replacing(path) as scratch:
-        book.save(scratch)
-        with zipfile.ZipFile(scratch, "a") as archive:
+        # On a full disk, openpyxl leaves its files open, and they fail again when collected.
+        content = io.BytesIO()
+        try:
+            for row in table:
+                sheet.append([text_cell(cell) if isinstance(cell, str) else cell for cell in row])
+            book.save(content)
+        finally:
+            with contextlib.suppress(Exception):
+                sheet.close()
+            with contextlib.suppress(Exception):
+                sheet._writer.close()
+        with zipfile.ZipFile(content, "a") as archive:
             archive.comment = _UNEDITED
+        scratch.write_bytes(content.getvalue())
 
 
 def in_xml(text: str) -> str:

@@ -21,6 +21,11 @@ SECONDS_IN = {
     **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
 }
+SUBJECT_COLUMNS = [
+    word + more
+    for word in ("subject", "animal", "individual", "actor", "person", "speaker", "track")
+    for more in ("", "s", "_id", "_name")
+]
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 _AMOUNT = re.compile(r"(\d[\d.,]*)\s*([^\W\d]+)\.?\s*")
@@ -53,7 +58,7 @@ class Table:
         return cells
 
     def numbers(
-        self, name: str, optional: bool = False, unit: float | Float[np.ndarray, "rows"] = 1.0
+        self, name: str, optional: bool = False, unit: float = 1.0
     ) -> Float[np.ndarray, "rows"]:
         """Parses a column: numbers times `unit`, or times such as 1:02.5 and 300 ms in seconds.
 
@@ -65,12 +70,16 @@ class Table:
         except ValueError:
             # Beside decimal commas, a point may group thousands; between commas, a comma may.
             marks = "." * any("," in cell for cell in cells) + "," * (self.delimiter == ",")
-            pairs = zip(self.cells(name), np.broadcast_to(unit, len(cells)).tolist(), strict=True)
-            values = np.array([_cell_value(cell, cell_unit, marks) for cell, cell_unit in pairs])
+            values = np.array([_cell_value(cell, unit, marks) for cell in self.cells(name)])
         if not (good := np.isfinite(values)).all():
             good |= np.array([optional and is_blank(cell) for cell in cells])
             self.require(good, lambda row: f"{name} is {cells[row]!r}, {_fault(cells[row])}")
         return values
+
+    def at(self, rows: Sequence[int]) -> "Table":
+        """Returns the table with only these rows."""
+        columns = {name: tuple(cells[row] for row in rows) for name, cells in self.columns.items()}
+        return Table(self.origin, columns, [self.line_numbers[row] for row in rows], self.delimiter)
 
     def rows_by(self, name: str) -> dict[str, list[int]]:
         """Returns the rows that hold each value of a column."""

@@ -1,8 +1,12 @@
 """The general rules for tables of segments, and for joining several files."""
 
 import datetime
+import gc
 import json
 import os
+import resource
+import signal
+import sys
 
 import numpy as np
 import openpyxl
@@ -10,6 +14,7 @@ import pytest
 
 from bsn_jax import Dataset, InputError
 from bsn_jax.data.ids import match_ids
+from bsn_jax.data.sheets import write_workbook
 
 
 def write(folder, files):
@@ -47,6 +52,19 @@ def rows_of(data):
         ),
         ('[{"video": "a", "start": 1.5, "end": 90, "label": "x"}]', {}),
         ("1.5 90 x", {}),
+        ("video,start_ms,end,label\na,1500,90000,x", {}),
+        ("video,start,end,label\na,1.5,90,x\na,-1,-1,x", {}),
+        ("time,duration,label\n1.5,88.5,x", {}),
+        ("id,start_seconds,stop_seconds,name\n7,1.5,90,x", {}),
+        ("time,event\n1.5,x start\n90,x_stop", {}),
+        ("frame,label,state\n180,x,off\n3,x,on", {"fps": 2}),
+        ('[{"video": "a", "segment": [1.5, 90], "labels": ["x"]}]', {}),
+        ('video,when,label\na,"{""start"": 1.5, ""end"": 90}",x', {}),
+        (
+            '# SHAPE_ID = {"POINT":1,"RECT":2}\n# CSV_HEADER = metadata_id,file_list,'
+            'temporal_coordinates,metadata\nk,"[""a.mp4""]","[1.5,90]","{""1"":""x""}"',
+            {},
+        ),
         ("1.500000\t90.000000\tx\n\\\t100.0\t200.0", {}),
         (
             "Selection,View,Begin Time (s),End Time (s),Tag\n1,W,1.5,90,x\n1,S,1.5,90,x",
@@ -100,9 +118,9 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
 
 def test_a_refusal_names_the_role_the_columns_and_the_flag(tmp_path):
     [path] = write(tmp_path, {"t.csv": "A title\nvideo,start,Bis,what\na,1,2,x"})
-    with pytest.raises(InputError, match=r"for the end.*video, start, Bis, what.*`columns={'end'"):
+    with pytest.raises(InputError, match=r"(?s)for the end.*\[3\] Bis, \[4\] what.*'end': 'bis'"):
         Dataset.open(path)
-    with pytest.raises(InputError, match=r"no column 'wat'.*Bis, what"):
+    with pytest.raises(InputError, match=r"no column 'wat'.*Bis, \[4\] what"):
         Dataset.open(path, columns={"end": "bis", "label": "wat"})
     with pytest.raises(InputError, match="no role 'stop'"):
         Dataset.open(path, columns={"stop": "bis"})
@@ -166,3 +184,87 @@ def test_a_huge_file_is_refused_from_its_size(tmp_path, name):
     os.truncate(write(tmp_path, {name: ""})[0], 3 * 2**30)
     with pytest.raises(InputError, match=r"3,072 MiB, but the limit.*256 MiB"):
         Dataset.open(tmp_path / name)
+
+
+def workbook(path, *rows, number_format=None):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in rows:
+        sheet.append(row)
+    for cell in (cell for row in sheet["A2:B9"] for cell in row if number_format):
+        cell.number_format = number_format
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("hours", "seconds"), [([(25, 26)], [[1500, 1560]]), ([(0.5, 25)], [[1800, 90000]])]
+)
+def test_a_workbooks_times_from_24_on_have_hours_only_beside_others_that_do(
+    tmp_path, hours, seconds
+):
+    rows = [[datetime.timedelta(hours=hour) for hour in pair] for pair in hours]
+    path = workbook(tmp_path / "a.xlsx", ["start", "end"], *rows, number_format="[h]:mm:ss")
+    assert Dataset.open(path).videos[0].segments.tolist() == seconds
+
+
+def test_a_formula_without_a_value_matters_only_in_a_column_that_is_read(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", ["start", "end", "duration"], [1, 2, "=B2-A2"])
+    assert rows_of(Dataset.open(path)) == [("a", 1, 2, "")]
+    with pytest.raises(InputError, match="line 2: label is a formula"):
+        Dataset.open(workbook(path, ["start", "end", "label"], [1, 2, "=D2"]))
+
+
+@pytest.mark.parametrize("rows", [3, 2000], ids=["the workbook", "its temporary sheet"])
+def test_a_full_disk_under_a_workbook_is_one_clear_error(tmp_path, monkeypatch, rows):
+    monkeypatch.setattr(sys, "unraisablehook", (later := []).append)
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.getsignal(signal.SIGXFSZ)
+    with pytest.raises(InputError, match=r"Cannot write .*a\.xlsx: File too large"):
+        try:
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+            write_workbook(tmp_path / "a.xlsx", [["a", 1.5]] * rows)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            signal.signal(signal.SIGXFSZ, handler)
+    gc.collect(1)
+    assert not later and not list(tmp_path.iterdir())
+
+
+def test_a_log_pairs_rows_by_subject_and_names_a_state_that_never_stops(tmp_path):
+    marks = ["1,Rex,start", "2,Max,start", "3,Rex,start", "3,Rex,stop", "4,Max,stop", "5,Rex,stop"]
+    text = "time,animal,status,label\n" + "".join(f"{mark},x\n" for mark in marks)
+    [path] = write(tmp_path, {"a.csv": text})
+    assert "`columns={'subject': 'animal'}`" in Dataset.open(path).notes[-1]
+    rows = Dataset.open(path, columns={"subject": "animal"}).videos[0].rows()
+    assert rows == [(1, 3, "Rex x"), (2, 4, "Max x"), (3, 5, "Rex x")]
+    with pytest.raises(InputError, match="'x' starts at 1 s, and never stops"):
+        Dataset.open(write(tmp_path, {"a.csv": text.replace("3,Rex,stop,x\n", "")}))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("start,end\n2020-01-02 10:00:00,2020-01-02 10:00:05", "has times of day"),
+        ("von,bis\n6:52:13 PM,6:52:16 PM", "has times of day"),
+        ("start,end\n1741600010,1741600020", "has times of day"),
+        ("time,label\n2.3,hit\n5.1,hit\n7.4,hit", "its events are points"),
+        ("start_frame,end_frame\n1,2\n0:03,0:04", "mixes frames and times"),
+    ],
+)
+def test_times_that_are_no_segments_of_a_recording_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        Dataset.open(write(tmp_path, {"a.csv": text}), fps=10)
+
+
+def test_a_clock_under_hours_and_minutes_has_hours(tmp_path):
+    paths = write(tmp_path, {"a.csv": "start (h:mm),end (h:mm)\n0:30,1:30"})
+    assert rows_of(Dataset.open(paths)) == [("a", 1800, 5400, "")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "duration"),
+    [("1,3,60\n5,9,60", 60), ("1,3,2000", None), ("1,3,50\n5,9,100", None), ("0.5,9.8,10", 10)],
+)
+def test_a_duration_is_the_videos_only_if_it_cannot_be_the_segments(tmp_path, rows, duration):
+    paths = write(tmp_path, {"a.csv": f"start,end,duration\n{rows}"})
+    assert Dataset.open(paths).videos[0].timing.duration == duration

@@ -115,3 +115,28 @@ def test_multithumos_has_a_file_for_each_class(tmp_path):
     for label in ("Run", "Sit"):
         (tmp_path / f"{label}.txt").write_text("video_1 1.5 2.0\n")
     assert Dataset.open(tmp_path).videos[0].rows() == [(1.5, 2, "Run"), (1.5, 2, "Sit")]
+
+
+def test_boris_counts_from_when_each_file_was_made(tmp_path):
+    content = project(one=[(1_741_600_000 + time, "") for time in (10, 20, 5010, 5030)])
+    made = {"a.mp4": 1_741_600_000, "b.mp4": 1_741_605_000}
+    content["observations"]["one"] |= {
+        "file": {"1": [*made]},
+        "media_creation_date_as_offset": True,
+        "media_info": {"length": dict.fromkeys(made, 60), "media_creation_time": made},
+    }
+    assert read(tmp_path, "p.boris", content) == {"a": [(10, 20, "dig")], "b": [(10, 30, "dig")]}
+    with pytest.raises(InputError, match="which an export lacks"):
+        read(tmp_path, "a.csv", f"{FACTS},Time\n{SOURCE},,bark,POINT,1741600010")
+
+
+def test_a_boris_project_gives_a_class_for_each_subject(tmp_path):
+    content = project(one=[(1, "Rex"), (2, ""), (3, "Rex"), (4, "")])
+    rows = read(tmp_path, "p.boris", content, columns={"subject": "Subject"})
+    assert rows == {"a": [(1, 3, "Rex dig"), (2, 4, "dig")]}
+
+
+def test_a_boris_export_is_read_without_its_pictures(tmp_path):
+    text = "Observation id,Observation type,Behavior,Start (s),Stop (s)\n"
+    text += "a,Live observation,dig,1,2\nstills,From pictures,dig,NA,NA"
+    assert read(tmp_path, "a.csv", text) == {"a": [(1, 2, "dig")]}

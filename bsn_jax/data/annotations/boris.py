@@ -1,6 +1,7 @@
 """BORIS: its project file, and its aggregated and tabular exports, from version 7 on.
 
 An observation's clock runs on through all the files of its first player, and may have an offset.
+It may also count from the time at which each file was made.
 """
 
 import collections
@@ -9,18 +10,21 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from bsn_jax.data.annotations import columns
+from bsn_jax.data.annotations import columns, roles
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.headers import rows_under
-from bsn_jax.data.annotations.videos import Video, parse_label, video_of
+from bsn_jax.data.annotations.states import Mark, paired
+from bsn_jax.data.annotations.videos import Video, video_of
 from bsn_jax.data.ids import parts_of
 from bsn_jax.data.sheets import Sheet
 from bsn_jax.data.tables import Table, column_name, is_blank, parse_number
+from bsn_jax.data.times import EPOCH, read_times
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
@@ -33,6 +37,7 @@ class Event(NamedTuple):
     behavior: str
     details: str
     """This holds the subject and the modifiers, in which a start and its stop must also agree."""
+    subject: str
 
 
 @dataclasses.dataclass
@@ -44,6 +49,8 @@ class Observation:
     offset: float = 0.0
     total: float | None = None
     """This is the length of all the files in seconds, if the export doesn't list them."""
+    created: list[float] | None = None
+    """These are the Unix times at which the files were made, if the clock counts from them."""
 
 
 def recognises(file: AnnotationFile) -> bool:
@@ -81,29 +88,37 @@ def _is_export(names: set[str]) -> bool:
 def _from_project(project: dict[str, Any], file: AnnotationFile) -> Iterator[Observation]:
     behaviors = project["behaviors_conf"].values()
     states = {behavior["code"] for behavior in behaviors if "state" in behavior["type"].lower()}
-    if empty := [name for name, entry in project["observations"].items() if not entry["events"]]:
+    observations = project["observations"]
+    pictures = [name for name, entry in observations.items() if entry["type"] == "IMAGES"]
+    _leave_out_pictures(pictures, len(observations), file)
+    timed = {name: entry for name, entry in observations.items() if name not in pictures}
+    if empty := [name for name, entry in timed.items() if not entry["events"]]:
         file.note(f"Left out the observations that have no events yet: {some_of(empty)}.")
-    for name, entry in project["observations"].items():
-        if entry["type"] == "IMAGES":
-            raise InputError(f"{file.path}: {name!r} is of pictures, whose events have no times.")
+    file.context.used_roles |= file.context.columns.keys() & {"subject"}
+    for name, entry in timed.items():
         info, paths = entry.get("media_info", {}), (entry.get("file") or {}).get("1", [])
         media = {
             path: _timing(*(info.get(key, {}).get(path) for key in ("length", "fps")))
             for path in paths
         }
         marks = [
-            (float(time), "TOGGLE" if code in states else "POINT", code, f"{subject} {modifiers}")
-            for time, subject, code, modifiers, *_ in entry["events"]
+            Mark(float(time), "TOGGLE" if code in states else "POINT", code, f"{subject} {more}")
+            for time, subject, code, more, *_ in entry["events"]
         ]
-        if marks:
-            events = _paired(marks, f"{file.path}, observation {name!r}")
-            yield Observation(name, events, media, float(entry.get("time offset") or 0))
+        if not marks:
+            continue
+        subjects = [event[1] for event in entry["events"]]
+        events = _events(marks, subjects, f"{file.path}, observation {name!r}")
+        observation = Observation(name, events, media, float(entry.get("time offset") or 0))
+        if entry.get("media_creation_date_as_offset") and paths:
+            observation.created = [float(info["media_creation_time"][path]) for path in paths]
+        yield observation
 
 
 def _from_export(
     sheet: Sheet, line: int, names: list[str], file: AnnotationFile
 ) -> Iterator[Observation]:
-    table = rows_under(sheet, names, line, file)
+    table = _without_pictures(rows_under(sheet, names, line, file), file)
     columns.use_choice(sheet.origin, names, sheet.rows[line], file.context)
     chosen = columns.chosen_roles(names, file.context)
     # Version 7's tabular export describes its observation in the lines above the header.
@@ -112,7 +127,9 @@ def _from_export(
     keys = [n for n in table.columns if n in ("subject", "behavior") or n.startswith("modifier")]
     details = [" ".join(cells) for cells in zip(*map(table.cells, keys), strict=True)]
     is_tabular = "start_s" not in table
-    starts, ends = (table.numbers("time" if is_tabular else n) for n in ("start_s", "stop_s"))
+    subjects = table.cells(chosen.get("subject") or "subject")
+    time_columns = ("time", "time") if is_tabular else ("start_s", "stop_s")
+    starts, ends = (read_times(table, name, name).values for name in time_columns)
     table.require(starts <= ends, lambda _: "the stop is before the start")
     kinds = table.cells("status" if "status" in table else "behavior_type")
     name_column = chosen.get("video") or "observation_id"
@@ -121,10 +138,11 @@ def _from_export(
         if not rows:
             continue
         if is_tabular:
-            marks = [(starts[row], kinds[row].upper(), labels[row], details[row]) for row in rows]
-            events = _paired(marks, f"{sheet.origin}, observation {name!r}")
+            marks = [Mark(starts[r], kinds[r].upper(), labels[r], details[r]) for r in rows]
+            origin = f"{sheet.origin}, observation {name!r}"
+            events = _events(marks, [subjects[row] for row in rows], origin)
         else:
-            events = [Event(starts[row], ends[row], labels[row], details[row]) for row in rows]
+            events = [Event(starts[r], ends[r], labels[r], details[r], subjects[r]) for r in rows]
         first = {key: cells[rows[0]].strip() for key, cells in table.columns.items()}
         listed = [path for key, path in above if key == "player_1"]
         media = _listed_media(first, listed or _named_media(table, sorted(rows, key=starts.item)))
@@ -133,6 +151,20 @@ def _from_export(
         if chosen.get("video"):
             media, total = {}, None
         yield Observation(name, events, media, offset, total)
+
+
+def _without_pictures(table: Table, file: AnnotationFile) -> Table:
+    ids, kinds = table.cells("observation_id"), table.cells("observation_type")
+    pictures = {n for n, k in zip(ids, kinds, strict=True) if re.search("(?i)image|picture", k)}
+    _leave_out_pictures(sorted(pictures), len(set(ids)), file)
+    return table.at([row for row, name in enumerate(ids) if name not in pictures])
+
+
+def _leave_out_pictures(names: list[str], observations: int, file: AnnotationFile) -> None:
+    if names and len(names) == observations:
+        raise InputError(f"{file.path} observes only pictures, whose events have no times.")
+    if names:
+        file.note(f"Left out the observations of pictures, which have no times: {some_of(names)}.")
 
 
 def _named_media(table: Table, rows: list[int]) -> list[str]:
@@ -166,31 +198,12 @@ def _timing(length: object, fps: object) -> Timing:
     return Timing(*(max(_number(value) or 0, 0) or None for value in (length, fps)))
 
 
-def _paired(marks: Iterable[tuple[float, str, str, str]], origin: str) -> list[Event]:
-    """Pairs marks of (time, kind, behavior, details) into events.
-
-    A project doesn't say which marks are starts, so there they alternate.
-    """
-    events = []
-    begun: dict[tuple[str, str], float] = {}
-    for time, kind, behavior, details in sorted(marks, key=lambda mark: mark[0]):
-        is_open = (
-            key := (parse_label(behavior).casefold(), parse_label(details).casefold())
-        ) in begun
-        if kind == "POINT":
-            events.append(Event(time, time, behavior, details.strip()))
-        elif kind not in ("TOGGLE", "STOP" if is_open else "START"):
-            raise InputError(f"{origin}: the {kind} of {behavior!r} at {time:g} s has no partner.")
-        elif is_open:
-            events.append(Event(begun.pop(key), time, behavior, details.strip()))
-        else:
-            begun[key] = time
-    for (behavior, _), time in begun.items():
-        raise InputError(
-            f"{origin}: {behavior!r} starts at {time:g} s, and never stops. In BORIS, choose "
-            "Fix unpaired events."
-        )
-    return sorted(events)
+def _events(marks: list[Mark], subjects: list[str], origin: str) -> list[Event]:
+    pairs = paired(marks, origin, "In BORIS, choose Fix unpaired events.")
+    return [
+        Event(marks[a].time, marks[b].time, marks[a].label, marks[a].details.strip(), subjects[a])
+        for a, b in pairs
+    ]
 
 
 def _by_media(
@@ -201,20 +214,37 @@ def _by_media(
     An event that runs on into the next file is in both.
     """
     media = observation.media or {observation.name: Timing()}
-    lengths = _lengths(observation, file) if observation.media else [None]
-    edges = observation.offset + np.cumsum([0, *(length or np.inf for length in lengths)])
-    for index, (path, timing) in enumerate(media.items()):
-        low = edges[index] if index else -np.inf
-        high = edges[index + 1] if index < len(media) - 1 else np.inf
+    lengths: list[float | None] = _lengths(observation, file) if observation.media else [None]
+    firsts = _first_times(observation, lengths, file)
+    for (path, timing), first, length in zip(media.items(), firsts, lengths, strict=True):
+        low = first if first > firsts.min() else -np.inf
+        high = first + (length or np.inf) if first < firsts.max() else np.inf
         events = [
             event._replace(
-                start=round(max(event.start, low) - edges[index], 6),
-                end=round(min(event.end, high) - edges[index], 6),
+                start=round(max(event.start, low) - first, 6),
+                end=round(min(event.end, high) - first, 6),
             )
             for event in observation.events
             if event.start < high and (event.end > low or event.start == low)
         ]
-        yield path, Timing(lengths[index], timing.fps), events
+        yield path, Timing(length, timing.fps), events
+
+
+def _first_times(
+    observation: Observation, lengths: list[float | None], file: AnnotationFile
+) -> Float[np.ndarray, "files"]:
+    """Returns what the observation's clock shows at the start of each file."""
+    origin = f"{file.path}: the observation {observation.name!r}"
+    if created := observation.created:
+        if len(set(created)) < len(created):
+            raise InputError(f"{origin} counts from when each file was made, but two share a time.")
+        return observation.offset + np.array(created)
+    if observation.media and min(observation.events).start - observation.offset > EPOCH:
+        raise InputError(
+            f"{origin} counts from when its files were made, which an export lacks. Give the "
+            ".boris project in its place."
+        )
+    return observation.offset + np.cumsum([0, *(length or 0 for length in lengths[:-1])])
 
 
 def _lengths(observation: Observation, file: AnnotationFile) -> list[float | None]:
@@ -249,5 +279,12 @@ def _video(media: str, parts: list[tuple[str, Timing, list[Event]]], file: Annot
                 f"{file.path}: the observations {first!r} and {second!r} both describe "
                 f"{one.behavior!r} in {media} at {other.start:g} s. Export only one of them."
             )
-    video = video_of(parts_of(media)[-1], [event[:3] for event, _ in rows], None, parts[0][1])
+    labels = [event.behavior for event, _ in rows]
+    subjects = [event.subject.removeprefix("No focal subject") for event, _ in rows]
+    if file.context.columns.get("subject"):
+        labels = roles.with_subjects(labels, subjects)
+    elif "subject" not in file.context.columns and len(set(subjects) - {""}) > 1:
+        roles.note_subjects(file, "Subject")
+    segments = [(*event[:2], label) for (event, _), label in zip(rows, labels, strict=True)]
+    video = video_of(parts_of(media)[-1], segments, None, parts[0][1])
     return dataclasses.replace(video.with_details(event.details for event, _ in rows), media=media)

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from bsn_jax.data import times
 from bsn_jax.data.annotations.context import Context
-from bsn_jax.data.tables import SECONDS_IN, column_name
+from bsn_jax.data.tables import column_name
 from bsn_jax.errors import InputError, some_of
 
+TIME_ROLES = ("start", "end", "duration", "time")
+_UNITS = ("frame", "seconds", "ms")
+"""A role of time may end in one of these, as start_frame does."""
 ROLES = (
-    *("video", "start", "end", "duration", "start_frame", "end_frame", "label", "subset"),
-    *("video_duration", "fps", "score"),
+    *("video", "start", "end", "duration", "start_frame", "end_frame", "time", "label", "subject"),
+    *("subset", "video_duration", "fps", "score"),
 )
 _RECORDINGS = ("video", "file", "clip", "recording", "movie", "media", "audio", "wav")
 VIDEO_COLUMNS = [
@@ -20,14 +24,14 @@ VIDEO_COLUMNS = [
     ),
     *(w + more for w in _RECORDINGS for more in ("_file", "_file_name", "_filename", "_file_path")),
     *("begin_file", "begin_path", "sound_files", "youtube_id", "video_uid", "vid", "path"),
-    *("id", "name"),
+    *("file_list", "id", "name"),
 ]
 VAGUE_VIDEO_COLUMNS = ("id", "name")
 _CLASSES = ("label", "class", "behavior", "behaviour", "action", "category", "activity", "event")
 _LABEL_WORDS = {*_CLASSES, "labels", "classes", "type", "tag", "species", "annotation", "phase"}
 _LABEL_COLUMNS = [
     *(w + more for w in _CLASSES for more in ("", "s", "_name", "_label", "_labels", "_type")),
-    *("annotation", "species", "common_name", "type", "tag", "phase", "classes"),
+    *("annotation", "species", "common_name", "type", "tag", "phase", "classes", "trial_type"),
     *(w + more for w in _CLASSES for more in ("_id", "_idx", "_index")),
 ]
 _BY_NAME = {
@@ -37,57 +41,75 @@ _BY_NAME = {
     "score": ["score", "confidence", "probability"],
     "video_frames": ["video_frames", "frame_num", "num_frames", "n_frames", "total_frames"],
 }
-_STARTS, _ENDS = ("start", "begin", "onset", "from", "init"), ("end", "stop", "offset", "to")
+STARTS = ("start", "begin", "onset", "from", "init")
+ENDS = ("end", "stop", "offset", "to", "finish")
 _TIME_WORDS = {
-    "start": _STARTS,
-    "end": (*_ENDS, "finish"),
+    "start": STARTS,
+    "end": ENDS,
     "duration": ("duration", "length", "dur"),
     "video_duration": tuple(
         f"{whole}_{word}" for whole in (*_RECORDINGS, "total") for word in ("duration", "length")
     ),
 }
-_FRAMES = {"frame", "frames", "f"}
-_FILLERS = {"time", "timestamp", "t", "in", "at", "event", "segment", "action", "hh", "mm", "m"}
-_FILLERS |= {"number", "no", "index", "idx"}
-_GLUED = re.compile(f"^(t?)({'|'.join(_STARTS + _ENDS)})(time|frame|sec|ms|)(?=_|$)")
+_FILLERS = {"time", "timestamp", "t", "in", "at", "event", "segment", "action", "temporal"}
+_FILLERS |= {"number", "no", "index", "idx", *times.UNIT_WORDS}
+_GLUED = re.compile(rf"^(t?)({'|'.join(STARTS + ENDS)})(timestamp|time|frame|sec|ms|)(\d*)(?=_|$)")
 
 
 def check_roles(chosen: Mapping[str, object]) -> dict[str, str]:
-    if unknown := [role for role in chosen if role not in ROLES]:
+    if unknown := [role for role in chosen if without_unit(role) not in ROLES]:
         raise InputError(f"`columns=` has no role {unknown[0]!r}. Choose from: {', '.join(ROLES)}.")
     return {role: str(name).strip() for role, name in chosen.items()}
 
 
+def without_unit(role: str) -> str:
+    """Turns start_frame into start."""
+    plain, _, unit = role.partition("_")
+    return plain if plain in TIME_ROLES and unit in _UNITS else role
+
+
 def find_roles(names: Sequence[str], context: Context) -> dict[str, str]:
     """Maps each role to its column's name, which is empty if the user left the role empty."""
-    chosen = chosen_roles(names, context)
-    free = [name for name in names if name and name not in chosen.values()]
+    chosen = {without_unit(role): name for role, name in chosen_roles(names, context).items()}
+    taken = {name for joined in chosen.values() for name in joined.split("+")}
+    free = [name for name in names if name and name not in taken]
     roles = {
         role: found
         for role, usual in _BY_NAME.items()
         if (found := next((name for name in usual if name in free), None))
     }
-    for role, words in _TIME_WORDS.items():
-        fitting = [name for word in words for name in free if _is_time(name, word)]
+    for role, role_words in _TIME_WORDS.items():
+        fitting = [name for word in role_words for name in free if _is_time(name, word)]
         # Seconds are finer than frames, and need no rate.
-        roles |= {role: min(fitting, key=counts_frames)} if fitting else {}
-    for end in ("start", "end"):
-        if f"{end}_frame" in chosen:
-            roles.pop(end, None)
+        roles |= {role: min(fitting, key=_counts_frames)} if fitting else {}
+    if clocks := [*filter(times.is_clock, free), *filter(times.is_frame_counter, free)]:
+        roles["time"] = clocks[0]
+    if chosen.get("start") and (end := end_beside(chosen["start"], free)):
+        roles["end"] = end
     if "duration" in chosen and "end" not in chosen:
         roles.pop("end", None)
     return roles | chosen
 
 
+def end_beside(start: str, names: Sequence[str]) -> str | None:
+    """Returns the name that differs from `start` only in saying "end", as raw_end does."""
+    alike = ([end if word in STARTS else word for word in words(start)] for end in ENDS)
+    return next((n for wanted in alike for n in names if words(n) == wanted != words(start)), None)
+
+
 def chosen_roles(names: Sequence[str], context: Context) -> dict[str, str]:
-    """Returns the part of the user's choice that this header has."""
-    roles = {}
-    for role, title in context.columns.items():
+    """Returns the part of the user's choice that this header has. A + joins several columns."""
+
+    def named(title: str) -> str | None:
         if not title or column_name(title) in names:
-            roles[role] = column_name(title)
-        elif title.isdecimal() and 0 < int(title) <= len(names) and not context.has_several_files:
-            roles[role] = names[int(title) - 1]
-    return roles
+            return column_name(title)
+        if title.isdecimal() and 0 < int(title) <= len(names) and not context.has_several_files:
+            return names[int(title) - 1]
+        parts = [named(part.strip()) for part in title.split("+")] if "+" in title else [None]
+        return "+".join(filter(None, parts)) if all(parts) else None
+
+    found = {role: named(title) for role, title in context.columns.items()}
+    return {role: name for role, name in found.items() if name is not None}
 
 
 def use_choice(origin: str, names: Sequence[str], titles: Sequence[str], context: Context) -> None:
@@ -95,13 +117,14 @@ def use_choice(origin: str, names: Sequence[str], titles: Sequence[str], context
     context.used_roles |= (fitting := chosen_roles(names, context).keys())
     if (missing := context.columns.keys() - fitting) and not context.has_several_files:
         title = context.columns[min(missing)]
-        raise InputError(f"{origin} has no column {title!r}. It has: {listed(titles)}.")
+        raise InputError(f"{origin} has no column {title!r}. It has {numbered(titles)}.")
 
 
 def missing_role(roles: Mapping[str, str]) -> str | None:
-    if not any(map(roles.get, ("start", "start_frame"))):
+    given = {without_unit(role) for role, name in roles.items() if name}
+    if "start" not in given:
         return "start"
-    return None if any(map(roles.get, ("end", "end_frame", "duration"))) else "end"
+    return None if given & {"end", "duration"} else "end"
 
 
 def label_columns(names: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -110,28 +133,26 @@ def label_columns(names: Sequence[str]) -> tuple[list[str], list[str]]:
     return usual, [n for n in names if n not in usual and _LABEL_WORDS & set(n.split("_"))]
 
 
-def counts_frames(name: str) -> bool:
-    return bool(_FRAMES & set(_words(name)))
-
-
-def seconds_in_unit(name: str) -> float | None:
-    """Returns the seconds in the unit that a header names.
-
-    With several units, as in mm:ss.ms, the numbers are seconds.
-    """
-    units = {SECONDS_IN[word] for word in _words(name) if word in SECONDS_IN}
-    return units.pop() if len(units) == 1 else 1.0 if units else None
-
-
 def listed(titles: Sequence[str]) -> str:
     return some_of((title.strip()[:40] for title in titles if title.strip()), 30) or "none"
 
 
-def _words(name: str) -> list[str]:
-    return [word for word in _GLUED.sub(r"\1_\2_\3", name).split("_") if word]
+def numbered(titles: Sequence[str]) -> str:
+    """Lists columns with the positions that `columns=` takes."""
+    shown = (title.strip()[:40] or "(empty)" for title in titles)
+    return some_of((f"[{number}] {title}" for number, title in enumerate(shown, start=1)), 40)
+
+
+def words(name: str) -> list[str]:
+    """Splits a column's name, also where it is glued together, as in tstart and endtime."""
+    return [word for word in _GLUED.sub(r"\1_\2_\3_\4", name).split("_") if word]
+
+
+def _counts_frames(name: str) -> bool:
+    return times.counts_frames("_".join(words(name)))
 
 
 def _is_time(name: str, role_words: str) -> bool:
     """Tells whether a name has the role's words, and otherwise only units and fillers."""
-    words, needed = set(_words(name)), set(role_words.split("_"))
-    return needed <= words and words - needed <= _FILLERS | _FRAMES | SECONDS_IN.keys()
+    given, needed = set(words(name)), set(role_words.split("_"))
+    return needed <= given and given - needed <= _FILLERS

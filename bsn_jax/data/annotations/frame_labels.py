@@ -7,21 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.data.annotations import columns
+from bsn_jax.data import times
+from bsn_jax.data.annotations import columns, headers
 from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.annotations.headers import rows_under
 from bsn_jax.data.annotations.videos import Video, parse_label, video_of
-from bsn_jax.data.sheets import Sheet
-from bsn_jax.data.tables import Table, filled, is_number, top_rows
+from bsn_jax.data.sheets import TOP_ROWS, Sheet
+from bsn_jax.data.tables import Table, is_number
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
 _BACKGROUND = ("", "background", "sil", "bg", "none", "null", "nan", "na")
-_COUNTERS = (
-    *("frame", "frames", "frame_id", "frame_idx", "frame_index", "frame_number"),
-    *("index", "unnamed_0"),
-)
-_CLOCKS = ("time", "time_s", "seconds", "timestamp")
+_INDICES = ("index", "unnamed_0")
 _FLAGS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1, "-1": -1, "-1.0": -1}
 
 
@@ -31,23 +27,29 @@ def recognises(file: AnnotationFile) -> bool:
 
 def read(file: AnnotationFile) -> list[Video]:
     if _has_names(file):
-        names = _names(file)
-        edges = np.arange(len(names) + 1) / (rate := file.fps_of(file.recording_id))
-        return [file.own_video(_runs_of(names, edges), Timing(edges[-1], rate))]
+        names, name = _names(file), file.recording_id
+        edges = file.seconds_of_frames(name, np.arange(len(names) + 1))
+        return [file.own_video(_runs_of(names, edges), Timing(edges[-1], file.fps_of(name)))]
     line, names = _header(sheet := file.sheets[0], file) or (0, [])
     titles = dict(zip(names, sheet.rows[line], strict=False))
-    table, roles = rows_under(sheet, names, line, file), _roles(names, file)
+    table, roles = headers.rows_under(sheet, names, line, file), _roles(names, file)
     columns.use_choice(sheet.origin, names, list(titles.values()), file.context)
-    rest = [n for n in table.columns if n not in (*roles.values(), *_COUNTERS, *_CLOCKS)]
+    rest = [n for n in table.columns if n not in roles.values() and not _places_rows(n)]
     labels = table.cells(roles.get("label"))
     flags = [n for n in rest if "label" not in roles and _FLAGS.keys() & set(_lower(table, n))]
     masks = {titles[name]: _mask(table, name) for name in flags}
     if rest := [name for name in rest if name not in flags]:
         file.note(f"Passed over these columns: {columns.listed([titles[name] for name in rest])}.")
     whole = {file.recording_id: list(range(len(labels)))}
+    groups = table.rows_by(roles["video"]) if "video" in roles else whole
+    marks = _marks(table, roles.get("time"), file)
+    if "label" in roles and not any(
+        _are_frames([labels[row] for row in rows], marks, rows) for rows in groups.values()
+    ):
+        raise headers.refusal(file)
     videos = []
-    for name, rows in (table.rows_by(roles["video"]) if "video" in roles else whole).items():
-        edges, fps = _edges(table, rows, name, file)
+    for name, rows in groups.items():
+        edges, fps = _edges(table, roles.get("time"), marks, rows, name, file)
         runs = [*_runs_of([labels[row] for row in rows], edges)]
         for label, mask in masks.items():
             runs += _runs_of([label * int(is_on) for is_on in mask[rows]], edges)
@@ -76,36 +78,53 @@ def _names(file: AnnotationFile) -> list[str]:
     return names[1:] if has_header else names
 
 
+def _places_rows(name: str) -> bool:
+    return name in _INDICES or times.is_clock(name) or times.is_frame_counter(name)
+
+
 def _roles(names: list[str], file: AnnotationFile) -> dict[str, str]:
     roles = columns.find_roles(names, file.context)
-    found = {role: roles[role] for role in ("video", "label") if roles.get(role)}
-    has_index = bool(set(names) & {*_COUNTERS, *_CLOCKS})
-    if "label" not in found and has_index and (usual := columns.label_columns(names)[0]):
+    found = {role: roles[role] for role in ("video", "label", "time") if roles.get(role)}
+    if index := next((name for name in _INDICES if name in names), None):
+        found.setdefault("time", index)
+    if "label" not in found and "time" in found and (usual := columns.label_columns(names)[0]):
         found["label"] = usual[0]
-    return {role: name for role, name in found.items() if name not in columns.VAGUE_VIDEO_COLUMNS}
+    if found.get("video") in columns.VAGUE_VIDEO_COLUMNS and "video" not in file.context.columns:
+        del found["video"]
+    return found
 
 
 def _header(sheet: Sheet, file: AnnotationFile) -> tuple[int, list[str]] | None:
     """Returns the header's line and names, if the table has a row for each frame."""
-    if any(
-        not columns.missing_role(columns.find_roles(n, file.context)) for _, n in top_rows(sheet)
-    ):
+    if headers.header_of(headers.tidied(sheet)[0], file):
         return None
-    if not columns.missing_role(file.context.columns):
+    if columns.missing_role(file.context.columns) != "start":
         return None
-    last = [cell.strip().lower() for cell in filled(sheet.rows[max(sheet.rows)])]
-    for line, names in top_rows(sheet):
-        if len(names) < len(last) or any(map(is_number, sheet.rows[line])):
-            continue
+    for line, names in headers.possible_headers(sheet):
         if "" in names and "index" not in names:  # pandas leaves its index without a name.
             names[names.index("")] = "index"
         roles = _roles(names, file)
-        cells = [c for n, c in zip(names, last, strict=False) if n not in (*_COUNTERS, *_CLOCKS)]
         if "label" in roles:
-            return (line, names) if set(names) & {*_COUNTERS, *_CLOCKS} else None
-        flags = sum(cell in _FLAGS for cell in cells)
-        return (line, names) if flags and flags >= sum(map(is_number, cells)) else None
+            return (line, names) if "time" in roles else None
+        rows = itertools.islice((row for n, row in sheet.rows.items() if n > line), TOP_ROWS)
+        under = zip(names, itertools.zip_longest(*rows, fillvalue=""), strict=False)
+        values = [
+            {cell.strip().lower() for cell in cells}
+            for name, cells in under
+            if not _places_rows(name) and name != roles.get("video")
+        ]
+        return (line, names) if _are_flags(values) else None
     return None
+
+
+def _are_flags(values: list[set[str]]) -> bool:
+    """Tells from each column's values whether some hold 0 or 1, and no others hold numbers.
+
+    A column may have one stray value, so that its line can be named.
+    """
+    strays = [cells - _FLAGS.keys() for cells in values]
+    has_flags = any(len(s) < min(len(cells), 2) for s, cells in zip(strays, values, strict=True))
+    return has_flags and all(sum(map(is_number, cells)) < 2 for cells in strays)
 
 
 def _lower(table: Table, name: str) -> list[str]:
@@ -122,26 +141,47 @@ def _mask(table: Table, name: str) -> Bool[np.ndarray, "frames"]:
     return flags == 1
 
 
+def _marks(table: Table, name: str | None, file: AnnotationFile) -> times.Times | None:
+    """Returns the time or the frame of each row, if the table has a column for that."""
+    if not name:
+        return None
+    chosen = next((role for role in file.context.columns if role.startswith("time_")), None)
+    return times.read_times(table, name, chosen or ("frame" if name in _INDICES else name))
+
+
+def _are_frames(labels: list[str], marks: times.Times | None, rows: list[int]) -> bool:
+    """Tells labels of frames from a list of events, which has no background, runs or beat."""
+    runs = sum(1 for _ in itertools.groupby(labels))
+    if not marks or 1 < runs <= len(labels) / 2 or any(k.casefold() in _BACKGROUND for k in labels):
+        return True
+    steps = np.diff(marks.values[rows])
+    if marks.unit == "frames" and len(steps) and (steps == 1).all():
+        return True
+    return len(steps) > 2 and bool(np.ptp(steps) < 0.1 * steps.min())
+
+
 def _edges(
-    table: Table, rows: list[int], video: str, file: AnnotationFile
+    table: Table,
+    column: str | None,
+    marks: times.Times | None,
+    rows: list[int],
+    video: str,
+    file: AnnotationFile,
 ) -> tuple[Float[np.ndarray, "edges"], float | None]:
     """Returns the seconds at which the rows begin and the last one ends, and the frame rate."""
-    clock = next((name for name in _CLOCKS if name in table), None)
-    name = clock or next((name for name in _COUNTERS if name in table), None)
-    marks = table.numbers(name)[rows] if name else np.arange(len(rows), dtype=float)
-    steps = np.diff(marks)
-    step = float(np.median(steps)) if len(steps) else 1.0
-    if (uneven := ~(np.abs(steps - step) < step / 2)).any() or (clock and not len(steps)):
-        raise table.error(
-            rows[int(uneven.argmax()) + 1] if len(steps) else rows[0],
-            f"{name} must rise in even steps, for labels of each frame. For a table of segments, "
-            "name its columns with `columns={'start': 'NAME', 'end': 'NAME'}`",
-        )
-    edges = np.append(marks, marks[-1] + step)
-    if clock:
-        return edges, None
-    fps = file.fps_of(video)
-    return (edges - (marks[0] == 1)) / fps, fps  # Frames may be counted from 1.
+    values = marks.values[rows] if marks else np.arange(len(rows), dtype=float)
+    in_frames = not marks or marks.unit == "frames"
+    problem = (
+        f"{column} must rise in even steps, for labels of each frame. For a table of segments, "
+        "give each row a start and an end"
+    )
+    if len(rows) < 2 and not in_frames:
+        raise table.error(rows[0], problem)
+    step = times.even_step(table, values, rows, problem) if len(rows) > 1 else 1.0
+    edges = np.append(values, values[-1] + step)
+    if in_frames:  # Frames may be counted from 1.
+        return file.seconds_of_frames(video, edges - (edges[0] == 1)), file.fps_of(video)
+    return edges - edges[0] * (edges[0] >= times.EPOCH), None
 
 
 def _runs_of(

@@ -1,13 +1,18 @@
 """Finds the table of segments in a sheet: its header, its rows, and the role of each column."""
 
-import dataclasses
+import collections
 import itertools
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from bsn_jax.data.annotations import columns
-from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.ids import MEDIA_ENDING
-from bsn_jax.data.sheets import Sheet
+from bsn_jax.data import times
+from bsn_jax.data.annotations import columns, questions, states
+from bsn_jax.data.annotations.context import AnnotationFile, Context
+from bsn_jax.data.annotations.json_cells import unpacked
+from bsn_jax.data.annotations.layout import Layout
+from bsn_jax.data.annotations.roles import settled
+from bsn_jax.data.sheets import TOP_ROWS, Sheet
 from bsn_jax.data.tables import SECONDS_IN, Table, filled, is_blank, is_number, table_of, top_rows
 from bsn_jax.errors import InputError
 
@@ -17,66 +22,93 @@ _TOTAL = re.compile(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    table: Table
+class Header(NamedTuple):
+    line: int
+    names: list[str]
     roles: dict[str, str]
-    """This maps each role to the name of its column."""
-    passed_over: list[str]
-
-    def column(self, role: str) -> str:
-        """Returns the name of the role's column, which is empty if the role has none."""
-        return self.roles.get(role) or self.roles.get(f"{role}_frame", "")
-
-    def counts_frames(self, role: str) -> bool:
-        name = self.roles.get(role)
-        return columns.counts_frames(name) if name else bool(self.column(role))
-
-    def details(self, row: int) -> str:
-        cells = (self.table.columns[name][row].strip() for name in self.passed_over)
-        return "; ".join(cell for cell in cells if cell)
 
 
 def layout_of(sheet: Sheet, file: AnnotationFile) -> Layout | None:
     """Finds the sheet's table, or returns None if no columns hold a start and an end."""
-    context, sheet = file.context, _with_units_in_header(sheet)
-    for number, names in top_rows(sheet):
-        # A position also fits a line of data, which is no header.
-        roles, titles = columns.find_roles(names, context), filled(sheet.rows[number])
-        if not columns.missing_role(roles) and not _has_time(roles, names, titles):
-            columns.use_choice(sheet.origin, names, titles, context)
-            return _layout(sheet, file, roles, dict(zip(names, titles, strict=True)), names, number)
-    if not (roles := _positions(sheet, file)):
+    sheet, attributes = tidied(sheet)
+    if header := header_of(sheet, file):
+        layout = _under_header(sheet, header, file)
+    elif _is_by_position(file) and not columns.missing_role(file.context.columns):
+        layout = _by_position(sheet, file)
+    elif _is_by_position(file) and "time" in map(columns.without_unit, file.context.columns):
+        layout = _by_position(sheet, file)
+        if not (mark := _mark_column(sheet, -1, layout.names)):
+            return None
+        layout = layout.with_roles(start=layout.column("time"), mark=mark)
+    elif _is_like_audacitys(sheet):
+        layout = _as_audacitys(sheet, file)
+    else:
         return None
-    width = max(len(filled(row)) for row in sheet.rows.values())
-    names = [str(position) for position in range(1, width + 1)]
-    rows = {number: row + [""] * (width - len(row)) for number, row in sheet.rows.items()}
-    titles_by_name = {name: f"column {name}" for name in names}
-    return _layout(sheet._replace(rows=rows), file, roles, titles_by_name, names, -1)
+    return settled(layout, file, attributes)
+
+
+def tidied(sheet: Sheet) -> tuple[Sheet, list[str]]:
+    """Returns the sheet with one line of header and plain cells, and the columns made of JSON."""
+    return unpacked(_with_units_in_header(sheet))
+
+
+def header_of(sheet: Sheet, file: AnnotationFile) -> Header | None:
+    """Finds the line that names the times of segments, or the time of a log of states."""
+    for line, names in top_rows(sheet):
+        roles = columns.find_roles(names, file.context)
+        clock, cells = roles.pop("time", ""), dict(zip(names, sheet.rows[line], strict=False))
+        if not (start := roles.get("start") or clock):
+            continue
+        # A position also fits a line of data, which is no header.
+        if times.is_time(cell := cells[start.partition("+")[0]]) or is_blank(cell):
+            return None
+        mark = _mark_column(sheet, line, names) if columns.missing_role(roles) else None
+        if mark and mark != start:
+            return Header(line, names, roles | {"start": start, "mark": mark, "duration": ""})
+        if _ends_segments(sheet, line, names, roles):
+            roles["start"] = start
+        if not columns.missing_role(roles):
+            return Header(line, names, roles)
+    return None
+
+
+def possible_headers(sheet: Sheet) -> Iterator[tuple[int, list[str]]]:
+    """Yields the full lines without values. Under one with values, a line must name a role."""
+    width, is_under_values = len(filled(sheet.rows[max(sheet.rows)])), False
+    for line, names in top_rows(sheet):
+        if len(names) < width:
+            continue
+        if any(times.is_time(c) or c.strip().lower() in ("na", "nan") for c in sheet.rows[line]):
+            is_under_values = True
+        elif not is_under_values or columns.find_roles(names, Context()):
+            yield line, names
+
+
+def has_times(sheet: Sheet) -> bool:
+    """Tells whether most of the first lines make a table, with a column that is mostly times."""
+    rows = list(itertools.islice(sheet.rows.values(), 2 * TOP_ROWS))
+    [(width, count)] = collections.Counter(map(len, rows)).most_common(1)
+    cells = zip(*(row for row in rows if len(row) == width), strict=True)
+    given = [[cell for cell in column if not is_blank(cell)] for column in cells]
+    is_table = width > 1 and 2 * count >= len(rows) and {"="} not in map(set, given)
+    return is_table and any(c and 2 * sum(map(times.is_time, c)) >= len(c) for c in given)
 
 
 def refusal(file: AnnotationFile) -> InputError:
     """Says which role is missing, which columns there are, and how to name one."""
     if not file.sheets:
         return InputError(f"{file.path} is empty.")
-    sheet, context = file.sheets[0], file.context
-    lines = [(columns.find_roles(names, context), names, n) for n, names in top_rows(sheet)]
-    roles, names, number = max(lines, key=lambda line: (len(line[0]), len(line[1])))
-    titles = filled(sheet.rows[number])
-    if any(map(is_number, titles)):
-        return InputError(
-            f"{sheet.origin} has no header, so its columns' meaning and units are unknown. Line "
-            f"{number} has: {columns.listed(titles)}. Name the columns by position, as in "
-            "`columns={'video': 1, 'label': 2, 'start': 3, 'end': 4}`. For frames, use "
-            "start_frame and end_frame, with `fps=`."
-        )
-    columns.use_choice(sheet.origin, names, titles, context)
-    role = columns.missing_role(roles) or "start"
-    return InputError(
-        f"{sheet.origin} has no column for the {role} of a segment. It has: "
-        f"{columns.listed(titles)}. Name the right one with `columns={{'{role}': 'NAME'}}`. "
-        f"The roles are {', '.join(columns.ROLES)}."
-    )
+    sheet, _ = tidied(next(filter(has_times, file.sheets), file.sheets[0]))
+    headers = [
+        Header(line, names, columns.find_roles(names, file.context))
+        for line, names in possible_headers(sheet)
+    ]
+    if not headers:
+        problem = "has no header, so its columns' meaning and units are unknown"
+        return questions.which_times(_by_position(sheet, file), file, problem)
+    header = max(headers, key=lambda header: len(header.roles))
+    problem = f"has no column for the {columns.missing_role(header.roles) or 'start'} of a segment"
+    return questions.which_times(_under_header(sheet, header, file), file, problem)
 
 
 def _with_units_in_header(sheet: Sheet) -> Sheet:
@@ -91,56 +123,78 @@ def _with_units_in_header(sheet: Sheet) -> Sheet:
     return sheet
 
 
-def _has_time(roles: dict[str, str], names: list[str], cells: list[str]) -> bool:
-    return is_number(cells[names.index(roles.get("start") or roles["start_frame"])])
+def _cells_under(sheet: Sheet, line: int, place: int) -> Iterator[str]:
+    rows = (row for n, row in sheet.rows.items() if n > line and row != sheet.rows.get(line))
+    return ("".join(row[place : place + 1]).strip() for row in rows)
 
 
-def _positions(sheet: Sheet, file: AnnotationFile) -> dict[str, str]:
-    """Returns the roles in a table without a header: the user's, or else Audacity's."""
+def _ends_segments(sheet: Sheet, line: int, names: list[str], roles: dict[str, str]) -> bool:
+    """Tells whether a table has an end or a duration, which makes each row's time a start.
+
+    A column "stop" of zeros and ones is a class, and a "length" may be that of an animal.
+    """
+    if roles.get("end") not in names:
+        return "length" not in roles.get("duration", "length")
+    cells = _cells_under(sheet, line, names.index(roles["end"]))
+    return not all(cell.lower() in ("0", "1", "0.0", "1.0", "true", "false") for cell in cells)
+
+
+def _mark_column(sheet: Sheet, line: int, names: list[str]) -> str | None:
+    """Returns the column that says whether each row starts or stops a state, if there is one."""
+    for place, name in enumerate(names):
+        if name and states.are_marks(_cells_under(sheet, line, place), len(names)):
+            return name
+    return None
+
+
+def _under_header(sheet: Sheet, header: Header, file: AnnotationFile) -> Layout:
+    line, names, roles = header
+    columns.use_choice(sheet.origin, names, titles := filled(sheet.rows[line]), file.context)
+    table = rows_under(sheet, names, line, file, roles.get("label", "").partition("+")[0])
+    chosen = columns.chosen_roles(names, file.context)
+    return Layout(table, names, titles, roles, chosen)
+
+
+def _is_by_position(file: AnnotationFile) -> bool:
+    return all(re.fullmatch(r"(\d+(\+\d+)*)?", name) for name in file.context.columns.values())
+
+
+def _by_position(sheet: Sheet, file: AnnotationFile) -> Layout:
+    """Lays out a table without a header, with the positions that the user chose."""
     width = max(len(filled(row)) for row in sheet.rows.values())
-    chosen = file.context.columns
-    if not columns.missing_role(chosen) and all(n.isdecimal() or not n for n in chosen.values()):
-        if beyond := [name for name in chosen.values() if name and not 0 < int(name) <= width]:
+    names = [f"column {position}" for position in range(1, width + 1)]
+    rows = {number: row + [""] * (width - len(row)) for number, row in sheet.rows.items()}
+    chosen, roles = file.context.columns if _is_by_position(file) else {}, {}
+    for role, joined in chosen.items():
+        positions = [int(position) for position in joined.split("+") if position]
+        if beyond := [position for position in positions if not 0 < position <= width]:
             raise InputError(f"{sheet.origin} has {width} columns, so there is no {beyond[0]}.")
-        file.context.used_roles |= chosen.keys()
-        return {role: name and str(int(name)) for role, name in chosen.items()}
-    first = next(iter(sheet.rows.values()))
+        roles[columns.without_unit(role)] = "+".join(names[position - 1] for position in positions)
+    file.context.used_roles |= chosen.keys()
+    table = table_of(sheet._replace(rows=rows), names, -1)
+    return Layout(table, names, next(iter(rows.values()))[:width], roles, chosen, has_header=False)
+
+
+def _is_like_audacitys(sheet: Sheet) -> bool:
+    """Tells whether the lines have a start, an end and perhaps a label, and no header."""
+    width, first = max(len(filled(row)) for row in sheet.rows.values()), sheet.rows[min(sheet.rows)]
     if not (2 <= len(first) <= width <= 3 and all(map(is_number, first[:2]))):
-        return {}
+        return False
     # Three numbers may as well be a video, a start and an end.
-    if width == 3 and all(is_number("".join(row[2:])) for row in sheet.rows.values()):
-        return {}
-    return dict(zip(("start", "end", "label")[:width], "123", strict=False))
+    return width == 2 or not all(is_number("".join(row[2:])) for row in sheet.rows.values())
 
 
-def _layout(
-    sheet: Sheet,
-    file: AnnotationFile,
-    roles: dict[str, str],
-    titles: dict[str, str],
-    names: list[str],
-    header_line: int,
-) -> Layout:
-    if {"selection", "view"} <= set(names):  # Raven lists a selection once for each view of it.
-        place = names.index("selection")
-        views = {"".join(row[place : place + 1]): (n, row) for n, row in sheet.rows.items()}
-        sheet = sheet._replace(rows=dict(sorted(views.values())))
-    table = rows_under(sheet, names, header_line, file, roles.get("label"))
-    roles = _with_video(table, roles, file)
-    if roles.get("video") in ("begin_file", "begin_path") and "file_offset_s" in table:
-        roles["file_offset"] = "file_offset_s"
-    if "label" not in roles and (label := _label_column(table, roles, titles)):
-        roles["label"] = label
-    rest = [n for n in table.columns if n not in roles.values() and any(table.cells(n))]
-    if rest:
-        hints = [
-            f" None is taken for the {role}{instead}; `columns={{'{role}': 'NAME'}}` names one."
-            for role, instead in (("video", ", so the file's name is its id"), ("label", ""))
-            if role not in roles
-        ]
-        passed = columns.listed([titles[name] for name in rest])
-        file.note(f"Passed over these columns: {passed}.{''.join(hints)}")
-    return Layout(table, roles, rest)
+def _as_audacitys(sheet: Sheet, file: AnnotationFile) -> Layout:
+    """Lays out a start, an end and a label. Whole numbers are seconds only between tabs."""
+    layout = _by_position(sheet, file)
+    roles = dict(zip(("start", "end", "label"), layout.names, strict=False))
+    if questions.are_whole(layout, *layout.names[:2]):
+        if sheet.delimiter != "\t" or file.context.fps:
+            choice = {role: layout.reference(name) for role, name in roles.items()}
+            answers = questions.in_each_unit(choice, file)
+            raise questions.question(layout, file, "has no header to name its unit", answers)
+        file.note("Whole numbers between tabs, without a header, are seconds, as in Audacity.")
+    return layout.with_roles(**roles | layout.roles)
 
 
 def rows_under(
@@ -165,35 +219,3 @@ def _is_total(row: list[str], label_places: list[int]) -> bool:
         return False
     label = "".join(row[label_places[0] :][:1]) if label_places else ""
     return is_blank(label) or is_number(label) or sum(map(is_number, row)) < 2
-
-
-def _with_video(table: Table, roles: dict[str, str], file: AnnotationFile) -> dict[str, str]:
-    """Returns the roles, with the video's column judged by its cells too."""
-    if "video" in file.context.columns and "video" in roles:
-        return roles
-    if (name := roles.get("video")) and name not in columns.VAGUE_VIDEO_COLUMNS:
-        return roles
-    others = {role: column for role, column in roles.items() if role != "video"}
-    for column, cells in table.columns.items():
-        if cells and all(MEDIA_ENDING.search(cell.strip()) for cell in cells):
-            return others | {"video": column}
-    # In a folder with a file for each recording, an id numbers the rows, and a name labels them.
-    return others if file.is_in_folder else roles
-
-
-def _label_column(table: Table, roles: dict[str, str], titles: dict[str, str]) -> str | None:
-    """Chooses the label's column, preferring names to numbers.
-
-    A column that only sounds like a label counts if it is the only one.
-    """
-    free = [n for n in table.columns if n not in roles.values() and any(table.cells(n))]
-    usual, others = columns.label_columns(free)
-    if usual := usual + ["name"] * ("name" in free and "video" not in roles):
-        return min(usual, key=lambda name: all(map(is_number, set(table.cells(name)) - {""})))
-    if len(others) > 1:
-        raise InputError(
-            f"Several columns of {table.origin} could be the label. It has: "
-            f"{columns.listed([titles[name] for name in free])}. Name one with "
-            "`columns={'label': 'NAME'}`, or none with `columns={'label': ''}`."
-        )
-    return others[0] if others else None

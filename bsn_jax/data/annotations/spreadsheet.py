@@ -11,18 +11,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations import columns
+from bsn_jax.data.annotations import headers, roles, states
 from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.annotations.headers import Layout, layout_of, refusal
+from bsn_jax.data.annotations.layout import Layout
 from bsn_jax.data.annotations.videos import AMBIGUOUS, Video, parse_label, parse_subset
 from bsn_jax.data.files import AnyPath, writing_text
+from bsn_jax.data.ids import parts_of
 from bsn_jax.data.outputs import Form, begins_like
-from bsn_jax.data.sheets import Row, as_text, write_workbook
-from bsn_jax.data.tables import Table, is_blank
+from bsn_jax.data.sheets import WORKBOOK_ENDINGS, Row, as_text, write_workbook
+from bsn_jax.data.tables import SUBJECT_COLUMNS, Table, is_blank
+from bsn_jax.data.times import Times
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
 Numbers = Float[np.ndarray, "rows"]
+_ROUNDING = 0.11
+"""A length that was rounded to tenths of a second is this close to the end less the start."""
 _RESULT_HEADER = ("video", "start", "end", "score", "label")
 _ANNOTATION_HEADER = (
     *("video", "start", "end", "label", "score", "subset", "video_duration", "fps", "details"),
@@ -30,117 +34,183 @@ _ANNOTATION_HEADER = (
 
 
 def recognises(file: AnnotationFile) -> bool:
-    return True
+    """Tells whether the file is a table with times in it. Of other text, no column could help."""
+    if file.suffix in WORKBOOK_ENDINGS or not file.text.strip():
+        return True
+    entries = file.json if isinstance(file.json, list) else [] if file.json is None else [None]
+    if not all(isinstance(entry, dict) for entry in entries) or file.text.lstrip()[0] == "<":
+        return False
+    try:
+        sheets = [headers.tidied(sheet)[0] for sheet in file.sheets]
+    except InputError:
+        return file.suffix in (".csv", ".tsv")  # Reading it then says what is broken.
+    return any(headers.header_of(sheet, file) or headers.has_times(sheet) for sheet in sheets)
 
 
 def read(file: AnnotationFile) -> list[Video]:
-    layouts = [layout_of(sheet, file) for sheet in file.sheets]
+    layouts = [headers.layout_of(sheet, file) for sheet in file.sheets]
     if not any(layouts):
-        raise refusal(file)
+        raise headers.refusal(file)
     videos = []
     for sheet, layout in zip(file.sheets, layouts, strict=True):
         if not layout:
             file.note(f"Passed over {sheet.origin}, which has no table of segments.")
-        elif layout.roles.get("video"):
-            videos += _videos(layout, layout.table.rows_by(layout.roles["video"]), file)
+        elif layout.column("video"):
+            found = _videos(layout, roles.rows_of_videos(layout), file)
+            if layout.column("video") == "file_list":  # VIA names media, which may be addresses.
+                found = [dataclasses.replace(v, id=parts_of(v.id)[-1], media=v.id) for v in found]
+            videos += found
         else:
-            name = sheet.name if sum(map(bool, layouts)) > 1 else file.recording_id
-            [video] = _videos(layout, {name: list(range(len(layout.table.line_numbers)))}, file)
+            name = file.recording_id.removesuffix("_annotations")  # DAS adds this.
+            name = sheet.name if sum(map(bool, layouts)) > 1 else name
+            [video] = _videos(layout, {name: roles.rows_of_videos(layout)[""]}, file)
             videos.append(dataclasses.replace(video, media=f"{file.path.parent}/{name}"))
     return videos
 
 
+@dataclasses.dataclass(frozen=True)
+class _Clocks:
+    """Turns the times in a table's rows into seconds, each by the frames of its video."""
+
+    file: AnnotationFile
+    groups: dict[str, list[int]]
+    rates: dict[str, float | None]
+    """These are the rates that the table gives."""
+
+    def seconds(self, times: Times) -> Numbers:
+        if times.unit != "frames":
+            return times.values
+        seconds = np.full(len(times.values), np.nan)
+        for name, rows in self.groups.items():
+            given = np.array(rows, int)[np.isfinite(times.values[rows])]
+            seconds[given] = self.file.seconds_of_frames(
+                name, times.values[given], self.rates[name]
+            )
+        return seconds.round(9)
+
+
 def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) -> list[Video]:
-    table, roles = layout.table, layout.roles
-    fps = _optional(table, roles.get("fps"))
+    table = layout.table
+    fps = _optional(table, layout.column("fps"))
     table.require(np.array([f is None or f > 0 for f in fps]), lambda _: "fps must be positive")
-    in_frames = any(layout.counts_frames(role) for role in ("start", "end", "duration"))
-    frame_seconds = np.ones(len(fps))
     rates = {name: _the_one(table, "fps", fps, rows) for name, rows in groups.items()}
-    if in_frames:
-        for name, rows in groups.items():
-            rates[name] = file.fps_of(name, rates[name])
-            frame_seconds[rows] = 1 / rates[name]
-    segments = _segments(layout, frame_seconds)
-    durations = _video_durations(layout, segments, frame_seconds, groups.values())
-    subsets = [parse_subset(cell) for cell in table.cells(roles.get("subset"))]
-    labels, scores = _labels(table, roles.get("label")), _scores(table, roles.get("score"))
+    clocks, labels = _Clocks(file, groups, rates), _labels(table, layout.column("label"))
+    starts = layout.read("start")
+    if layout.column("mark"):
+        segments, labels = _states(layout, clocks.seconds(starts), labels, groups)
+    else:
+        segments = _segments(layout, starts, clocks)
+    durations = _video_durations(layout, segments, clocks, starts.unit == "frames")
+    if starts.unit == "frames":
+        rates = {name: file.fps_of(name, rate) for name, rate in rates.items()}
+    labels = _of_subjects(layout, labels, groups, file)
+    subsets = [parse_subset(cell) for cell in table.cells(layout.column("subset"))]
+    scores, passed_over = _scores(table, layout.column("score")), layout.free()
+
+    def details(row: int) -> str:
+        return "; ".join(filter(None, (table.columns[name][row].strip() for name in passed_over)))
+
     is_given, videos = np.isfinite(segments[:, 0]), []
     for name, rows in groups.items():
         timing = Timing(_the_one(table, "duration", durations, rows), rates[name])
         subset, rows = _the_one(table, "subset", subsets, rows), [r for r in rows if is_given[r]]
-        video_labels, video_scores = tuple(labels[r] for r in rows), _at(scores, rows)
+        video_labels = tuple(labels[row] for row in rows)
+        video_scores = None if scores is None else scores[rows]
         video = Video(name, subset, timing, segments[rows], video_labels, video_scores)
-        videos.append(video.with_details(map(layout.details, rows)))
+        videos.append(video.with_details(map(details, rows)))
     return videos
 
 
-def _at(values: Numbers | None, rows: list[int]) -> Float[np.ndarray, "some"] | None:
-    return None if values is None else values[rows]
-
-
-def _seconds(layout: Layout, role: str, frame_seconds: Numbers) -> Numbers:
-    name = layout.column(role)
-    unit = frame_seconds if layout.counts_frames(role) else columns.seconds_in_unit(name) or 1.0
-    return layout.table.numbers(name, optional=True, unit=unit).round(9)
-
-
-def _segments(layout: Layout, frame_seconds: Numbers) -> Float[np.ndarray, "rows 2"]:
-    table, starts = layout.table, _seconds(layout, "start", frame_seconds)
+def _segments(layout: Layout, starts: Times, clocks: _Clocks) -> Float[np.ndarray, "rows 2"]:
+    table, second = layout.table, layout.read("end" if layout.column("end") else "duration")
+    is_missing = np.isnan(starts.values) != np.isnan(second.values)
+    table.require(~is_missing, lambda _: "a segment needs a start and an end")
+    # Twice −1 marks a place that holds no segment.
+    is_unused = (starts.values < 0) & (starts.values == second.values)
+    starts.values[is_unused] = second.values[is_unused] = np.nan
     if layout.column("end"):
-        ends = _seconds(layout, "end", frame_seconds)
+        ends = clocks.seconds(second)
+    elif starts.unit == second.unit:
+        ends = clocks.seconds(starts._replace(values=starts.values + second.values)).round(9)
     else:
-        ends = (starts + _seconds(layout, "duration", frame_seconds)).round(9)
-    table.require(
-        np.isnan(starts) == np.isnan(ends), lambda _: "a segment needs a start and an end"
-    )
-    table.require(~(ends < starts), lambda _: "the end is before the start")
-    segments = np.stack([starts, ends], axis=1)
-    if layout.column(
-        "file_offset"
-    ):  # Raven's times run on from one file of a sequence to the next.
-        segments += (_seconds(layout, "file_offset", frame_seconds) - starts)[:, None]
+        ends = (clocks.seconds(starts) + clocks.seconds(second)).round(9)
+    segments = np.stack([clocks.seconds(starts), ends], axis=1)
+    table.require(~(segments[:, 1] < segments[:, 0]), lambda _: "the end is before the start")
+    if layout.column("file_offset"):  # Raven's times run on through a sequence of files.
+        segments += (layout.read("file_offset").values - segments[:, 0])[:, None]
     return segments
 
 
+def _states(
+    layout: Layout, seconds: Numbers, labels: list[str], groups: dict[str, list[int]]
+) -> tuple[Float[np.ndarray, "rows 2"], list[str]]:
+    """Returns the segment and the label of each row that starts a state. Other rows get NaN."""
+    table = layout.table
+    table.require(np.isfinite(seconds), lambda _: "it has no time")
+    keys = [n for n in table.columns if n in SUBJECT_COLUMNS or n.startswith("modifier")]
+    details = zip(*map(table.cells, [layout.column("subject"), *keys]), strict=True)
+    kinds = filter(None, map(states.parse_mark, table.cells(layout.column("mark"))))
+    marks = [
+        states.Mark(time, kind, parse_label(inside) or label, " ".join(more))
+        for time, (kind, inside), label, more in zip(seconds, kinds, labels, details, strict=True)
+    ]
+    remedy = "Add the missing row."
+    if not any(mark.label for mark in marks):
+        remedy += " If a column tells states apart, name it with `columns={'label': 'NAME'}`."
+    segments = np.full((len(marks), 2), np.nan)
+    for name, rows in groups.items():
+        origin = f"{table.origin}, video {name!r}"
+        for start, stop in states.paired([marks[row] for row in rows], origin, remedy):
+            segments[rows[start]] = seconds[rows[start]], seconds[rows[stop]]
+    return segments, [mark.label for mark in marks]
+
+
+def _of_subjects(
+    layout: Layout, labels: list[str], groups: dict[str, list[int]], file: AnnotationFile
+) -> list[str]:
+    """Puts the chosen subject before each label, or else says if subjects share their classes."""
+    if layout.is_chosen("subject"):
+        return roles.with_subjects(labels, _labels(layout.table, layout.column("subject")))
+    for name in (name for name in layout.free() if name in SUBJECT_COLUMNS):
+        cells = layout.table.cells(name)
+        if any(len({cells[row] for row in rows} - {""}) > 1 for rows in groups.values()):
+            roles.note_subjects(file, layout.title(name))
+    return labels
+
+
 def _video_durations(
-    layout: Layout,
-    segments: Float[np.ndarray, "rows 2"],
-    frame_seconds: Numbers,
-    groups: Iterable[list[int]],
+    layout: Layout, segments: Float[np.ndarray, "rows 2"], clocks: _Clocks, in_frames: bool
 ) -> list[float | None]:
+    """Reads the videos' durations. A column that may be of segments counts only if it is not."""
     seconds = np.full(len(segments), np.nan)
-    has_rates = layout.counts_frames("start")
+    role = "video_frames" if in_frames and layout.column("video_frames") else "duration"
     if layout.column("video_duration"):
-        if has_rates or not layout.counts_frames("video_duration"):
-            seconds = _seconds(layout, "video_duration", frame_seconds)
-    elif has_rates and layout.column("video_frames"):
-        frames = layout.table.numbers(layout.column("video_frames"), optional=True)
-        # The same names may count the frames of each segment.
-        if all(len(set(frames[rows])) < 2 for rows in groups):
-            whole = frames * frame_seconds
-            seconds = (
-                seconds if _are_lengths(whole, segments, frame_seconds.max(initial=0)) else whole
-            )
-    elif layout.column("duration") and layout.column("end"):
-        durations = _seconds(layout, "duration", frame_seconds)
-        rounding = 1.0 if np.nansum(durations % 1) == 0 else 0.0
-        seconds = seconds if _are_lengths(durations, segments, rounding) else durations
+        if (times := layout.read("video_duration")).unit != "frames" or in_frames:
+            seconds = clocks.seconds(times)
+    elif layout.column("end") and layout.column(role):
+        times = layout.read(role)
+        times = times._replace(unit="frames") if role == "video_frames" else times
+        given = (times.values[rows] for rows in clocks.groups.values())
+        is_constant = all(len(set(values[np.isfinite(values)])) < 2 for values in given)
+        if is_constant and (in_frames or times.unit != "frames"):
+            whole = clocks.seconds(times)
+            seconds = seconds if _are_lengths(whole, segments) else whole
     layout.table.require(~(seconds <= 0), lambda _: "the video's duration must be positive")
     return [None if math.isnan(value) else value for value in seconds.tolist()]
 
 
-def _are_lengths(values: Numbers, segments: Float[np.ndarray, "rows 2"], rounding: float) -> bool:
-    """Tells whether a column holds the lengths of the segments, in any unit, not of the video."""
+def _are_lengths(values: Numbers, segments: Float[np.ndarray, "rows 2"]) -> bool:
+    """Tells whether a column could hold the segments' lengths, rounded or in another unit."""
     given = np.isfinite(values + segments[:, 0])
-    values, ends, lengths = values[given], segments[given, 1], np.diff(segments[given])[:, 0]
-    if not len(values) or ((errors := np.abs(values - lengths)) <= 0.11).all():
+    values, lengths = values[given], np.diff(segments[given])[:, 0]
+    # Whole seconds may be a video's if they hold the segments, and else are rounded lengths.
+    is_rounded = not (values % 1).any() and (values < segments[given, 1] - _ROUNDING).any()
+    in_milliseconds = np.allclose(values, 1000 * lengths, 0, 1)
+    if in_milliseconds or np.allclose(values, lengths, 0, _ROUNDING + is_rounded):
         return bool(len(values))
-    if np.mean(errors <= rounding + 0.11) > 0.5 and (values < ends - 0.11).any():
-        return True
     ratios = values[lengths > 0] / lengths[lengths > 0]
     return len(set(lengths) - {0}) > 2 and bool(
-        5 < ratios.min() <= ratios.max() < 1.02 * ratios.min()
+        ratios.min() > 5 and np.allclose(ratios, ratios[0], 0.02)
     )
 
 
