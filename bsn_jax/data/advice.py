@@ -1,18 +1,25 @@
 """Finds flaws that don't stop a training, but make its model worse."""
 
 import collections
-from collections.abc import Iterable, Mapping
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
+from jaxtyping import Float
 
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.features.sources import FeatureSequence
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
 _FEWEST_INSTANCES, _FEWEST_SNIPPETS = 5, 1.5
 _EARLY, _ENOUGH_TO_TELL = 0.7, 8
 """If events could be anywhere, 8 of them would rarely all end in the first 70% of their videos."""
+OTHER_RATE = 3
+"""Strides that differ by more than this factor usually come from a duration in the wrong unit."""
+_SAME_SNIPPETS = 0.9
+"""A channel of zeros and ones is a class's if the two share this part of their snippets."""
 _OUTLYING = 100
 """A value is an outlier beyond this multiple of its channel's 10th to 90th percentile range."""
 
@@ -43,7 +50,37 @@ def on_labels(
             f"These classes are too short to learn well, with a median of under {_FEWEST_SNIPPETS} "
             f"snippets: {some_of(short)}."
         )
-    return notes + _on_early_ends(training, summaries)
+    names = {
+        name for video in training if video.id in summaries for name in summaries[video.id].names
+    }
+    notes += _on_given_away(
+        {label.casefold() for label in classes} & names, "have the name of a class"
+    )
+    return notes + _on_early_ends(training, summaries) + _on_rates(summaries)
+
+
+def _on_given_away(channels: Iterable[str], evidence: str) -> list[str]:
+    if not (named := some_of(sorted(channels))):
+        return []
+    return [
+        f"These channels {evidence}: {named}. If they hold the labels, a model only copies them, "
+        "and fails on recordings that have none. Remove them from the features."
+    ]
+
+
+def _on_rates(summaries: Mapping[str, InputSummary]) -> list[str]:
+    """Names the videos whose stride is far from the usual one, unless all have one length."""
+    if len({summary.snippets for summary in summaries.values()}) < 2:
+        return []
+    strides = {name: summary.timeline.snippet_seconds for name, summary in summaries.items()}
+    usual = statistics.median_low(strides.values())
+    odd = [f"{n} ({s:.3g} s)" for n, s in strides.items() if max(s / usual, usual / s) > OTHER_RATE]
+    if not odd:
+        return []
+    return [
+        f"Snippets are usually {usual:.3g} s apart, but not in {len(odd)} videos: "
+        f"{some_of(odd, 4)}. Check that their durations are seconds."
+    ]
 
 
 def _on_early_ends(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
@@ -62,20 +99,57 @@ def _on_early_ends(videos: list[Video], summaries: Mapping[str, InputSummary]) -
     ]
 
 
-def on_values(sequences: Iterable[FeatureSequence]) -> list[str]:
-    """Names values such as −9999, which a sensor or a tracker gives for a missing one."""
-    found = []
-    for sequence in sequences:
-        if not (values := sequence.values[:].astype(np.float64)).size:
+def on_values(
+    videos: Iterable[Video],
+    sequences: Mapping[str, FeatureSequence],
+    summaries: Mapping[str, InputSummary],
+) -> list[str]:
+    """Names outlying values, and channels that repeat the labels. Each video is read once."""
+    outliers = []
+    shared: dict[tuple[str, str], np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    for video in videos:
+        if not (sequence := sequences.get(video.id)) or not (values := sequence.values[:]).size:
             continue
-        low, middle, high = np.quantile(values[:: len(values) // 4096 + 1], [0.1, 0.5, 0.9], axis=0)
-        # A channel that hardly varies may be a sparse one, so it is measured by the others.
-        ranges = high - low
-        ranges = np.where(ranges < 0.1 * (usual := np.quantile(ranges, 0.9)), usual, ranges)
-        distances = np.abs(values - middle) / np.where(ranges > 0, ranges, np.inf)
-        row, channel = np.unravel_index(distances.argmax(), distances.shape)
-        if distances[row, channel] > _OUTLYING:
-            found.append(f"{sequence.id} ({values[row, channel]:g} in snippet {row})")
-    if not found:
-        return []
-    return [f"{len(found)} videos have outlying values: {some_of(found, 4)}."]
+        if outlier := _outlier(values.astype(np.float64)):
+            outliers.append(f"{video.id} ({outlier})")
+        for key, counts in _overlaps(video, sequence.timeline, values, summaries[video.id].names):
+            shared[key] += counts
+    copies = {
+        f"{channel} (as {label})"
+        for (channel, label), (both, either) in shared.items()
+        if both > _SAME_SNIPPETS * either and channel != label.casefold()
+    }
+    notes = _on_given_away(copies, "are 1 just where a class is")
+    if outliers:
+        notes.append(f"{len(outliers)} videos have outlying values: {some_of(outliers, 4)}.")
+    return notes
+
+
+def _outlier(values: Float[np.ndarray, "snippets channels"]) -> str | None:
+    """Finds a value such as −9999, which a sensor or a tracker gives for a missing one."""
+    low, middle, high = np.quantile(values[:: len(values) // 4096 + 1], [0.1, 0.5, 0.9], axis=0)
+    # A channel that hardly varies may be a sparse one, so it is measured by the others.
+    ranges = high - low
+    ranges = np.where(ranges < 0.1 * (usual := np.quantile(ranges, 0.9)), usual, ranges)
+    distances = np.abs(values - middle) / np.where(ranges > 0, ranges, np.inf)
+    row, channel = np.unravel_index(distances.argmax(), distances.shape)
+    is_outlier = distances[row, channel] > _OUTLYING
+    return f"{values[row, channel]:g} in snippet {row}" if is_outlier else None
+
+
+def _overlaps(
+    video: Video,
+    timeline: Timeline,
+    values: Float[np.ndarray, "snippets channels"],
+    names: tuple[str, ...],
+) -> Iterator[tuple[tuple[str, str], tuple[int, int]]]:
+    """Counts the snippets in both and in either of each class and each named channel of 0 and 1."""
+    if not names or not len(flags := np.flatnonzero(((values == 0) | (values == 1)).all(axis=0))):
+        return
+    is_on, edges = values[:, flags] == 1, timeline.to_snippets(video.segments).round().clip(0)
+    for label in classes_of(video.labels):
+        inside = np.zeros((len(values), 1), bool)
+        for first, end in edges[np.array(video.labels) == label].astype(int):
+            inside[first:end] = True
+        counts = zip((is_on & inside).sum(axis=0), (is_on | inside).sum(axis=0), strict=True)
+        yield from zip(((names[flag], label) for flag in flags), counts, strict=True)

@@ -12,6 +12,8 @@ from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
+_FAR_BEYOND = 4
+"""Even an unclipped window does not usually end at this many times its video's duration."""
 _FLAWS = {
     "outside": "lie outside their video, and are left out",
     "empty": "have no length, and are left out",
@@ -141,17 +143,25 @@ def describe(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list
 def wrong_unit(
     segments: Mapping[str, Float[np.ndarray, "_ 2"]], durations: Mapping[str, float | None]
 ) -> list[str]:
-    """Compares where each video's last segment ends with its duration."""
-    overshoots = [
-        times.max() / duration
+    """Compares each video's usual segment with its duration.
+
+    A few segments may reach far beyond it, as a ranked list's unclipped windows do.
+    """
+    shares = [
+        times / duration
         for name, times in segments.items()
         if len(times) and (duration := durations.get(name))
     ]
-    if not overshoots or (usual := float(np.median(overshoots))) < 1.5:
+    if not shares:
         return []
+    start, end = np.median([np.median(times, axis=0) for times in shares], axis=0)
+    if start <= 1 and end < _FAR_BEYOND:
+        return []
+    # The last segments come nearest to the factor between the units.
+    factor = float(np.median([times.max() for times in shares]))
     return [
-        f"The last segment usually ends at {usual:.3g} times its video's duration. The times look "
-        f"like {likely_unit(usual)}. If they are seconds, check the durations and any stride."
+        f"The usual segment ends at {end:.3g} times its video's duration. The times look "
+        f"like {likely_unit(factor)}. If they are seconds, check the durations and any stride."
     ]
 
 

@@ -37,7 +37,7 @@ def findings(
     others = [video for video in videos if video.id not in training_ids]
     of_all = examine(videos, summaries, for_training=False)
     notes += of_all.notes + advice.on_labels(training, others, summaries)
-    notes += advice.on_values(sequences.values())
+    notes += advice.on_values(videos, sequences, summaries)
     errors = _errors(training, scored, summaries, for_training=True)
     return Findings(problems + (errors or of_all.errors), notes)
 

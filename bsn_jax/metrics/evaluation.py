@@ -142,7 +142,7 @@ def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
             ("results", "annotations", ratios),
             ("annotations", "results", 1 / ratios),
         ):
-            if factors.min() > _OTHER_UNIT:
+            if factors.min() > _OTHER_UNIT and not _mostly_found(pairs):
                 raise InputError(
                     f"The times of the {larger} are about {factors[0]:.3g} times those of the "
                     f"{smaller}. If those are seconds, these look like {likely_unit(factors[0])}."
@@ -150,8 +150,18 @@ def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
 
 
 def _size(segments: Float[np.ndarray, "n 2"]) -> tuple[float, float]:
-    """Returns the last end and the median length of the segments."""
-    return float(segments.max()), float(np.median(np.diff(segments)))
+    """Returns the median end and the median length of the segments."""
+    return float(np.median(segments[:, 1])), float(np.median(np.diff(segments)))
+
+
+def _mostly_found(pairs: list[tuple[Float[np.ndarray, "_ 2"], Float[np.ndarray, "_ 2"]]]) -> bool:
+    """Tells whether most true segments have a row close by, which rows in another unit lack."""
+    are_found = [
+        (np.abs(rows - segment).sum(axis=1) < (segment[1] - segment[0]) / 2).any()
+        for rows, truth in pairs
+        for segment in truth
+    ]
+    return 2 * are_found.count(True) > len(are_found)
 
 
 def score_results(

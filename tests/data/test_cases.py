@@ -1,6 +1,8 @@
 """The files in tests/cases give their right results."""
 
+import ast
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -37,6 +39,12 @@ def expected(case):
         ("thumos_frames_csv/test_annotation.csv", ["--fps=30"]),
         ("event_labels_column/labels.csv", []),
         ("class_and_label/anno.json", []),
+        ("name_is_label/pen_a_annotations.csv", []),
+        ("timestamp_and_end/pen_a.csv", []),
+        ("start_named_duration_is_videos/labels.csv", ["--columns=start=raw_start"]),
+        ("boris_subjects/events.csv", ["--columns=subject=Subject"]),
+        ("observer_log/events.csv", []),
+        ("via_segments/export.csv", []),
     ],
 )
 @pytest.mark.parametrize("as_folder", [False, True])
@@ -54,13 +62,72 @@ def test_annotations_convert_to_their_segments(bsn, tmp_path, path, flags, as_fo
         ("boris_two_media/events.tsv", "lacks their lengths"),
         ("deepethogram/tank_01_labels.csv", "counts frames.*`fps=`"),
         ("thumos_frames_csv/test_annotation.csv", "counts frames.*`fps=`"),
-        ("epic_kitchens/EPIC_100_validation.csv", "could be the label.*verb.*`columns={'label'"),
-        ("ucf_crime_folder/ann", "no header.*Spill, 150.*start_frame"),
+        ("epic_kitchens/EPIC_100_validation.csv", "(?s)be the label.*`columns={'label': 'verb'"),
+        ("ucf_crime_folder/ann", r"(?s)no header.*\[2\] Spill, \[3\] 150.*start_frame"),
+        ("elan_tab_no_header/pen_a.txt", r"\[2\] \(empty\), \[3\] 00:00:01.200"),
+        ("xlsx_formulas/labels.xlsx", "line 3: start is a formula"),
+        ("clock_times/labels.csv", "times of day, such as 18:52:13"),
+        ("point_tables/one_time.csv", "its events are points"),
+        ("point_tables/empty_end.csv", "line 4: a segment needs a start and an end"),
     ],
 )
 def test_what_a_file_leaves_open_is_asked_for(path, message):
     with pytest.raises(InputError, match=message):
         Dataset.open(ANNOTATIONS / path)
+
+
+def as_first_suggested(path):
+    with pytest.raises(InputError) as refusal:
+        Dataset.open(ANNOTATIONS / path, fps=30)
+    choice = ast.literal_eval(re.search("`columns=(.*)`", str(refusal.value))[1])
+    return rows_of(Dataset.open(ANNOTATIONS / path, columns=choice, fps=30))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "start_named_duration_is_videos/labels.csv",
+        "headerless_frames/trial_01.txt",
+        "elan_tab_no_header/pen_a.txt",
+    ],
+)
+def test_the_suggested_columns_give_the_segments(path):
+    rows = expected(path.partition("/")[0])
+    assert as_first_suggested(path) == [pytest.approx(row) for row in rows]
+
+
+def test_a_second_pair_is_read_or_named_and_minus_one_is_no_event():
+    rows = [("yard_01.mp4", 1, 3), ("yard_01.mp4", 5, 7), ("yard_02.mp4", 2, 4)]
+    path = "two_pairs_and_minus_one/marks.txt"
+    assert as_first_suggested(path) == [(*row, "Climb") for row in rows]
+    first = {"video": 1, "start_frame": 3, "end_frame": 4}
+    data = Dataset.open(ANNOTATIONS / path, columns=first, fps=30)
+    assert len(rows_of(data)) == 2 and "'start_frame': '3+5', 'end_frame': '4+6'" in data.notes[0]
+
+
+def test_selections_that_are_numbered_anew_for_each_file_are_all_kept():
+    data = Dataset.open(ANNOTATIONS / "raven_joined/all.txt")
+    starts = [video.segments[:, 0].tolist() for video in data.videos]
+    assert starts == [[5, 15, 25], [6, 16, 26], [7, 17, 27]]
+
+
+def test_typed_minutes_stay_minutes_from_24_on():
+    lesson = Dataset.open(ANNOTATIONS / "xlsx_24/three.xlsx").videos[0]
+    assert lesson.segments[-3:].tolist() == [[1430, 1460], [1560, 1590], [1685, 1725]]
+
+
+@pytest.mark.parametrize(
+    ("path", "segments", "note"),
+    [
+        ("boris_creation_time/p.boris", [[10, 20], [100, 130]], "^$"),
+        ("boris_images/p.boris", [[10, 20]], "observations of pictures.*stills"),
+        ("boris_subjects/events.csv", [[1, 3], [2, 4]], "Several subjects.*'subject': 'Subject'"),
+    ],
+)
+def test_boris_cases_give_their_segments_and_notes(path, segments, note):
+    data = Dataset.open(ANNOTATIONS / path)
+    assert [video.segments.tolist() for video in data.videos] == [segments]
+    assert re.search(note, " ".join(data.notes))
 
 
 def test_an_observation_over_two_files_is_split_where_the_first_one_ends(tmp_path):
@@ -105,6 +172,39 @@ def test_deeplabcut_tables_have_their_body_parts_as_channels():
     sequences, summaries = sequences_of("deeplabcut")
     assert summaries["clip_01"].names == ("nose x", "nose y", "nose likelihood")
     np.testing.assert_allclose(sequences["clip_01"].values[1], [1.5, 39.5, 0.99])
+
+
+def only_input(path, **timing):
+    sequences, summaries = Dataset.open(features=FEATURES / path, **timing).reader().scan()
+    return next(iter(sequences.values())), next(iter(summaries.values()))
+
+
+@pytest.mark.parametrize("timing", [{"duration": 20}, {"snippet_seconds": 0.1}])
+def test_empty_rows_keep_their_time(timing):
+    sequence, _ = only_input("blank_rows/a.csv", **timing)
+    centres = sequence.timeline.to_seconds(np.array([49.5, 50.5, 149.5]))
+    np.testing.assert_allclose(centres, [4.95, 10.05, 19.95])
+
+
+def test_two_tracks_share_a_row_for_each_frame():
+    sequence, summary = only_input("sleap_csv_two_tracks/features/pen_a.csv", fps=10)
+    assert (summary.timeline.duration, summary.names[5]) == (20, "track_1 nose.x")
+    np.testing.assert_allclose(sequence.values[1], [0.89, 0.51, 0.15, 0.23, 0.45, 0.85, 0.65, 0.27])
+
+
+def test_deeplabcuts_minus_one_is_a_missing_position():
+    values = only_input("dlc_minus_one/features", fps=10)[0].values
+    assert values[:, :2].min() == 200 and values[41, 2] == 0
+
+
+@pytest.mark.parametrize(
+    ("title", "note"), [("dig", "the name of a class: dig"), ("y", "where a class is: y (as dig)")]
+)
+def test_check_names_a_channel_that_holds_the_labels(tmp_path, title, note):
+    case = FEATURES / "labels_among_features"
+    for path in (case / "features").iterdir():
+        (tmp_path / path.name).write_text(path.read_text().replace("dig", title))
+    assert note in " ".join(Dataset.open(case / "labels.csv", tmp_path, fps=10).check().notes)
 
 
 def test_channels_may_come_first():
@@ -175,6 +275,14 @@ def test_evaluate_notices_another_unit_without_durations():
     data = Dataset.from_arrays(None, {"a": [(1, 5), (10, 15)]})
     with pytest.raises(InputError, match=r"results are about 25 times.*frames"):
         evaluate(data, {"a": ([[25, 125], [250, 375]], [1, 1])})
+
+
+@pytest.mark.parametrize("duration", [100, None])
+def test_a_ranked_list_of_long_unclipped_windows_is_scored(tmp_path, duration):
+    (tmp_path / "t.csv").write_text(f"video,start,end,video_duration\na,1,2,{duration or ''}")
+    windows = [[1, 2], [0, 50], [20, 120], [50, 150], [0, 200]]
+    scores = evaluate(Dataset.open(tmp_path / "t.csv"), {"a": (windows, [5, 4, 3, 2, 1])})
+    assert scores["AR@100"] == 100
 
 
 def test_an_extra_video_is_counted_but_not_scored():

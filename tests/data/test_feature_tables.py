@@ -5,6 +5,8 @@ import pytest
 
 from bsn_jax import Dataset, InputError
 from bsn_jax.data.timing import Timeline
+from bsn_jax.temporal.metadata import TrainingFacts
+from bsn_jax.temporal.predict.rates import known_stride
 
 
 def table(path, header, times, *columns):
@@ -103,3 +105,75 @@ def test_deeplabcuts_own_folder_is_read(tmp_path):
     [sequence] = read(tmp_path, fps=10)
     assert (sequence.id, sequence.timeline.snippet_seconds) == ("clip", 0.1)
     assert sequence.values.tolist() == [[1, 0.5], [2, 0], [3, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("first", "timing", "timeline"),
+    [
+        (100, {"fps": 10}, Timeline(0.1, 10.8, 10)),
+        (100, {"fps": 10, "duration": 30}, Timeline(0.1, 30, 10)),
+        (100, {"snippet_seconds": 0.1}, Timeline(0.1, 10.8, 10)),
+        (100, {"fps": 10, "offset_seconds": 0}, Timeline(0.1, 0.8)),
+        (100, {"fps": 10, "duration": 0.8}, Timeline(0.1, 0.8)),
+        (1, {"fps": 10}, Timeline(0.1, 0.8)),
+        (0, {"fps": 10, "duration": 30}, Timeline(0.1, 30)),
+    ],
+)
+def test_rows_are_at_the_times_of_their_frames(tmp_path, first, timing, timeline):
+    [sequence] = read(table(tmp_path / "a.csv", "frame_idx,x", first + STEPS), **timing)
+    assert sequence.timeline == timeline
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("frame,x\n100,1\n101,2", "first frame is 100, so the frame rate is needed"),
+        ("frame,x\n0,1\n0,2\n1,3\n1,4", "line 3: its frame does not follow"),
+        ("x,y\n1,2\n3,4\n,\n,", "ends in 2 empty rows"),
+        ("x,y\n1,2\n,4", "line 3: column 1 is ''"),
+    ],
+)
+def test_rows_whose_time_or_value_is_open_are_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.csv", duration=20)
+
+
+@pytest.mark.parametrize(
+    ("text", "offset", "values"),
+    [
+        ("x,y\n,\n1,1\n,\nnan,nan\n4,4\n\n5,5", 1, [1, 2, 3, 4, 5]),
+        (",\n1,1\n2,2", 1, [1, 2]),
+        ('x\n1\n""\n3', 0, [1, 2, 3]),
+        ("frame,x,y\n0,1,1\n1,,\n2,3,3\n3,,\n4,5,5", 0, [1, 2, 3, 4, 5]),
+        ("time,x,y\n0,1,1\n1,2,2\n2,,\n3,4,4\n4,5,5\n5,,", 0, [1, 2, 3, 4, 5]),
+        ("near,x\nTrue,1\nFalse,2\nTRUE,3", 0, [1, 0, 1]),
+        ("False,1\nTrue,2", 0, [0, 1]),
+    ],
+)
+def test_every_row_is_a_snippet(tmp_path, text, offset, values):
+    (tmp_path / "a.csv").write_text(text)
+    [sequence] = read(tmp_path / "a.csv", snippet_seconds=1)
+    assert (sequence.timeline.offset, sequence.values[:, 0].tolist()) == (offset, values)
+
+
+@pytest.mark.parametrize("header", ["frame,animal,x,score", "time,id,x,score"])
+def test_a_row_for_each_animal_becomes_one_row_whatever_the_order(tmp_path, header):
+    rows = ["0,2,10,1", "2,2,30,1", "0,1,1,1", "1,1,2,1", "2,1,3,1"]
+    (tmp_path / "a.csv").write_text("\n".join([header, *rows]))
+    [sequence] = read(tmp_path / "a.csv", fps=1)
+    assert sequence.values.tolist() == [[1, 1, 10, 1], [2, 1, 20, 0], [3, 1, 30, 1]]
+
+
+def test_check_names_a_video_whose_duration_is_in_minutes(tmp_path):
+    for name, rows in (("a", 120), ("b", 180), ("c", 240)):
+        np.save(tmp_path / f"{name}.npy", np.zeros((rows, 2)))
+    (tmp_path / "t.txt").write_text("video,start,end,duration\na,1,9,120\nb,1,9,180\nc,1,2,4")
+    notes = Dataset.open(tmp_path / "t.txt", tmp_path).check().notes
+    assert "usually 1 s apart, but not in 1 videos: c (0.0167 s)" in " ".join(notes)
+
+
+@pytest.mark.parametrize(("given", "is_said"), [(2.0, False), (1 / 60, True), (5.0, True)])
+def test_a_resampling_by_more_than_a_few_times_is_said(caplog, given, is_said):
+    assert known_stride(TrainingFacts(snippet_seconds=(1.0, 1.0)), given, "a") == 1
+    assert ("of 'a' are" in caplog.text and "resampled" in caplog.text) == is_said

@@ -7,6 +7,7 @@ from bsn_jax.data.features.arrays import as_rows
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.tables import Table, read_table
+from bsn_jax.data.times import even_step, read_times
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
 
@@ -23,7 +24,7 @@ def read_curves(path: AnyPath, timing: Timing) -> tuple[Float[np.ndarray, "snipp
     if values.min() < 0 or values.max() > 1:
         outside = ((values < 0) | (values > 1)).any(axis=1)
         raise table.error(int(outside.argmax()), "curves are probabilities, from 0 to 1")
-    frames = _even_steps(table, "frame", table.numbers("frame")) if "frame" in table else None
+    frames = _first_and_step(table, "frame") if "frame" in table else None
     fractions = _fractions(table) if "xmin" in table and "xmax" in table else None
     with blamed_on(path):
         if frames:
@@ -49,17 +50,13 @@ def _fractions(table: Table) -> tuple[float, float]:
     # The first and the last step may reach beyond the video.
     if not (low[0] < high[-1] and high[0] > 0 and low[-1] < 1):
         raise table.error(-1, "xmin and xmax are fractions of the video, rising from 0 to 1")
-    _even_steps(table, "xmin", low)
+    _first_and_step(table, "xmin")
     return float(low[0]), float(high[-1] - low[0]) / len(low)
 
 
-def _even_steps(table: Table, name: str, times: np.ndarray) -> tuple[float, float] | None:
+def _first_and_step(table: Table, name: str) -> tuple[float, float] | None:
     """Returns a column's first value and constant step, or None for a single row."""
-    if len(times) == 1:
+    if len(times := read_times(table, name, name).values) == 1:
         return None
-    steps = times[1:] - times[:-1]
-    usual = np.sort(steps)[len(steps) // 2]
-    # Rounded times are a little uneven. A lost or repeated row is off by a whole step.
-    if (uneven := ~(np.abs(steps - usual) < 0.5 * usual)).any():
-        raise table.error(int(uneven.argmax()) + 1, f"{name} must rise in even steps")
-    return float(times[0]), float(times[-1] - times[0]) / len(steps)
+    problem = f"{name} must rise in even steps"
+    return float(times[0]), even_step(table, times, range(len(times)), problem)

@@ -204,9 +204,9 @@ def _loaded(places: list[_Place], parts: list[Rows], timing: Timing, remembered:
         extracted = [
             d.timeline(p.values, timing) for d, p in zip(described, parts, strict=True) if d
         ]
-        clocks = sorted((p.clock for p in parts if p.clock), key=lambda clock: clock.counts_frames)
-        is_timed = bool(extracted) or not all(clock.counts_frames for clock in clocks)
-        clocks = [clock for clock in clocks if not (is_timed and clock.counts_frames)]
+        clocks = sorted((p.clock for p in parts if p.clock), key=lambda clock: clock.counts)
+        is_timed = bool(extracted) or not all(clock.counts for clock in clocks)
+        clocks = [clock for clock in clocks if not (is_timed and clock.counts)]
         timelines = extracted + [
             clock.timeline(len(values), timing, remembered) for clock in clocks
         ]

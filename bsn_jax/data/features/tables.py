@@ -1,7 +1,5 @@
 """Features in delimited text: with or without a header, with times, or from DeepLabCut."""
 
-import contextlib
-import datetime
 import itertools
 import re
 from collections.abc import Iterable
@@ -11,23 +9,19 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.clocks import Clock, evened
+from bsn_jax.data.features.long_form import row_keys, widened
 from bsn_jax.data.files import AnyPath, read_text
 from bsn_jax.data.sheets import TOP_ROWS, Sheet, parse_sheet
-from bsn_jax.data.tables import (
-    SECONDS_IN,
-    Table,
-    column_name,
-    filled,
-    is_number,
-    table_of,
-)
+from bsn_jax.data.tables import SUBJECT_COLUMNS, Table, column_name, filled, is_number, table_of
+from bsn_jax.data.times import Times, is_clock, is_frame_counter, read_times, spacing
 from bsn_jax.errors import InputError
 
 TABLE_ENDINGS = (".csv", ".tsv")
 _INDICES = ("", "index", "unnamed_0", "snippet")
-_FRAMES = re.compile(r"frames?(_?(id|idx|index|no|num|number))?")
-_TIME_WORDS = {"time", "timestamp", "datetime", "t", "seconds", "milliseconds", "millis"}
-_FILLERS = {"stamp", "date", "elapsed", "in", "unix", "epoch", "utc", "recording", "trial", "video"}
+_KEYS = {*SUBJECT_COLUMNS, "id", "identity", "instance", "object_id", "sensor", "sensor_id"}
+"""Columns with these names tell apart the rows of one time, even if they hold numbers."""
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_CONFIDENCE = re.compile(r"(likelihood|score|conf|confidence)$", re.IGNORECASE)
 _DEEPLABCUT_NAME = re.compile(r"(?<=.)(DLC|DeepCut)_\w.*shuffle\d.*")
 
 
@@ -47,23 +41,38 @@ def read_feature_table(path: AnyPath) -> Rows:
     if not (table := table_of(sheet, header, line)).line_numbers:
         raise InputError(f"{path} has a header but no rows.")
     names = dict(zip(header, map(column_name, titles), strict=True)) if any(titles) else {}
-    times = [column for column, name in names.items() if _is_time(name)]
-    frames = [column for column, name in names.items() if _FRAMES.fullmatch(name)]
-    others = {*times, *frames, *(column for column, name in names.items() if name in _INDICES)}
+    clocks = _clocks(table, names)
+    others = {c for c, n in names.items() if n in _INDICES or is_clock(n) or is_frame_counter(n)}
     # A column of remarks is no channel. One that is empty is a lost channel, and an error.
-    others |= {
-        c for c in names if any(cells := table.columns[c]) and not any(map(_is_value, cells))
-    }
-    if not (channels := [column for column in header if column not in others]):
-        raise InputError(f"{path} has no columns of features, beside its times.")
-    values = np.stack([table.numbers(column, optional=is_pose) for column in channels], axis=1)
-    channel_titles = [
-        title for column, title in zip(header, titles, strict=True) if column not in others
+    texts = [
+        column
+        for column in names
+        if column not in others and any(cells := table.columns[column])
+        if not any(map(_is_value, cells))
     ]
-    rows = Rows(
-        _without_holes(values, channel_titles) if is_pose else values, channel_names(channel_titles)
-    )
-    return _timed(rows, table, {column: names[column] for column in times}, frames)
+    marks = max(clocks, key=lambda clock: len(np.unique(clock.values)), default=None)
+    key_columns, keys = _keys(table, names, texts, marks) if marks else ([], [])
+    if not (channels := [c for c in header if c not in {*others, *texts, *key_columns}]):
+        raise InputError(f"{path} has no columns of features, beside its times.")
+    values = np.stack([_channel(table, column) for column in channels], axis=1)
+    titles = [titles[header.index(column)] for column in channels]
+    if is_pose:
+        values[values == -1] = np.nan  # DeepLabCut 3 marks a missing animal like this.
+    if marks and keys:
+        _, firsts = np.unique(marks.values, return_index=True)
+        values, titles = widened(values, titles, marks.values, keys, table.origin)
+        clocks = [clock._replace(values=clock.values[firsts]) for clock in clocks]
+        table = table.at(firsts.tolist())
+    if is_pose or keys:
+        values = _without_holes(values, titles)
+    # A row without any value keeps its time. One that lacks only some is an error.
+    is_empty = np.isnan(values).all(axis=1)
+    for place in np.flatnonzero(np.isnan(values[~is_empty]).any(axis=0))[:1]:
+        table.at(np.flatnonzero(~is_empty).tolist()).numbers(channels[place])
+    if is_empty.all():
+        raise InputError(f"{path} has no values in its rows.")
+    timed = _timed(values, table, clocks) or _counted(values, table, sheet.blank_rows, line)
+    return Rows(timed[0], channel_names(titles), timed[1])
 
 
 def channel_names(titles: Iterable[object]) -> tuple[str, ...]:
@@ -84,7 +93,7 @@ def _header(sheet: Sheet) -> tuple[int, list[str]]:
     for line, row in sheet.rows.items():
         titles = [cell.strip() for cell in filled(row)]
         has_numbers = any(map(_is_value, titles))
-        named = [title for title in titles if title and not _is_time(column_name(title))]
+        named = [title for title in titles if title and not is_clock(column_name(title))]
         # pandas names unnamed columns 0, 1, 2, …
         is_counting = named == list(map(str, range(len(named)))) and (
             len(named) > 2 or len(named) < len(titles)
@@ -93,7 +102,8 @@ def _header(sheet: Sheet) -> tuple[int, list[str]]:
             return line, titles
         if has_numbers and (len(titles) >= width or is_number(titles[0])):
             break
-    return line - 1, [""] * len(titles)
+    # Empty rows right above the first values are among the data, unless a title is above them.
+    return 0 if line == min(sheet.rows) else line - 1, [""] * len(titles)
 
 
 def _pose_header(sheet: Sheet) -> tuple[int, list[str]] | None:
@@ -112,50 +122,80 @@ def _without_holes(
 ) -> Float[np.ndarray, "rows channels"]:
     """Interpolates the positions where an animal was not found, with a likelihood of 0."""
     for column, name in zip(values.T, names, strict=True):
-        is_known, is_position = np.isfinite(column), not name.endswith("likelihood")
+        is_known, is_position = np.isfinite(column), not _CONFIDENCE.search(name)
         [holes], [known] = np.nonzero(~is_known), np.nonzero(is_known)
         column[holes] = np.interp(holes, known, column[known]) if is_position and len(known) else 0
     return values
 
 
 def _is_value(cell: str) -> bool:
-    return is_number(cell) or cell.strip().lower() == "nan"
+    return is_number(cell) or cell.strip().lower() in ("nan", *_TRUTHS)
 
 
-def _is_time(name: str) -> bool:
-    words = set(name.split("_"))
-    return bool(words & _TIME_WORDS) and words <= _TIME_WORDS | _FILLERS | SECONDS_IN.keys()
+def _channel(table: Table, column: str) -> Float[np.ndarray, "rows"]:
+    """Parses a column of numbers, or of True and False. Gaps are NaN."""
+    cells = table.columns[column]
+    if next(filter(str.strip, cells), "").strip().lower() in _TRUTHS:
+        as_numbers = tuple(str(_TRUTHS.get(cell.strip().lower(), cell)) for cell in cells)
+        table = Table(table.origin, {column: as_numbers}, table.line_numbers, table.delimiter)
+    return table.numbers(column, optional=True)
 
 
-def _timed(rows: Rows, table: Table, times: dict[str, str], frames: list[str]) -> Rows:
-    if len(rows.values) < 2:
-        return rows
-    for column, name in times.items():
-        marks, unit = _marks(table, column, name)
+def _clocks(table: Table, names: dict[str, str]) -> list[Times]:
+    """Returns the columns of times and then those of frame numbers, unless they stand still."""
+    columns = [column for column, name in names.items() if is_clock(name)]
+    # A column of frames may hold the names of images.
+    counters = (column for column, name in names.items() if is_frame_counter(name))
+    columns += [column for column in counters if is_number(table.columns[column][0])]
+    read = (read_times(table, c, names[c] if is_clock(names[c]) else "frame") for c in columns)
+    return [times for times in read if len(times.values) == 1 or np.ptp(times.values) > 0]
+
+
+def _keys(
+    table: Table, names: dict[str, str], texts: list[str], marks: Times
+) -> tuple[list[str], list[str]]:
+    """Returns the columns that tell apart the rows of one time, and each row's key in them."""
+    if len(np.unique(marks.values)) == len(marks.values):
+        return [], []
+    named = [column for column, name in names.items() if name in _KEYS]
+    labels = [column for column in texts if all(table.cells(column))]
+    varied = [c for c in names if c in named + labels and len(set(table.columns[c])) > 1]
+    for columns in filter(None, (*([column] for column in varied), varied)):
+        if keys := row_keys(table, marks.values, columns):
+            return columns, keys
+    return [], []
+
+
+def _timed(
+    values: Float[np.ndarray, "rows channels"], table: Table, clocks: list[Times]
+) -> tuple[Float[np.ndarray, "even channels"], Clock] | None:
+    """Spaces the rows evenly by their first clock, if they have one."""
+    is_given = ~np.isnan(values[:, 0])
+    if not clocks or np.ptp(clocks[0].values[is_given]) == 0:
+        return None
+    marks, unit = clocks[0]
+    steps = np.diff(marks, prepend=-np.inf)
+    if unit == "frames":
         table.require(
-            np.diff(marks, prepend=marks[0]) >= 0, lambda _: "its time is before that of the last"
+            steps > 0,
+            lambda _: (
+                "its frame does not follow that of the last row. If each animal has a row, "
+                "add a column `track` with a name for each"
+            ),
         )
-        if marks[-1] > marks[0]:
-            values, clock = evened(rows.values, marks)
-            return Rows(values, rows.names, clock._replace(seconds_in_unit=unit))
-    for column in frames:
-        with contextlib.suppress(InputError):  # It may hold the names of images.
-            if (np.diff(marks := table.numbers(column)) > 0).all():
-                values, clock = evened(rows.values, marks)
-                return Rows(values, rows.names, clock._replace(counts_frames=True))
-    return rows
+    table.require(steps >= 0, lambda _: "its time is before that of the last")
+    step = None if is_given.all() or not steps.all() else spacing(marks)[0]
+    return evened(values[is_given], marks[is_given], unit, step)
 
 
-def _marks(table: Table, column: str, name: str) -> tuple[Float[np.ndarray, "rows"], float | None]:
-    """Returns a column's times, and the seconds in their unit if that is known."""
-    cells = table.cells(column)
-    if re.match(r"\d{4}-\d\d-\d\d", cells[0]):
-        try:
-            dates = [datetime.datetime.fromisoformat(cell) for cell in cells]
-            return np.array([(date - dates[0]).total_seconds() for date in dates]), 1.0
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{table.origin} has a date that cannot be read: {error}.") from None
-    if ":" in cells[0] or cells[0][-1:].isalpha():
-        return table.numbers(column), 1.0
-    units = [SECONDS_IN[word] for word in name.split("_") if word in SECONDS_IN]
-    return table.numbers(column), units[-1] if units else None
+def _counted(
+    values: Float[np.ndarray, "rows channels"], table: Table, blank_rows: Iterable[int], header: int
+) -> tuple[Float[np.ndarray, "even channels"], Clock | None]:
+    """Places rows that have no clock by counting them, the empty ones too."""
+    lines = np.sort([*table.line_numbers, *(line for line in blank_rows if line > header)])
+    is_given = ~np.isnan(values[:, 0])
+    if is_given.sum() == len(lines):
+        return values, None
+    places = np.searchsorted(lines, table.line_numbers)[is_given].astype(float)
+    values, clock = evened(values[is_given], places, "rows", 1.0)
+    return values, clock._replace(empty_rows_after=len(lines) - 1 - int(places[-1]))

@@ -1,35 +1,45 @@
 """Resamples features whose stride is unlike any in training, a few rows at a time."""
 
 import dataclasses
+import logging
 import math
 
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.advice import OTHER_RATE
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
 from bsn_jax.data.features.sources import FeatureSequence, Stored
 from bsn_jax.errors import InputError
 from bsn_jax.ops.interpolation import means_around
 from bsn_jax.temporal.metadata import TrainingFacts
 
+log = logging.getLogger(__name__)
 SAME_RATE = 1.1
 """Strides that differ by less than this factor count as the same."""
 _MAX_ROWS_PER_SNIPPET = 1000
 
 
-def known_stride(facts: TrainingFacts, given: float) -> float:
+def known_stride(facts: TrainingFacts, given: float, video: str = "") -> float:
     """Chooses the stride to run at: that of the features, or the nearest one from training."""
     known = facts.snippet_seconds
     if not known or known[0] / SAME_RATE <= given <= known[1] * SAME_RATE:
         return given
     if given > _MAX_ROWS_PER_SNIPPET * known[1]:
         raise _too_sparse(given, known[1])
-    return float(np.clip(given, *known))
+    stride = float(np.clip(given, *known))
+    if (factor := max(given / stride, stride / given)) > OTHER_RATE:
+        log.warning(
+            "The snippets%s are %.3g s apart, and those in training %.3g s, so they are resampled "
+            "by a factor of %.3g. Check the stride, and that the duration is in seconds.",
+            *(f" of {video!r}" * bool(video), given, stride, factor),
+        )
+    return stride
 
 
 def at_known_rate(facts: TrainingFacts, video: FeatureSequence) -> FeatureSequence:
     given, (length, channels) = video.timeline.snippet_seconds, video.values.shape
-    if (stride := known_stride(facts, given)) == given:
+    if (stride := known_stride(facts, given, video.id)) == given:
         return video
     if (size := max(round(length * given / stride), 1)) > MAX_SNIPPETS:
         raise _too_sparse(given, stride)
