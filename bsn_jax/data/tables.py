@@ -27,6 +27,10 @@ SUBJECT_COLUMNS = [
     for more in ("", "s", "_id", "_name")
 ]
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–")
+_TOTAL = re.compile(
+    r"((.* )?(sub)?totals?( (time|duration|length|count|events))?|sum|mean|average|gesamt|summe):?",
+    re.IGNORECASE,
+)
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 _AMOUNT = re.compile(r"(\d[\d.,]*)\s*([^\W\d]+)\.?\s*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
@@ -116,6 +120,11 @@ def is_number(cell: str) -> bool:
 
 def is_blank(cell: str) -> bool:
     return unescaped(cell.strip()).lower() in _BLANKS
+
+
+def names_total(row: list[str]) -> bool:
+    """Tells whether a row begins with a word such as Total."""
+    return bool(_TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())))
 
 
 def column_name(title: str) -> str:

@@ -148,6 +148,7 @@ def test_rows_whose_time_or_value_is_open_are_refused(tmp_path, text, message):
         ("frame,x,y\n0,1,1\n1,,\n2,3,3\n3,,\n4,5,5", 0, [1, 2, 3, 4, 5]),
         ("time,x,y\n0,1,1\n1,2,2\n2,,\n3,4,4\n4,5,5\n5,,", 0, [1, 2, 3, 4, 5]),
         ("near,x\nTrue,1\nFalse,2\nTRUE,3", 0, [1, 0, 1]),
+        ("track,frame,x\n,-,-\n,0,1\n,1,2\nTotal,1,3", 0, [1, 2]),
         ("False,1\nTrue,2", 0, [0, 1]),
     ],
 )

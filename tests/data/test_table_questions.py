@@ -170,8 +170,6 @@ def test_the_answer_to_a_question_gives_the_rows(tmp_path, text, condition, rows
             False,
         ),
         ("a.txt", 'xmin = 0\nname = "moves" and "more\nxmax = 9', False),
-        ("a.xml", '<?xml version="1.0"?>\n<a b="1,2">\n<a b="1,2">', False),
-        ("a.json", '{"size": 3}', False),
         ("a.csv", "animal,coat\nRex,brown", False),
         ("a.csv", "von,bis\n1,2", True),
         ("a.csv", "start,end\nsoon,later", True),

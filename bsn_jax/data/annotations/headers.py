@@ -13,13 +13,17 @@ from bsn_jax.data.annotations.json_cells import unpacked
 from bsn_jax.data.annotations.layout import Layout
 from bsn_jax.data.annotations.roles import settled
 from bsn_jax.data.sheets import TOP_ROWS, Sheet
-from bsn_jax.data.tables import SECONDS_IN, Table, filled, is_blank, is_number, table_of, top_rows
-from bsn_jax.errors import InputError
-
-_TOTAL = re.compile(
-    r"((.* )?(sub)?totals?( (time|duration|length|count|events))?|sum|mean|average|gesamt|summe):?",
-    re.IGNORECASE,
+from bsn_jax.data.tables import (
+    SECONDS_IN,
+    Table,
+    filled,
+    is_blank,
+    is_number,
+    names_total,
+    table_of,
+    top_rows,
 )
+from bsn_jax.errors import InputError
 
 
 class Header(NamedTuple):
@@ -215,7 +219,7 @@ def _is_total(row: list[str], label_places: list[int]) -> bool:
 
     A video or a class may be named like a total too, but then its row has a label.
     """
-    if not _TOTAL.fullmatch(next(cell.strip() for cell in row if cell.strip())):
+    if not names_total(row):
         return False
     label = "".join(row[label_places[0] :][:1]) if label_places else ""
     return is_blank(label) or is_number(label) or sum(map(is_number, row)) < 2

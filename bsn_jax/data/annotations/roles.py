@@ -105,7 +105,7 @@ def _with_computed_cells(layout: Layout) -> Layout:
 def _refuse_dates(layout: Layout, file: AnnotationFile) -> None:
     for role in filter(layout.column, ("start", "end")):
         cell = next(filter(str.strip, layout.table.columns[layout.column(role)]), "")
-        is_unix = parse_number(cell) > _UNIX_TIME and not layout.unit_words(role)
+        is_unix = _UNIX_TIME < parse_number(cell) < np.inf and not layout.unit_words(role)
         if is_unix or times.is_time_of_day(cell):
             raise times_of_day(layout, file, cell, is_sure=True)
 

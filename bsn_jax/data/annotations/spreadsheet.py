@@ -37,9 +37,6 @@ def recognises(file: AnnotationFile) -> bool:
     """Tells whether the file is a table with times in it. Of other text, no column could help."""
     if file.suffix in WORKBOOK_ENDINGS or not file.text.strip():
         return True
-    entries = file.json if isinstance(file.json, list) else [] if file.json is None else [None]
-    if not all(isinstance(entry, dict) for entry in entries) or file.text.lstrip()[0] == "<":
-        return False
     try:
         sheets = [headers.tidied(sheet)[0] for sheet in file.sheets]
     except InputError:
@@ -149,7 +146,11 @@ def _states(
     table.require(np.isfinite(seconds), lambda _: "it has no time")
     keys = [n for n in table.columns if n in SUBJECT_COLUMNS or n.startswith("modifier")]
     details = zip(*map(table.cells, [layout.column("subject"), *keys]), strict=True)
-    kinds = filter(None, map(states.parse_mark, table.cells(layout.column("mark"))))
+    cells = table.cells(layout.column("mark"))
+    parsed = [states.parse_mark(cell) for cell in cells]
+    is_mark = np.array([mark is not None for mark in parsed])
+    table.require(is_mark, lambda row: f"{cells[row]!r} marks no start, stop or point")
+    kinds = filter(None, parsed)
     marks = [
         states.Mark(time, kind, parse_label(inside) or label, " ".join(more))
         for time, (kind, inside), label, more in zip(seconds, kinds, labels, details, strict=True)

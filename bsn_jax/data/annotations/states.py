@@ -1,5 +1,6 @@
 """Logs in which one row starts a state and another stops it, as observers' tools write them."""
 
+import itertools
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ _KINDS = {
     **dict.fromkeys(("stop", "stopped", "end", "ended", "offset", "off"), "STOP"),
     "point": "POINT",
 }
+_ROWS_JUDGED = 500
 _GAP = r"[\s_:.-]+"
 _BARE = re.compile(rf"(?:(?:state|event){_GAP})?({'|'.join(_KINDS)})(?:{_GAP}event)?", re.I)
 _WORDS = "|".join(_KINDS.keys() - {"on", "off"})  # "Turn on" is a class.
@@ -37,16 +39,17 @@ def parse_mark(cell: str) -> tuple[str, str] | None:
 
 
 def are_marks(cells: Iterable[str], columns: int) -> bool:
-    """Tells whether all cells of one of a table's columns are marks, with starts and stops.
+    """Tells whether a column of a table holds mostly marks, with starts and stops among them.
 
-    Beside only a time, a mark that comes twice in a row is the label of two frames.
+    Beside only a time, a start that comes twice in a row is the label of two frames.
     """
-    kinds, last = set(), None
-    for cell in cells:
-        if not (mark := parse_mark(cell)) or (mark == last and columns < 3):
-            return False
-        kinds.add((last := mark)[0])
-    return {"START", "STOP"} <= kinds
+    top = list(itertools.islice(cells, _ROWS_JUDGED))
+    parsed = {cell: parse_mark(cell) for cell in set(top)}
+    marks = [mark for cell in top if (mark := parsed[cell]) and mark[0] != "POINT"]
+    others = sum(parsed[cell] is None for cell in top)
+    if columns < 3 and any(one == other for one, other in itertools.pairwise(marks)):
+        return False
+    return len(marks) > others and len({kind for kind, _ in marks}) == 2
 
 
 def paired(marks: Sequence[Mark], origin: str, remedy: str) -> list[tuple[int, int]]:

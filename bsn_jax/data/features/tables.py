@@ -12,7 +12,15 @@ from bsn_jax.data.features.clocks import Clock, evened
 from bsn_jax.data.features.long_form import row_keys, widened
 from bsn_jax.data.files import AnyPath, read_text
 from bsn_jax.data.sheets import TOP_ROWS, Sheet, parse_sheet
-from bsn_jax.data.tables import SUBJECT_COLUMNS, Table, column_name, filled, is_number, table_of
+from bsn_jax.data.tables import (
+    SUBJECT_COLUMNS,
+    Table,
+    column_name,
+    filled,
+    is_number,
+    names_total,
+    table_of,
+)
 from bsn_jax.data.times import Times, is_clock, is_frame_counter, read_times, spacing
 from bsn_jax.errors import InputError
 
@@ -38,11 +46,12 @@ def read_feature_table(path: AnyPath) -> Rows:
     pose_header = _pose_header(sheet)
     is_pose, (line, titles) = bool(pose_header), pose_header or _header(sheet)
     header = [f"column {number}" for number in range(1, len(titles) + 1)]
-    if not (table := table_of(sheet, header, line)).line_numbers:
+    if not (table := table_of(_without_trimmings(sheet, line), header, line)).line_numbers:
         raise InputError(f"{path} has a header but no rows.")
     names = dict(zip(header, map(column_name, titles), strict=True)) if any(titles) else {}
     clocks = _clocks(table, names)
     others = {c for c, n in names.items() if n in _INDICES or is_clock(n) or is_frame_counter(n)}
+    others |= {c for c, name in names.items() if name in _KEYS and not any(table.columns[c])}
     # A column of remarks is no channel. One that is empty is a lost channel, and an error.
     texts = [
         column
@@ -106,6 +115,16 @@ def _header(sheet: Sheet) -> tuple[int, list[str]]:
     return 0 if line == min(sheet.rows) else line - 1, [""] * len(titles)
 
 
+def _without_trimmings(sheet: Sheet, header: int) -> Sheet:
+    """Drops a line of dashes under the header and a last line of totals, which take no time."""
+    rows, last = dict(sheet.rows), max(sheet.rows)
+    if names_total(rows[last]):
+        del rows[last]
+    if header > 0 and not "".join(rows.get(header + 1, "")).strip("-– "):
+        rows.pop(header + 1, None)
+    return sheet._replace(rows=rows)
+
+
 def _pose_header(sheet: Sheet) -> tuple[int, list[str]] | None:
     """Joins DeepLabCut's header lines: any individual, the body part, and x, y or likelihood."""
     levels = []
@@ -146,7 +165,9 @@ def _clocks(table: Table, names: dict[str, str]) -> list[Times]:
     columns = [column for column, name in names.items() if is_clock(name)]
     # A column of frames may hold the names of images.
     counters = (column for column, name in names.items() if is_frame_counter(name))
-    columns += [column for column in counters if is_number(table.columns[column][0])]
+    columns += [
+        column for column in counters if any(map(is_number, table.columns[column][:TOP_ROWS]))
+    ]
     read = (read_times(table, c, names[c] if is_clock(names[c]) else "frame") for c in columns)
     return [times for times in read if len(times.values) == 1 or np.ptp(times.values) > 0]
 
