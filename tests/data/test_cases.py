@@ -49,7 +49,10 @@ def expected(case):
 )
 @pytest.mark.parametrize("as_folder", [False, True])
 def test_annotations_convert_to_their_segments(bsn, tmp_path, path, flags, as_folder):
-    given = (ANNOTATIONS / path).parent if as_folder else ANNOTATIONS / path
+    given = ANNOTATIONS / path
+    if as_folder:
+        answers = shutil.ignore_patterns("expected.json")
+        given = shutil.copytree(given.parent, tmp_path / given.parent.name, ignore=answers)
     bsn("convert", f"--annotations={given}", *flags, f"--output={tmp_path}/a.json")
     database = json.loads((tmp_path / "a.json").read_text())["database"]
     rows = [(n, *a["segment"], a["label"]) for n, v in database.items() for a in v["annotations"]]

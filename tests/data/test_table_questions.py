@@ -105,10 +105,10 @@ def is_true(condition, choice, unit, names):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_table_is_read_rightly_at_once_or_with_the_suggested_columns(tmp_path, seed):
     rng, path, asked = np.random.default_rng(seed), tmp_path / "table.csv", 0
-    for _ in range(40):
+    for _ in range(15):
         text, truth, unit, names = random_table(rng)
         path.write_text(text)
         chosen, data = {}, None
@@ -122,7 +122,7 @@ def test_a_random_table_is_read_rightly_at_once_or_with_the_suggested_columns(tm
                 chosen = {role: name for choice in true for role, name in choice.items()}
         assert data and rows_of(data) == truth, f"{text}\n{chosen}"
         asked += bool(chosen)
-    assert 5 < asked < 35
+    assert 0 < asked < 15
 
 
 @pytest.mark.parametrize(

@@ -120,11 +120,10 @@ def _header(sheet: Sheet, file: AnnotationFile) -> tuple[int, list[str]] | None:
 def _are_flags(values: list[set[str]]) -> bool:
     """Tells from each column's values whether some hold 0 or 1, and no others hold numbers.
 
-    A column may have one stray value, so that its line can be named.
+    Beside both 0 and 1, a column may have one stray value, so that its line can be named.
     """
-    strays = [cells - _FLAGS.keys() for cells in values]
-    has_flags = any(len(s) < min(len(cells), 2) for s, cells in zip(strays, values, strict=True))
-    return has_flags and all(sum(map(is_number, cells)) < 2 for cells in strays)
+    others = [cells for cells in values if len(cells - _FLAGS.keys()) > (len(cells) > 2)]
+    return len(others) < len(values) and not any(is_number(c) for cells in others for c in cells)
 
 
 def _lower(table: Table, name: str) -> list[str]:
