@@ -113,6 +113,15 @@ def files_under(folder: AnyPath) -> list[AnyPath]:
 
 
 @contextlib.contextmanager
+def writing_to(path: AnyPath) -> Iterator[None]:
+    """Turns the system's errors in the block into a message that names this output."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
+
+
+@contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[Path]:
     """Gives a scratch file to write. It becomes `path` only if the block ends without an error."""
     try:
@@ -164,12 +173,17 @@ def on_disk(path: AnyPath, write: bool = False) -> Iterator[Path]:
             copy_tree(local, path)
 
 
-def copy_tree(source: AnyPath, target: AnyPath) -> None:
+def copy_tree(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
+    """Copies a folder or a file. A hard link, where the disk has them, costs no time or space."""
     if source.is_dir():
         for child in source.iterdir():
-            copy_tree(child, target / child.name)
+            copy_tree(child, target / child.name, may_link)
         return
     make_folder(target.parent)
+    if may_link and isinstance(source, Path) and isinstance(target, Path):
+        with contextlib.suppress(OSError):
+            target.hardlink_to(source)
+            return
     # A bucket's file appears when it is closed, even if an error has cut it short.
     scratch = target.with_name(scratch_name(target))
     try:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from bsn_jax.data.files import AnyPath, scratch_name
+from bsn_jax.data.staging import STAGE_PREFIX
 from bsn_jax.errors import InputError
 
 Form = Callable[[AnyPath], bool]
@@ -80,7 +81,8 @@ def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
     Its files belong together, and must not mix with others.
     """
     check_writable(folder / "file")
-    if not overwrite and folder.exists() and any(folder.iterdir()):
+    children = folder.iterdir() if folder.exists() else ()
+    if not overwrite and any(not child.name.startswith(STAGE_PREFIX) for child in children):
         raise InputError(f"{folder} is not an empty folder. {OVERWRITE_HINT}")
 
 

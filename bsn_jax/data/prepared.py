@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from bsn_jax.data import staging
 from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.features.encoder_folder import EncoderHome, copy_encoder
 from bsn_jax.data.features.sources import FeatureSequence, Loaded, Source
-from bsn_jax.data.files import AnyPath, copy_tree, read_json, remove_tree, write_json
+from bsn_jax.data.files import AnyPath, copy_tree, read_json, write_json
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
 
@@ -32,7 +34,9 @@ def write_prepared(
     stride: Timing,
     encoder: str = "",
     channel_names: tuple[str, ...] = (),
+    encoder_home: EncoderHome = None,
 ) -> None:
+    """Writes a data set with its encoder. One that is in the folder stays until this is whole."""
     splits: dict[str, list[Video]] = {}
     index = {}
     for video in videos:
@@ -47,29 +51,21 @@ def write_prepared(
             "record": [split, len(members)],
         }
         members.append(video)
-    beside = folder.absolute().parent if isinstance(folder, Path) else None
-    try:
-        if beside:
-            beside.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".bsn-", dir=beside) as scratch:
-            built = _build(scratch, splits, sequences)
-            about = {"format_version": FORMAT_VERSION, "stride": stride.given(), "encoder": encoder}
-            write_json(built / _INDEX, about | {"channels": channel_names, "videos": index})
-            if isinstance(folder, Path) and not folder.exists():
-                built.replace(folder)
-                return
-            # Without its index, the folder is not taken for a data set while the files change.
-            for old in [folder / _INDEX, *folder.glob("bsn_features-*")]:
-                remove_tree(old)
-            for file in sorted(built.iterdir(), key=lambda file: file.name == _INDEX):
-                copy_tree(file, folder / file.name)
-    except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror or repr(error)}.") from None
+    about = {"format_version": FORMAT_VERSION, "stride": stride.given(), "encoder": encoder}
+    staging.settle(folder)
+    old_records = [file.name for file in folder.glob("bsn_features-*")]
+    with staging.replacing_entries(folder, "dataset", old_records) as stage:
+        on_same_disk = stage if isinstance(stage, Path) else None
+        with tempfile.TemporaryDirectory(dir=on_same_disk) as scratch:
+            copy_tree(_build(scratch, splits, sequences), stage, may_link=True)
+        write_json(stage / _INDEX, about | {"channels": channel_names, "videos": index})
+        if encoder_home:
+            copy_encoder(encoder, encoder_home, stage, overwrite=False)
 
 
 def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
     """Returns the videos, their features, and the timing flags that they were prepared with."""
-    if not (path := folder / _INDEX).is_file():
+    if not (path := staging.holder(folder, _INDEX) / _INDEX).is_file():
         raise InputError(f"{folder} has no {_INDEX}. Give the output of a `bsn prepare`.")
     content = read_json(path)
     try:
@@ -91,10 +87,10 @@ def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
 
     @functools.cache
     def records(split: str) -> Any:
-        readable = folder
+        readable = home = staging.holder(folder, _INDEX)
         if os.fspath(folder).startswith(("s3://", "az://")):  # ArrayRecord reads only gs://.
             readable = Path(downloads().name)
-            for file in folder.iterdir():
+            for file in home.iterdir():
                 if file.suffix == ".json" or file.name.startswith(f"bsn_features-{split}."):
                     copy_tree(file, readable / file.name)
         return _tfds().builder_from_directory(os.fspath(readable)).as_data_source(split)

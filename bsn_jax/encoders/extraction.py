@@ -8,18 +8,19 @@ import time
 
 import numpy as np
 
+from bsn_jax.data import staging
 from bsn_jax.data.features import provenance
 from bsn_jax.data.features.arrays import read_array
-from bsn_jax.data.features.encoder_folder import check_replaceable, read_description
+from bsn_jax.data.features.encoder_folder import check_replaceable, read_description, stored_identity
 from bsn_jax.data.features.provenance import (
     Provenance,
     encoder_timeline,
     read_provenance,
     write_provenance,
 )
-from bsn_jax.data.features.sources import Loaded, Source
+from bsn_jax.data.features.sources import FeatureSequence, Loaded, Source
 from bsn_jax.data.files import AnyPath, PathName, optional_path, replacing
-from bsn_jax.data.ids import file_name
+from bsn_jax.data.ids import file_name, match_ids
 from bsn_jax.data.outputs import OVERWRITE_HINT, check_writable
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.datasets.dataset import Dataset
@@ -33,6 +34,8 @@ from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts, run_files
 
 log = logging.getLogger(__name__)
+
+_SOURCE_NAME = "The videos"
 
 
 def extract(
@@ -50,12 +53,13 @@ def extract(
             the features stay in memory.
         encoder: One from `load_encoder`, or the settings of a pretrained one.
         overwrite: Whether to replace what another encoder, or another program, left in the folder.
+            That stays until all the new features are made.
     """
     if not data.clips:
         raise InputError("`videos=` is required.")
-    folder = optional_path(output)
+    folder, count = optional_path(output), len(data)
     if folder and any(
-        (folder / name).exists() for name in (run_files.DESCRIPTION, run_files.SETTINGS)
+        (run_files.home_of(folder) / name).exists() for name in (run_files.DESCRIPTION, run_files.SETTINGS)
     ):
         raise InputError(f"{folder} is a run. Give a folder for the features.")
     if not isinstance(encoder, Encoder):
@@ -64,17 +68,17 @@ def extract(
                 "Only `train` fine-tunes. Then extract with the encoder of its run folder."
             )
         encoder = hosts.on_first(lambda: Encoder.pretrained(config))
-    reader = with_encoder(data, encoder, folder, overwrite).reader()
-    sequences, _ = reader.scan(0 if folder else math.inf, hosts.spread)
-    log.info("The features of %d of the %d videos are ready.", len(sequences), len(data))
-    reader.bad.report(sequences)
+    if folder and overwrite and hosts.on_first(lambda: _has_other_work(folder, data, encoder)):
+        data = _replace_features(data, encoder, folder)
+    sequences = _extracted(data, encoder, folder, overwrite)
+    log.info("The features of %d of the %d videos are ready.", len(sequences), count)
 
     def load(name: str, *_: object) -> Loaded:
         return Loaded(sequences[name].values[:], sequences[name].timeline, encoder.identity)
 
     source = Source(
         "features",
-        reader.source.name,
+        _SOURCE_NAME,
         list(sequences),
         load,
         str,
@@ -83,6 +87,30 @@ def extract(
         encoder_home=encoder,
     )
     return dataclasses.replace(data.select(sequences), source=source, clips={})
+
+
+def _extracted(
+    data: Dataset, encoder: Encoder, folder: AnyPath | None, overwrite: bool
+) -> dict[str, FeatureSequence]:
+    reader = with_encoder(data, encoder, folder, overwrite).reader()
+    sequences, _ = reader.scan(0 if folder else math.inf, hosts.spread)
+    reader.bad.report(sequences)
+    return sequences
+
+
+def _replace_features(data: Dataset, encoder: Encoder, folder: AnyPath) -> Dataset:
+    """Extracts into a stage, which then replaces the old features. Returns the good videos."""
+
+    def opened() -> AnyPath:
+        stage = staging.open_stage(folder, "features")
+        if stored_identity(stage) != encoder.identity:
+            staging.discard(stage)
+        return staging.open_stage(folder, "features")
+
+    sequences = _extracted(data, encoder, stage := hosts.on_first(opened), overwrite=True)
+    hosts.on_first(lambda: staging.commit(stage))
+    hosts.on_first(lambda: staging.discard(stage))
+    return data.select(sequences)
 
 
 def config_for(
@@ -126,7 +154,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
     from bsn_jax.media.decoding import with_rate
 
     stride = encoder.config.chosen().snippet_seconds
-    with blamed_on("The videos"):
+    with blamed_on(_SOURCE_NAME):
         encoder_timeline(stride, 1, data.timing)
 
     def load(name: str, timing: Timing, _: object) -> Loaded:
@@ -143,7 +171,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 
     return Source(
         "features",
-        "The videos",
+        _SOURCE_NAME,
         list(data.clips),
         load,
         lambda name: str(data.clips[name].path),
@@ -159,13 +187,29 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 def _claim(folder: AnyPath, names: list[str], encoder: Encoder, overwrite: bool) -> None:
     """Refuses a folder in which anything would be lost, and otherwise puts the encoder there."""
     check_writable(folder / "file")
+    staging.settle(folder)
     check_replaceable(folder, encoder.identity, overwrite)
+    if not overwrite and (path := _foreign_file(folder, names, encoder)):
+        raise InputError(f"{path} was not made by this encoder. {OVERWRITE_HINT}")
+    encoder.save(folder, overwrite)
+
+
+def _has_other_work(folder: AnyPath, data: Dataset, encoder: Encoder) -> bool:
+    check_writable(folder / "file")
+    staging.settle(folder)
+    has_other_encoder = stored_identity(folder) not in (None, encoder.identity)
+    names = list(match_ids(data.ids, data.clips).values())
+    return has_other_encoder or bool(_foreign_file(folder, names, encoder))
+
+
+def _foreign_file(folder: AnyPath, names: list[str], encoder: Encoder) -> AnyPath | None:
+    """Finds a file of these videos' features that this encoder did not make."""
     for name in names:
         described = _described(path := _file_of(folder, name))
         is_taken = path.exists() or provenance.beside(path).exists()
-        if is_taken and not overwrite and not (described and described.encoder == encoder.identity):
-            raise InputError(f"{path} was not made by this encoder. {OVERWRITE_HINT}")
-    encoder.save(folder, overwrite)
+        if is_taken and not (described and described.encoder == encoder.identity):
+            return path
+    return None
 
 
 def _file_of(folder: AnyPath, video: str) -> AnyPath:
@@ -191,9 +235,9 @@ def _kept_or_encoded(encoder: Encoder, clip: Clip, path: AnyPath) -> tuple[Featu
     video = stamp, digest()
     features, duration = _encode(encoder, clip)
     stride, checksum = encoder.config.chosen().snippet_seconds, provenance.checksum(features)
-    write_provenance(path, Provenance(stride, duration, encoder.identity, checksum, *video))
     with replacing(path) as scratch:
         np.save(scratch, features)
+        write_provenance(path, Provenance(stride, duration, encoder.identity, checksum, *video))
     return features, duration
 
 

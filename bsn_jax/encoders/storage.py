@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from bsn_jax.data import staging
 from bsn_jax.data.features.encoder_folder import (
+    FOLDER,
     FORMAT_VERSION,
+    check_replaceable,
     description_path,
-    prepare_for,
     read_description,
+    stored_identity,
     weights_path,
 )
 from bsn_jax.data.files import AnyPath, write_json
@@ -32,10 +35,18 @@ class StoredEncoder(NamedTuple):
 
 
 def write_encoder(encoder: StoredEncoder, owner: AnyPath, overwrite: bool) -> None:
-    """Writes the weights and then the description, unless the folder has this encoder already."""
+    """Gives the folder this encoder. Any other stays until this one is whole."""
+    staging.settle(owner)
+    check_replaceable(owner, encoder.identity, overwrite)
+    if not (stored := stored_identity(owner)):
+        _write(encoder, owner)  # A fine-tuning's logs stay beside it.
+    elif stored != encoder.identity:
+        with staging.replacing_entries(owner, FOLDER) as stage:
+            _write(encoder, stage)
+
+
+def _write(encoder: StoredEncoder, owner: AnyPath) -> None:
     identity, (config, backbone, params, classes), kinds = encoder
-    if not prepare_for(owner, identity, overwrite):
-        return
     if not isinstance(backbone, CustomBackbone):
         save_weights(weights_path(owner, identity), params)
     description = {
@@ -51,7 +62,7 @@ def write_encoder(encoder: StoredEncoder, owner: AnyPath, overwrite: bool) -> No
 
 def read_encoder(owner: AnyPath) -> StoredEncoder:
     """Reads an encoder of any format. The caller checks its identity."""
-    if not (description := read_description(owner)):
+    if not (description := read_description(owner := staging.holder(owner, FOLDER))):
         raise InputError(
             f"{owner} holds no encoder, so it cannot read videos. A run has one if it was trained "
             "with `videos=`, or on the folder that `bsn extract` wrote."

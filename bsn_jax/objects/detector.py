@@ -73,8 +73,8 @@ class Detector:
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Writes a run `folder`. With `overwrite`, that may replace the run that it holds."""
-        with run_files.emptied(path := as_path(folder), overwrite):
-            write_detector(self, path)
+        with run_files.replacing_run(as_path(folder), overwrite) as stage:
+            write_detector(self, stage)
 
     @property
     def ranker(self) -> Ranker:

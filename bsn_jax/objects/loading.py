@@ -17,7 +17,6 @@ from bsn_jax.objects.proposals.pool import FEATURES, Pool
 from bsn_jax.objects.proposals.ranker import RankerInput, Weights
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
-from bsn_jax.training.checkpoints import load_weights
 
 
 def load_detector(folder: PathName) -> Detector:
@@ -39,7 +38,7 @@ def load_detector(folder: PathName) -> Detector:
             Calibration(**description["calibration"]),
         )
         shapes = parameter_shapes(detector)
-    params = load_weights(as_path(folder) / run_files.WEIGHTS, shapes)
+    params = run_files.read_weights(as_path(folder), shapes)
     return dataclasses.replace(detector, params=params)
 
 

@@ -22,7 +22,6 @@ from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.scorer import Params
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
-from bsn_jax.training.checkpoints import load_weights
 
 FORMAT_VERSION = 3
 """Format 2 lacks the fact `usual_steps`. Format 1 lacks all facts, and the calibration."""
@@ -39,8 +38,8 @@ _FORMAT_1_SETTINGS = {
 
 def save_run(network: Network, metadata: Metadata, folder: AnyPath, overwrite: bool) -> None:
     check_replaceable(folder, metadata.encoder.identity, overwrite)
-    with run_files.emptied(folder, overwrite):
-        write_run(network, metadata, folder)
+    with run_files.replacing_run(folder, overwrite) as stage:
+        write_run(network, metadata, stage)
 
 
 def write_run(network: Network, metadata: Metadata, folder: AnyPath) -> None:
@@ -88,7 +87,7 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
             Calibration(**ranked) if ranked else None,
         )
         shapes = _weight_shapes(network)
-    params = jax.device_put(load_weights(folder / run_files.WEIGHTS, shapes))
+    params = jax.device_put(run_files.read_weights(folder, shapes))
     return network.replace(params=params), metadata
 
 

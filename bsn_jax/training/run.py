@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from bsn_jax.data.files import AnyPath, read_json, remove_tree, write_json
+from bsn_jax.data import staging
+from bsn_jax.data.files import AnyPath, read_json, remove_tree, write_json, writing_to
 from bsn_jax.data.outputs import check_writable
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.training import hosts, run_files
@@ -16,12 +17,15 @@ log = logging.getLogger(__name__)
 
 _M = TypeVar("_M")
 _FORMAT_VERSION = 1
+_STAGE = "run"
 
 
 class Run(contextlib.ExitStack):
     """A context for one training, on all hosts. Without a folder, it writes nothing.
 
     A folder that holds a run with other settings is refused at once, before any data is read.
+    With `overwrite`, a model there stays until the new one is whole: the training, with its
+    checkpoints and logs, takes place in a stage inside the folder.
 
     Args:
         folder: Where the run is kept.
@@ -42,7 +46,21 @@ class Run(contextlib.ExitStack):
         super().__init__()
         self._folder, self._trainer, self._overwrite = folder, trainer, overwrite
         self._settings, self._last_file = {"seed": trainer.seed, **settings}, last_file
+        self._is_locked = self._has_workspace = False
         self.is_finished = bool(folder) and hosts.on_first(self._check)
+
+    def workspace(self, entries: Iterable[str]) -> AnyPath | None:
+        """Returns a folder in which these entries may change without harm to an old model."""
+
+        def prepared(folder: AnyPath) -> AnyPath:
+            self._lock(folder)
+            if not (folder / run_files.DESCRIPTION).exists():
+                return folder
+            self._has_workspace = True
+            return staging.open_stage(folder, _STAGE, entries)
+
+        folder = self._folder
+        return hosts.on_first(lambda: prepared(folder)) if folder and self._overwrite else folder
 
     def trained(
         self,
@@ -55,16 +73,17 @@ class Run(contextlib.ExitStack):
         if not (folder := self._folder):
             return train()
         self._settings["data"] = data_digest
-        if hosts.on_first(lambda: self._claim(folder)):
+        if place := hosts.on_first(lambda: self._claim(folder)):
+            self._trainer.checkpoints = place / run_files.CHECKPOINTS
+            hosts.on_first(lambda: self._open_logs(place))
+            model = train()
+            hosts.on_first(lambda: save(model, place))
+            hosts.on_first(lambda: self._finish(folder, place))
+            log.info("Saved the model in %s.", folder)
+        else:
             log.info("%s is trained already.", folder)
             model = hosts.on_first(lambda: load(folder))
-        else:
-            self._trainer.checkpoints = folder / run_files.CHECKPOINTS
-            hosts.on_first(lambda: self._open_logs(folder))
-            model = train()
-            hosts.on_first(lambda: save(model, folder))
-            log.info("Saved the model in %s.", folder)
-        hosts.on_first(lambda: remove_tree(folder / run_files.CHECKPOINTS))
+            hosts.on_first(lambda: self._finish(folder, folder))
         return model
 
     def record(self, scores: Mapping[str, float]) -> None:
@@ -84,20 +103,52 @@ class Run(contextlib.ExitStack):
     def _check(self) -> bool:
         """Refuses another run's folder, and says whether this run is finished."""
         assert self._folder
-        if (difference := self._difference(self._folder)) and not self._overwrite:
+        home = run_files.home_of(self._folder)
+        if (difference := self._difference(home)) and not self._overwrite:
             raise run_files.other_run(self._folder, difference)
         check_writable(self._folder / self._last_file)
-        return not difference and (self._folder / self._last_file).is_file()
+        return not difference and (home / self._last_file).is_file()
 
-    def _claim(self, folder: AnyPath) -> bool:
+    def _lock(self, folder: AnyPath) -> None:
+        if not self._is_locked:
+            self.enter_context(run_files.locked(folder))
+            self._is_locked = True
+
+    def _claim(self, folder: AnyPath) -> AnyPath | None:
+        """Returns the place to train in, or None if this run is finished."""
         self._check()  # A folder that is refused must not even get a lock file.
-        self.enter_context(run_files.locked(folder))
-        if not (is_finished := self._check()) and self._difference(folder):
-            remove_tree(folder / self._last_file)
-            run_files.clear(folder)
-        if not (path := folder / run_files.SETTINGS).exists():
+        self._lock(folder)
+        if self._check():
+            return None
+        place = folder
+        if (folder / run_files.DESCRIPTION).exists():
+            stage = staging.stage_path(folder, _STAGE)
+            if not (self._has_workspace or self._is_begun_in(stage)):
+                staging.discard(stage)
+            place = staging.open_stage(folder, _STAGE)
+            log.info("The model in %s stays until the new one is whole.", folder)
+        if self._difference(place):
+            with writing_to(place):
+                remove_tree(place / self._last_file)
+            run_files.clear(place)
+        if not (path := place / run_files.SETTINGS).exists():
             write_json(path, {"format_version": _FORMAT_VERSION} | self._settings)
-        return is_finished
+        return place
+
+    def _finish(self, folder: AnyPath, place: AnyPath) -> None:
+        """Puts a model that was saved in the stage in place, and removes what only training needs."""
+        stage = staging.stage_path(folder, _STAGE)
+        if place == stage:
+            self._close_logs()
+            staging.commit(stage, run_files.ENTRIES)
+        with writing_to(folder):
+            remove_tree(folder / run_files.CHECKPOINTS)
+        # Scoring may still read features from the stage. One of another training can yet resume.
+        if self._has_workspace or self._is_begun_in(stage) or not staging.is_intact(stage):
+            self.callback(staging.discard, stage)
+
+    def _is_begun_in(self, place: AnyPath) -> bool:
+        return (place / run_files.SETTINGS).exists() and not self._difference(place)
 
     def _difference(self, folder: AnyPath) -> str | None:
         """Says how the run in the folder differs from this one, if there is one that does."""
@@ -119,4 +170,9 @@ class Run(contextlib.ExitStack):
     def _open_logs(self, folder: AnyPath) -> None:
         if not self._trainer.logs:
             self._trainer.logs = Logs(folder / run_files.LOGS)
-            self.callback(self._trainer.logs.close)
+            self.callback(self._close_logs)
+
+    def _close_logs(self) -> None:
+        logs, self._trainer.logs = self._trainer.logs, None
+        if logs:
+            logs.close()

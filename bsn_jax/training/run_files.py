@@ -7,15 +7,16 @@ from typing import Any
 
 import filelock
 
-from bsn_jax.data.files import AnyPath, read_json, remove_tree, write_json
+from bsn_jax.data import staging
+from bsn_jax.data.files import AnyPath, make_folder, read_json, remove_tree, write_json, writing_to
 from bsn_jax.data.outputs import check_writable
 from bsn_jax.errors import InputError
-from bsn_jax.training.checkpoints import save_weights
+from bsn_jax.training.checkpoints import load_weights, save_weights
 
 DESCRIPTION, WEIGHTS, METRICS = "run.json", "weights", "metrics.json"
 """The description is written after the weights, so that a folder with one is complete."""
 SETTINGS, CHECKPOINTS, LOGS, FOLDS = "training.json", "checkpoints", "logs", "folds"
-_ENTRIES = DESCRIPTION, SETTINGS, WEIGHTS, METRICS, CHECKPOINTS, LOGS, FOLDS
+ENTRIES = DESCRIPTION, SETTINGS, WEIGHTS, METRICS, CHECKPOINTS, LOGS, FOLDS
 _TRAINED_BY = {"temporal": "`bsn train`", "objects": "`bsn objects train`"}
 
 
@@ -26,15 +27,22 @@ def other_run(folder: AnyPath, difference: str) -> InputError:
     )
 
 
+def home_of(folder: AnyPath) -> AnyPath:
+    """Returns where the run's entries are read from, which differs while they are replaced."""
+    return staging.holder(folder, DESCRIPTION)
+
+
 def taken_by(folder: AnyPath) -> str | None:
     """Names an entry of a run that the folder has, if it has any."""
-    return next((f"({name})" for name in _ENTRIES if (folder / name).exists()), None)
+    folder = home_of(folder)
+    return next((f"({name})" for name in ENTRIES if (folder / name).exists()), None)
 
 
 def clear(folder: AnyPath) -> None:
     """Removes a run, and leaves all else in its folder."""
-    for name in _ENTRIES:
-        remove_tree(folder / name)
+    with writing_to(folder):
+        for name in ENTRIES:
+            remove_tree(folder / name)
 
 
 @contextlib.contextmanager
@@ -43,7 +51,7 @@ def locked(folder: AnyPath) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             if isinstance(folder, Path):
-                folder.mkdir(parents=True, exist_ok=True)
+                make_folder(folder)
                 stack.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
         except filelock.Timeout:
             raise InputError(
@@ -51,18 +59,18 @@ def locked(folder: AnyPath) -> Iterator[None]:
             ) from None
         except OSError as error:
             raise InputError(f"Cannot write a run to {folder}: {error.strerror}.") from None
+        staging.settle(folder)
         yield
 
 
 @contextlib.contextmanager
-def emptied(folder: AnyPath, overwrite: bool) -> Iterator[None]:
-    """Holds a folder without a run in it, for saving a model that is already trained."""
+def replacing_run(folder: AnyPath, overwrite: bool) -> Iterator[AnyPath]:
+    """Gives an empty folder for a trained model. Once that is whole, it replaces any run."""
     check_writable(folder / DESCRIPTION)
     if not overwrite and (entry := taken_by(folder)):
         raise other_run(folder, entry)
-    with locked(folder):
-        clear(folder)
-        yield
+    with locked(folder), staging.replacing_entries(folder, "model", ENTRIES) as stage:
+        yield stage
 
 
 def write_model(folder: AnyPath, params: Any, description: dict[str, Any]) -> None:
@@ -70,10 +78,14 @@ def write_model(folder: AnyPath, params: Any, description: dict[str, Any]) -> No
     write_json(folder / DESCRIPTION, description)
 
 
+def read_weights(folder: AnyPath, shapes: Any) -> Any:
+    return load_weights(home_of(folder) / WEIGHTS, shapes)
+
+
 @contextlib.contextmanager
 def described(folder: AnyPath, pipeline: str, version: int) -> Iterator[dict[str, Any]]:
     """Gives the description. Whatever the block finds wrong with it is blamed on the file."""
-    path, command = folder / DESCRIPTION, _TRAINED_BY[pipeline]
+    path, command = home_of(folder) / DESCRIPTION, _TRAINED_BY[pipeline]
     if not path.is_file():
         raise InputError(
             f"{folder} is not a finished run: it has no {DESCRIPTION}. "

@@ -26,6 +26,7 @@ from bsn_jax.temporal.train.corpus import Example, fingerprint, make_examples
 from bsn_jax.temporal.train.scoring import split_into_folds
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
+from bsn_jax.training.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,9 +81,9 @@ class Prepared(NamedTuple):
     channel_names: tuple[str, ...]
 
 
-def prepare(job: Job, trainer: Trainer) -> Prepared:
+def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
     """Encodes any videos, reads all inputs, and refuses whatever training would fail on."""
-    data = _encoded(job, job.encoder, trainer) if job.encoder else job.training
+    data = _encoded(job, job.encoder, run, trainer) if job.encoder else job.training
     expected = Expected(names=job.start.facts.channel_names if job.start else ())
     sequences, summaries = data.read_checked(trainer.memory, hosts.spread, job.scored, expected)
     videos = [video for video in data.videos if video.id in sequences]
@@ -106,19 +107,20 @@ def prepare(job: Job, trainer: Trainer) -> Prepared:
     )
 
 
-def _encoded(job: Job, encoder: Encoder | EncoderConfig, trainer: Trainer) -> Dataset:
+def _encoded(job: Job, encoder: Encoder | EncoderConfig, run: Run, trainer: Trainer) -> Dataset:
     """Turns the videos into features, which the run's folder keeps."""
-    data, run, overwrite = job.training, job.folder, job.overwrite
+    data, folder, overwrite = job.training, job.folder, job.overwrite
     if isinstance(config := encoder, EncoderConfig) and config.fine_tune:
         from bsn_jax.encoders.stream_tuning import with_tuned_encoder
 
-        return with_tuned_encoder(data, config, trainer, run, overwrite)
+        workspace = run.workspace(["encoder", "features"])
+        return with_tuned_encoder(data, config, trainer, workspace, overwrite)
     if isinstance(config, EncoderConfig):
         encoder = hosts.on_first(lambda: Encoder.pretrained(config))
     assert isinstance(encoder, Encoder)
-    if run:
-        hosts.on_first(lambda: check_replaceable(run, encoder.identity, overwrite))
-    return with_encoder(data, encoder, run and run / "features", overwrite)
+    if folder:
+        hosts.on_first(lambda: check_replaceable(folder, encoder.identity, overwrite))
+    return with_encoder(data, encoder, folder and folder / "features", overwrite)
 
 
 def _check_start(

@@ -125,7 +125,7 @@ def train_and_evaluate(
     memory = memory_for_data() if memory_gb is None else 1e9 * memory_gb
     trainer = Trainer(seed, checkpoint_seconds, memory)
     with Run(folder, job.settings(), trainer, overwrite) as run:
-        prepared = prepare(job, trainer)
+        prepared = prepare(job, run, trainer)
         model = _fit(job, prepared, prepared.examples, run, trainer)
         return model, _evaluate(job, prepared, model, run, trainer)
 
