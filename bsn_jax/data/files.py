@@ -20,6 +20,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 MAX_FILE_BYTES = 2**30
 """This limit holds for any file that is read whole."""
 MAX_ANNOTATION_BYTES = MAX_IMAGE_BYTES = 2**28
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"
 
 
 def as_path(name: PathName) -> AnyPath:
@@ -71,12 +72,12 @@ def check_size(origin: object, size: int, limit: int) -> None:
 
 def read_text(path: AnyPath, limit: int = MAX_FILE_BYTES) -> str:
     """Reads UTF-8, or what Excel saves as "CSV" or "Unicode text". Lines end in a line feed."""
-    from bs4.dammit import UnicodeDammit
+    import chardet
 
-    if not (content := read_bytes(path, limit)):
-        return ""
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    return io.StringIO(decoded.unicode_markup, newline=None).read()
+    content = read_bytes(path, limit)
+    # The only letter beyond ASCII may be the file's last.
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    return io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "utf-8", "replace").read()
 
 
 def read_json(path: AnyPath) -> Any:
