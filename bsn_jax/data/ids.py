@@ -1,8 +1,10 @@
 """Video ids: from paths, as names of files, and paired across files that spell them differently."""
 
 import collections
+import hashlib
 import re
 import unicodedata
+import urllib.parse
 from collections.abc import Iterable, Sequence
 
 VIDEO_ENDINGS = (
@@ -15,7 +17,12 @@ _SOUND_ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".aif", ".aiff", ".m4a")
 MEDIA_ENDING = re.compile(
     f"({'|'.join(map(re.escape, VIDEO_ENDINGS + _SOUND_ENDINGS))})$", re.IGNORECASE
 )
-_ESCAPES = {"/": "%2F", "\\": "%5C", "\0": "%00"}
+_CODE, _FIRST_CODE = "(?:25)*(?:2F|5C|00)", r"(?:25)*(?:2E|7E\$|5F_MACOSX)"
+_UNSAFE = re.compile(rf"[/\\\0]|%(?={_CODE})|^(?:\.|~(?=\$)|_(?=_MACOSX)|%(?={_FIRST_CODE}))")
+"""These would leave the folder, hide the file, or be mistaken for an escape."""
+_ESCAPED = re.compile(f"%(?={_CODE})..|^%(?={_FIRST_CODE})..")
+_LONGEST_ID, _SHORTENED_ID = 246, 200
+"""In bytes. A file's name has up to 255, and the longest ending of features takes 9."""
 
 Parts = tuple[str, ...]
 """The parts of a path are its folders, and then its name without the ending."""
@@ -37,29 +44,38 @@ def told_apart(paths: Sequence[Parts]) -> list[str]:
 
 
 def file_name(video: str) -> str:
-    """Escapes an id for use in a file's name, so that it cannot lead out of the folder."""
-    return video.translate(str.maketrans(_ESCAPES))
+    """Turns an id into the start of a name, for a file that is visible and inside its folder."""
+    name = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", video)
+    return name if len(_encoded(name)) <= _LONGEST_ID else shortened(name, _SHORTENED_ID)
 
 
 def id_in(name: str) -> str:
-    """Returns the id that `file_name` turned into this name."""
-    for character, escape in _ESCAPES.items():
-        name = name.replace(escape, character)
-    return name
+    """Returns the id that `file_name` turned into this name. `match_ids` finds a shortened one."""
+    return _ESCAPED.sub(lambda match: urllib.parse.unquote(match[0]), name)
+
+
+def shortened(name: str, limit: int) -> str:
+    """Cuts a name to `limit` bytes. It then ends in a hash, so that it differs from others."""
+    if len(whole := _encoded(name)) <= limit:
+        return name
+    ending = f"~{hashlib.sha256(whole).hexdigest()[:12]}"
+    return whole[: limit - len(ending)].decode(errors="ignore") + ending
 
 
 def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
     """Maps each wanted id to the same available id or, failing that, to its only variant.
 
     Variants differ in ActivityNet's `v_`, in `_labels` or a media file's ending, in how accents
-    are encoded, or in leading folders that only one of the two has.
+    are encoded, in leading folders that only one of the two has, or in being cut for a file's name.
     """
     names, free = list(wanted), set(available)
     matches = {name: name for name in names if name in free}
     if len(matches) == len(names):
         return matches
+    as_stored = {_as_stored(name): name for name in free}
+    matches = {n: as_stored[key] for n in names if (key := _as_stored(n)) in as_stored} | matches
     by_whole, by_tail = collections.defaultdict(list), collections.defaultdict(list)
-    for name in free - matches.keys():
+    for name in free - set(matches.values()):
         by_whole[parts := _compared(name)].append(name)
         for tail in _tails(parts):
             by_tail[tail].append(name)
@@ -71,6 +87,14 @@ def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]
             variants[name] = by_whole.get(parts) or by_tail.get(parts) or next(shorter, [])
     claims = collections.Counter(found[0] for found in variants.values() if len(found) == 1)
     return matches | {n: t[0] for n, t in variants.items() if len(t) == 1 and claims[t[0]] == 1}
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogatepass")
+
+
+def _as_stored(video: str) -> str:
+    return id_in(file_name(video))
 
 
 def _compared(name: str) -> Parts:

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from bsn_jax.data.files import AnyPath, replacing
-from bsn_jax.data.ids import file_name
+from bsn_jax.data.ids import file_name, shortened
 from bsn_jax.data.results.reading import Result
 from bsn_jax.media.clips import Clip
 from bsn_jax.media.decoding import SQUARE, read_frames
@@ -17,6 +17,8 @@ from bsn_jax.media.images import Image, resized
 
 _TICK = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE = 1, 1
+_ID_BYTES, _LABEL_BYTES = 160, 80
+"""With an event's number and the ending, they fit the 255 bytes of a file's name."""
 
 
 @contextlib.contextmanager
@@ -55,6 +57,11 @@ def video_writer(path: AnyPath, quality: int = 20) -> Iterator[Callable[..., Non
         out.mux(stream.encode())
 
 
+def _clip_name(video: str, number: int, label: str) -> str:
+    ending = shortened(file_name(f"_{label[:60] or 'event'}"), _LABEL_BYTES)
+    return f"{shortened(file_name(video), _ID_BYTES)}_{number:03}{ending}.mp4"
+
+
 def write_event_clips(folder: AnyPath, name: str, clip: Clip, events: Result) -> None:
     """Writes NAME_NUMBER_LABEL.mp4 for each event, without sound. The video is decoded once."""
     waiting = collections.deque(
@@ -65,7 +72,7 @@ def write_event_clips(folder: AnyPath, name: str, clip: Clip, events: Result) ->
         for frame in read_frames(clip):
             while waiting and waiting[0][1][0][0] < frame.end:
                 number, ((_, end), label) = waiting.popleft()
-                path = folder / file_name(f"{name}_{number:03}_{label[:60] or 'event'}.mp4")
+                path = folder / _clip_name(name, number, label)
                 file = all_files.enter_context(contextlib.ExitStack())
                 writing.append((file, file.enter_context(video_writer(path)), frame.start, end))
             image = frame.rgb(None) if writing else None
