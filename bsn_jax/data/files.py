@@ -6,7 +6,10 @@ import io
 import json
 import os
 import shutil
+import stat
+import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
@@ -124,23 +127,68 @@ def writing_to(path: AnyPath) -> Iterator[None]:
 
 @contextlib.contextmanager
 def replacing(path: AnyPath) -> Iterator[Path]:
-    """Gives a scratch file to write. It becomes `path` only if the block ends without an error."""
-    try:
-        if isinstance(path, Path):
-            scratch = path.with_name(scratch_name(path))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scratch.touch()
+    """Gives a scratch file to write. It becomes `path` only if the block ends without an error.
+
+    A link is written through, and a file keeps its mode. A pipe or a device gets the content.
+    """
+    with writing_to(path):
+        if isinstance(path, Path) and not is_stream(path):
+            target = Path(os.path.realpath(path))
+            make_folder(target.parent)
+            old = target.stat() if os.path.lexists(target) else None
+            # What is private stays so while it is written.
+            mode = old.st_mode & 0o777 | 0o600 if old else 0o666
+            (scratch := target.with_name(scratch_name(path))).touch(mode)
             try:
                 yield scratch
-                scratch.replace(path)
+                if old:
+                    _copy_permissions(old, scratch)
+                scratch.replace(target)
             finally:
                 scratch.unlink(missing_ok=True)
         else:
             with tempfile.TemporaryDirectory() as folder:
                 yield (scratch := Path(folder, path.name))
-                copy_tree(scratch, path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
+                if isinstance(path, Path):
+                    _pour(scratch, path)
+                else:
+                    copy_tree(scratch, path)
+
+
+def is_stream(path: AnyPath) -> bool:
+    """Says whether this is a pipe, a device such as /dev/null, or where this process prints."""
+    if not (isinstance(path, Path) and os.path.exists(path)):
+        return False
+    return path.is_fifo() or path.is_char_device() or bool(_standard_descriptor(path))
+
+
+def _standard_descriptor(path: Path) -> int | None:
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):  # It may be closed.
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _pour(source: Path, stream: Path) -> None:
+    # Opening /dev/stdout anew would empty the file that the shell appends to.
+    if descriptor := _standard_descriptor(stream):
+        sys.stdout.flush()
+    with (
+        contextlib.suppress(BrokenPipeError),  # The reader may leave, as `head` does.
+        source.open("rb") as reading,
+        open(descriptor or stream, "wb", closefd=not descriptor) as writing,
+    ):
+        shutil.copyfileobj(reading, writing)
+
+
+def _copy_permissions(old: os.stat_result, file: Path) -> None:
+    """Copies the group, the owner and the mode, as far as the user and the disk may."""
+    for owner, group in (-1, old.st_gid), (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(file, owner, group)
+    with contextlib.suppress(OSError):
+        file.chmod(stat.S_IMODE(old.st_mode))
 
 
 @contextlib.contextmanager
@@ -151,7 +199,8 @@ def writing_text(path: AnyPath) -> Iterator[TextIO]:
 
 
 def scratch_name(path: AnyPath) -> str:
-    return f".{os.getpid()}.{path.name}"
+    """Makes a hidden name with the same ending, which is short however long the path's is."""
+    return f".{os.getpid()}.{zlib.crc32(os.fsencode(path.name)):08x}.{path.name[-32:]}"
 
 
 def write_json(path: AnyPath, content: Any) -> None:
@@ -200,7 +249,7 @@ def copy_tree(source: AnyPath, target: AnyPath, may_link: bool = False) -> None:
 def make_folder(folder: AnyPath) -> None:
     """Makes a local folder. A bucket needs none, since its folders appear with their files."""
     if isinstance(folder, Path):
-        folder.mkdir(parents=True, exist_ok=True)
+        Path(os.path.realpath(folder)).mkdir(parents=True, exist_ok=True)
 
 
 def remove_tree(folder: AnyPath) -> None:

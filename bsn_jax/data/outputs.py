@@ -3,12 +3,17 @@
 An existing file is replaced only if it has the form that the command writes, and is no input.
 """
 
+import collections
+import contextlib
+import itertools
 import os
 import re
+import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from bsn_jax.data.files import AnyPath, scratch_name
+from bsn_jax.data.files import AnyPath, is_stream, scratch_name, writing_to
 from bsn_jax.data.staging import STAGE_PREFIX
 from bsn_jax.errors import InputError
 
@@ -33,14 +38,14 @@ def check_outputs(
 ) -> None:
     """Refuses outputs that cannot be written or, unless `overwrite`, that would destroy a file.
 
-    Outputs that are None, and inputs that are no paths, are passed over.
+    Outputs that are None, pipes or devices, and inputs that are no paths, are passed over.
     """
-    paths = [(path, form) for path, form in outputs if path]
-    by_folder = {path.parent: path for path, _ in sorted(paths, key=lambda p: len(p[0].name))}
-    for path in by_folder.values():
+    paths = [(path, form) for path, form in outputs if path and not is_stream(path)]
+    targets = [_target(path) for path, _ in paths]
+    longest = {path.parent: path for path in sorted(targets, key=lambda p: len(os.fsencode(p.name)))}
+    for path in longest.values():
         check_writable(path)
-    if len({_resolved(path) for path, _ in paths}) < len(paths):
-        raise InputError(f"Two outputs have the same name, such as {paths[-1][0]}. Change one.")
+    check_distinct(targets)
     existing = [(path, form) for path, form in paths if path.exists()]
     read = (
         {_resolved(path) for path in inputs if isinstance(path, str | os.PathLike)}
@@ -49,7 +54,7 @@ def check_outputs(
     )
     for path, has_form in existing:
         if not path.is_file():
-            raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
+            raise InputError(f"{path} is a folder or a disk. Give the name of a file to write.")
         if isinstance(path, Path) and not os.access(path, os.R_OK | os.W_OK):
             raise InputError(f"Cannot write {path}: it is protected.")
         if overwrite:
@@ -65,14 +70,29 @@ def check_outputs(
 
 def check_writable(path: AnyPath) -> None:
     """Writes and removes a scratch file where this one would go. No folder is made yet."""
-    folder = path.parent
-    try:
-        while isinstance(folder, Path) and not os.path.lexists(folder):
-            folder = folder.parent
+    folder = _nearest_folder(path)
+    with writing_to(path):
         (probe := folder / scratch_name(path)).write_bytes(b"")
         probe.unlink()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or repr(error)}.") from None
+        for name in path.parts[len(folder.parts) :] if isinstance(path, Path) else ():
+            with contextlib.suppress(FileNotFoundError):
+                os.stat(folder / name)  # It fails for a name that is too long.
+
+
+def check_distinct(paths: Iterable[AnyPath]) -> None:
+    """Refuses names of one file. On a Mac, and on most memory cards, A.csv and a.csv are that."""
+    alike = collections.defaultdict(list)
+    for path in paths:
+        alike[unicodedata.normalize("NFC", _resolved(path)).casefold()].append(path)
+    for group in alike.values():
+        for one, other in itertools.combinations(group, 2):
+            if _resolved(one) == _resolved(other):
+                raise InputError(f"Two outputs have the same name, such as {other}. Change one.")
+            if isinstance(one, Path) and _ignores_case(_nearest_folder(one)):
+                raise InputError(
+                    f"{one} and {other} would be one file, since this disk ignores letter case. "
+                    "Change a name or an id, or write to another disk."
+                )
 
 
 def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
@@ -84,6 +104,22 @@ def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
     children = folder.iterdir() if folder.exists() else ()
     if not overwrite and any(not child.name.startswith(STAGE_PREFIX) for child in children):
         raise InputError(f"{folder} is not an empty folder. {OVERWRITE_HINT}")
+
+
+def _target(path: AnyPath) -> AnyPath:
+    return Path(_resolved(path)) if isinstance(path, Path) and os.path.islink(path) else path
+
+
+def _nearest_folder(path: AnyPath) -> AnyPath:
+    folder = path.parent
+    while isinstance(folder, Path) and not os.path.exists(folder):
+        folder = folder.parent
+    return folder
+
+
+def _ignores_case(folder: AnyPath) -> bool:
+    with writing_to(folder), tempfile.NamedTemporaryFile(prefix=".case", dir=folder) as probe:
+        return (folder / Path(probe.name).name.upper()).exists()
 
 
 def _resolved(path: str | os.PathLike[str]) -> str:

@@ -21,7 +21,7 @@ from bsn_jax.data.features.provenance import (
 from bsn_jax.data.features.sources import FeatureSequence, Loaded, Source
 from bsn_jax.data.files import AnyPath, PathName, optional_path, replacing
 from bsn_jax.data.ids import file_name, match_ids
-from bsn_jax.data.outputs import OVERWRITE_HINT, check_writable
+from bsn_jax.data.outputs import OVERWRITE_HINT, check_distinct, check_writable
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.encoders.choices import choose_settings
@@ -187,6 +187,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
 def _claim(folder: AnyPath, names: list[str], encoder: Encoder, overwrite: bool) -> None:
     """Refuses a folder in which anything would be lost, and otherwise puts the encoder there."""
     check_writable(folder / "file")
+    check_distinct(_file_of(folder, name) for name in names)
     staging.settle(folder)
     check_replaceable(folder, encoder.identity, overwrite)
     if not overwrite and (path := _foreign_file(folder, names, encoder)):

@@ -72,7 +72,7 @@ def write_report(
         raise InputError("`results=` is required, or `boxes=`.")
     path, source = as_path(output), None
     if bundle:
-        path = path.with_name(path.name.removesuffix(".html")) / "report.html"
+        path = (path.with_suffix("") if path.suffix == ".html" else path) / "report.html"
     clips = as_clips(videos) if videos else data.clips if data else {}
     if isinstance(curves, Mapping):
         source = array_source("curves", curves)
