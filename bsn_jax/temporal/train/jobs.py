@@ -95,6 +95,7 @@ def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
         _check_start(job.start, job.input_kind, examples, link, bool(job.folds))
     scored = [video for video in job.scored if video.id in sequences]
     encoded_stride = Timing(snippet_seconds=examples[0].timeline.snippet_seconds)
+    given_timing = dataclasses.replace(job.training.timing, duration=None, covered=None)
     return Prepared(
         examples,
         fingerprint(examples, {name: summary.checksum for name, summary in summaries.items()}),
@@ -102,7 +103,7 @@ def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
         scored,
         [sequences[video.id] for video in scored],
         link,
-        encoded_stride if link.identity else job.training.timing.stride(),
+        encoded_stride if link.identity else given_timing,
         first.names,
     )
 
