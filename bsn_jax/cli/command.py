@@ -13,6 +13,7 @@ from typing import Any
 from absl import app, flags
 
 from bsn_jax.cli.flags import Flag
+from bsn_jax.cli.repeats import parse_flags
 from bsn_jax.cli.wording import with_flags
 from bsn_jax.errors import InputError, TerminatedError
 
@@ -33,16 +34,16 @@ class Command:
             listing = values.module_help(__name__).strip().partition("\n")[2]
             print(f"{self.function.__doc__}\n\n{listing}")
             return
-        _parse(values, arguments)
+        parse_flags(values, arguments)
         self._call(values)
 
     def launch(self) -> None:
         """Runs as an absl app, on the global flags."""
         self.define_flags(flags.FLAGS, sys.argv[0])
 
-        def parse_flags(argv: list[str]) -> list[str]:
+        def parse(argv: list[str]) -> list[str]:
             with reporting():
-                _parse(flags.FLAGS, argv[1:])
+                parse_flags(flags.FLAGS, argv[1:])
             return argv[:1]
 
         def main(_: list[str]) -> None:
@@ -50,7 +51,7 @@ class Command:
             with reporting():
                 self._call(flags.FLAGS)
 
-        app.run(main, flags_parser=parse_flags)
+        app.run(main, flags_parser=parse)
 
     def _call(self, values: flags.FlagValues) -> None:
         for flag in self.own_flags:
@@ -133,8 +134,3 @@ def reporting() -> Iterator[None]:
         sys.stdout, sys.stderr = streams
         log.removeHandler(handler)
         log.propagate = True
-
-
-def _parse(values: flags.FlagValues, arguments: list[str]) -> None:
-    if extra := values(["bsn", *arguments])[1:]:
-        raise InputError(f"Unexpected argument {extra[0]!r}. Write flags as --name=value.")

@@ -32,8 +32,27 @@ def switch(name: str, help: str, default: bool = False) -> Flag:
     return Flag(name, help, default, flags.DEFINE_bool)
 
 
-def listing(name: str, help: str) -> Flag:
-    return Flag(name, help, [], flags.DEFINE_list)
+def repeatable(name: str, help: str) -> Flag:
+    return Flag(name, help, [], flags.DEFINE_multi_string)
+
+
+class Listing(flags.MultiFlag):
+    """A list that grows when its flag is repeated. Unlike absl's, it overrides a flag file's."""
+
+    def items_in(self, text: str) -> list[str]:
+        parsed = self.parser.parse(text)
+        return [item for item in ([parsed] if isinstance(parsed, str) else parsed) if item]
+
+    def _parse(self, arguments: Any) -> list[str]:
+        return self.items_in(arguments) if isinstance(arguments, str) else list(arguments)
+
+
+def listing(name: str, help: str, has_commas: bool = True) -> Flag:
+    def define(name: str, default: list[str], help: str, **where: Any) -> None:
+        parser = flags.ListParser() if has_commas else flags.ArgumentParser()
+        flags.DEFINE_flag(Listing(parser, flags.ArgumentSerializer(), name, default, help), **where)
+
+    return Flag(name, help, [], define)
 
 
 def number(
@@ -62,19 +81,15 @@ def integer(name: str, help: str, default: int | None, low: int, high: int | Non
 
 OVERWRITE = switch("overwrite", "Lets an output replace an input, or a file of another form.")
 SKIP_BAD = switch("skip_bad", "Leaves out videos whose input is missing or bad.")
-SET = Flag("set", "KEY=VALUE: changes one setting. Repeatable.", [], flags.DEFINE_multi_string)
+SET = repeatable("set", "KEY=VALUE: changes one setting. Repeatable.")
 MODEL = required("model", "A run folder, from `train` or `import`.")
-ANNOTATIONS = Flag(
+ANNOTATIONS = repeatable(
     "annotations",
     "A table, a tool's file, or a folder of them. If repeated, later videos replace earlier ones.",
-    [],
-    flags.DEFINE_multi_string,
 )
-COLUMNS = Flag(
+COLUMNS = repeatable(
     "columns",
     f"ROLE=NAME,…: a column's header, or its position from 1. The roles: {', '.join(ROLES)}.",
-    [],
-    flags.DEFINE_multi_string,
 )
 SUBSET = Flag("subset", "Only these videos of the annotations.")
 VIDEOS = Flag("videos", "A video file, a folder of frames, or a folder of either.")
@@ -88,11 +103,9 @@ OFFSET = (
 DATA = (
     ANNOTATIONS,
     COLUMNS,
-    Flag(
+    repeatable(
         "features",
         "A folder with a file for each video, or one file. Repeat it to join by channel.",
-        [],
-        flags.DEFINE_multi_string,
     ),
     Flag("curves", "A folder of ID.csv files with TEM's outputs, in place of features."),
     Flag("dataset", "The output of `bsn prepare`, in place of annotations and features."),
@@ -134,7 +147,7 @@ def open_data(values: Values, *chosen: Flag) -> Dataset:
     """Opens a data set from these flags or, if none is named, from all the command has for data."""
     given = keywords(values, *(flag for flag in chosen or (*DATA, VIDEOS) if flag.name in values))
     given["annotations"] = [path for path in given.get("annotations", ()) if path]
-    given["columns"] = _parse_columns(given.get("columns", []))
+    given["columns"] = dict(pair for text in given.get("columns", ()) for pair in _columns(text))
     # One flag may list several paths, with commas between.
     lists = (
         [text] if as_path(text).exists() else text.split(",") for text in given.pop("features", ())
@@ -142,23 +155,24 @@ def open_data(values: Values, *chosen: Flag) -> Dataset:
     return Dataset.open(features=[path for paths in lists for path in paths if path], **given)
 
 
-def _parse_columns(texts: list[str]) -> dict[str, str]:
+def _columns(text: str) -> list[tuple[str, str]]:
     # A header may have a comma in it, so only one that comes before a role separates.
-    pairs = [pair for text in texts for pair in re.split(r",(?=\s*\w+\s*=)", text) if pair]
+    pairs = [pair for pair in re.split(r",(?=\s*\w+\s*=)", text) if pair]
     if bare := [pair for pair in pairs if "=" not in pair]:
         raise InputError(f"--columns takes ROLE=NAME, as in label=verb, not {bare[0]!r}.")
-    return {role.strip().lower(): name for role, name in (pair.split("=", 1) for pair in pairs)}
+    return [(role.strip().lower(), name) for role, name in (pair.split("=", 1) for pair in pairs)]
 
 
 def setting_changes(values: Values) -> dict[str, Any]:
     """Parses the values of `--set`, by key."""
-    changes = {}
-    for assignment in values.set:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
-        changes[key.strip()] = _parse_value(text)
-    return changes
+    return dict(pair for assignment in values.set for pair in _setting(assignment))
+
+
+def _setting(assignment: str) -> list[tuple[str, Any]]:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+    return [(key.strip(), _parse_value(text))]
 
 
 def _parse_value(text: str) -> Any:
@@ -170,3 +184,7 @@ def _parse_value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return {"true": True, "false": False}.get(text.lower(), text)
+
+
+KEYED: dict[str, Callable[[str], list[tuple[str, Any]]]] = {"columns": _columns, "set": _setting}
+"""These flags may be repeated for different keys. Each has the parser of its keys and values."""

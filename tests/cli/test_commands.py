@@ -136,13 +136,18 @@ def test_bad_training_flags(synthetic, refusal, tmp_path, flag, message):
         (["--snippet_seconds=0"], "positive"),
         (["--snippet_seconds=1", "--snippet_frames=1"], "only one of"),
         (["--snippet_seconds=1", "--set=tem.hidden=4"], "fixed by training"),
-        (["--snippet_seconds=1", "--model=nowhere"], "not a finished run"),
+        (["--snippet_seconds=1", "--model=nowhere"], "--model is given twice"),
     ],
 )
 def test_bad_proposing_flags(run, synthetic, refusal, tmp_path, flags, message):
     usual = [f"--model={run}", f"--features={synthetic}/features", f"--output={tmp_path}/p.json"]
     assert message in refusal("propose", *usual, *flags)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_without_a_model_is_named(synthetic, refusal):
+    flags = f"--model={synthetic}", *data_flags(synthetic), "--output=-"
+    assert "not a finished run" in refusal("propose", *flags)
 
 
 def test_nothing_of_the_users_is_overwritten(run, synthetic, refusal):

@@ -127,7 +127,7 @@ def test_empty_footage_has_no_boxes_in_any_output(run, bsn, refusal, tmp_path):
     assert ([image["frame"] for image in coco["images"]], coco["annotations"]) == ([*range(6)], [])
     write_image(tmp_path / "frames/1.png", scene([], []))
     outputs = f"--output={tmp_path}/a.csv", f"--summary={tmp_path}/b.csv"
-    assert "Give --fps" in refusal(*flags, f"--videos={tmp_path}/frames", *outputs)
+    assert "Give --fps" in refusal(*flags[:-1], f"--videos={tmp_path}/frames", *outputs)
     assert "Drop --ranked" in refusal(*flags, "--ranked", *outputs)
 
 
@@ -237,6 +237,7 @@ def test_the_paper_recipe_ranks_by_trees_alone(train, tiny_resnet, video, bsn, r
         *(f"--set={c}" for c in changes),
     ]
     assert "needs a ResNet" in refusal(*paper)
+    paper = [flag for flag in paper if not flag.startswith("--set=backbone=")]
     bsn(*paper, f"--set=backbone={tiny_resnet}", "--eval_subset=none", "--overwrite")
     bsn(
         "objects",
@@ -275,7 +276,8 @@ def test_an_image_that_does_not_fit_its_annotation_is_refused(train, voc, refusa
     copy = shutil.copytree(voc, tmp_path / "voc")
     write_image(copy / "JPEGImages/000003.jpg", scene([], [], width=96, height=128))
     (copy / "Annotations/000003.xml").write_text(voc_xml([], []))
-    assert "000003.jpg is 96 × 128" in refusal(*train, f"--voc={copy}", f"--workdir={tmp_path}/run")
+    train = [f"--voc={copy}" if flag.startswith("--voc=") else flag for flag in train]
+    assert "000003.jpg is 96 × 128" in refusal(*train, f"--workdir={tmp_path}/run")
 
 
 def test_the_two_kinds_of_run_are_told_apart(run, video, refusal, tmp_path):

@@ -130,9 +130,10 @@ def test_a_finished_or_foreign_or_busy_run_is_left_untouched(
 ):
     before, usual = contents(run), ["train", f"--workdir={run}", *QUICK]
     data = data_flags(shutil.copytree(synthetic, tmp_path / "data"))
+    wider = [flag.replace("tem.hidden=8", "tem.hidden=9") for flag in usual]
     assert "trained already" in bsn(*usual, *data).err
     assert "seed=0, not 1" in refusal(*usual, *data, "--seed=1")
-    assert "tem.hidden=8, not 9" in refusal(*usual, *data, "--set=tem.hidden=9")
+    assert "tem.hidden=8, not 9" in refusal(*wider, *data)
     with filelock.FileLock(run / ".lock"):
         assert "in use by another run" in refusal(*usual, *data)
     file = tmp_path / "data/features/synthetic_000.npy"
