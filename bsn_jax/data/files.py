@@ -23,7 +23,7 @@ PathName: TypeAlias = str | os.PathLike[str]
 MAX_FILE_BYTES = 2**30
 """This limit holds for any file that is read whole."""
 MAX_ANNOTATION_BYTES = MAX_IMAGE_BYTES = 2**28
-_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 
 
 def as_path(name: PathName) -> AnyPath:
@@ -157,9 +157,12 @@ def replacing(path: AnyPath) -> Iterator[Path]:
 
 def is_stream(path: AnyPath) -> bool:
     """Says whether this is a pipe, a device such as /dev/null, or where this process prints."""
-    if not (isinstance(path, Path) and os.path.exists(path)):
+    if not (isinstance(path, Path)):
         return False
-    return path.is_fifo() or path.is_char_device() or bool(_standard_descriptor(path))
+    try:
+        return path.is_fifo() or path.is_char_device() or bool(_standard_descriptor(path))
+    except OSError:  # Writing will say what is wrong with it.
+        return False
 
 
 def _standard_descriptor(path: Path) -> int | None:

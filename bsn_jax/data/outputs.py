@@ -42,7 +42,9 @@ def check_outputs(
     """
     paths = [(path, form) for path, form in outputs if path and not is_stream(path)]
     targets = [_target(path) for path, _ in paths]
-    longest = {path.parent: path for path in sorted(targets, key=lambda p: len(os.fsencode(p.name)))}
+    longest = {
+        path.parent: path for path in sorted(targets, key=lambda p: len(os.fsencode(p.name)))
+    }
     for path in longest.values():
         check_writable(path)
     check_distinct(targets)
@@ -70,13 +72,13 @@ def check_outputs(
 
 def check_writable(path: AnyPath) -> None:
     """Writes and removes a scratch file where this one would go. No folder is made yet."""
-    folder = _nearest_folder(path)
     with writing_to(path):
+        folder = _nearest_folder(path)
         (probe := folder / scratch_name(path)).write_bytes(b"")
         probe.unlink()
         for name in path.parts[len(folder.parts) :] if isinstance(path, Path) else ():
             with contextlib.suppress(FileNotFoundError):
-                os.stat(folder / name)  # It fails for a name that is too long.
+                (folder / name).stat()  # It fails for a name that is too long.
 
 
 def check_distinct(paths: Iterable[AnyPath]) -> None:
@@ -107,12 +109,13 @@ def check_new_folder(folder: AnyPath, overwrite: bool) -> None:
 
 
 def _target(path: AnyPath) -> AnyPath:
-    return Path(_resolved(path)) if isinstance(path, Path) and os.path.islink(path) else path
+    with writing_to(path):
+        return Path(_resolved(path)) if isinstance(path, Path) and path.is_symlink() else path
 
 
 def _nearest_folder(path: AnyPath) -> AnyPath:
     folder = path.parent
-    while isinstance(folder, Path) and not os.path.exists(folder):
+    while isinstance(folder, Path) and not folder.exists():
         folder = folder.parent
     return folder
 

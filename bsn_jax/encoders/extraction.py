@@ -11,7 +11,11 @@ import numpy as np
 from bsn_jax.data import staging
 from bsn_jax.data.features import provenance
 from bsn_jax.data.features.arrays import read_array
-from bsn_jax.data.features.encoder_folder import check_replaceable, read_description, stored_identity
+from bsn_jax.data.features.encoder_folder import (
+    check_replaceable,
+    read_description,
+    stored_identity,
+)
 from bsn_jax.data.features.provenance import (
     Provenance,
     encoder_timeline,
@@ -59,7 +63,8 @@ def extract(
         raise InputError("`videos=` is required.")
     folder, count = optional_path(output), len(data)
     if folder and any(
-        (run_files.home_of(folder) / name).exists() for name in (run_files.DESCRIPTION, run_files.SETTINGS)
+        (run_files.home_of(folder) / name).exists()
+        for name in (run_files.DESCRIPTION, run_files.SETTINGS)
     ):
         raise InputError(f"{folder} is a run. Give a folder for the features.")
     if not isinstance(encoder, Encoder):

@@ -348,7 +348,7 @@ class Model:
 
         Args:
             folder: It must not hold a run yet.
-            overwrite: Whether to replace the run that it holds.
+            overwrite: Whether to replace the run that it holds, which stays until this is whole.
         """
         save_run(self.network, self.metadata, as_path(folder), overwrite)
 

@@ -136,7 +136,7 @@ class Run(contextlib.ExitStack):
         return place
 
     def _finish(self, folder: AnyPath, place: AnyPath) -> None:
-        """Puts a model that was saved in the stage in place, and removes what only training needs."""
+        """Puts a staged model in place, and removes what only training needs."""
         stage = staging.stage_path(folder, _STAGE)
         if place == stage:
             self._close_logs()

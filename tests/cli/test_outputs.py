@@ -88,6 +88,12 @@ def test_an_output_is_refused_before_any_input_is_read(refusal):
     assert Path("features/a.npy").read_text() == "damaged"
 
 
+@pytest.mark.parametrize(("output", "page"), [(".", "."), ("a/..", "."), ("b.html", "b")])
+def test_a_bundle_goes_into_any_folder(output, page, bsn):
+    bsn("report", "--results=found.csv", "--bundle", f"--output={output}")
+    assert Path(page, "report.html").read_text().startswith("<!doctype html>")
+
+
 def test_an_empty_file_is_replaced(bsn):
     Path("out.json").touch()
     bsn(*PROPOSE.split(), "--output=out.json")
@@ -115,7 +121,7 @@ def test_a_drawn_copy_never_replaces_its_original(refusal):
     shutil.copy(STORED / "clip.mkv", "clip.mp4")
     before = contents()
     assert "an input" in refusal(
-        *OBJECTS.split(), "--videos=clip.mp4", "--drawn=.", "--output=b.csv"
+        *OBJECTS.split()[:-1], "--videos=clip.mp4", "--drawn=.", "--output=b.csv"
     )
     assert contents() == before
 
@@ -130,12 +136,22 @@ def test_overwrite_replaces_a_run_or_a_data_set_and_nothing_beside_them(bsn, ref
     assert "--overwrite" in refusal(*train, "--seed=1")
     assert "Saved" in bsn(*train, "--seed=1", "--overwrite").err
     assert "trained already" in bsn(*train, "--seed=1", "--overwrite").err
-    assert Path("run/notes.txt").read_text() == "mine"
+    assert "Saved" in bsn(*train, "--init=run", "--overwrite").err
+    assert Path("run/notes.txt").read_text() == "mine" and not [*Path("run").glob(".new*")]
     pytest.importorskip("tensorflow_datasets")
     shutil.copytree(STORED / "dataset_1", "set")
     assert "--overwrite" in refusal("prepare", *data, "--output=set")
     bsn("prepare", *data, "--output=set", "--overwrite")
     assert "1 videos" in bsn("check", "--dataset=set").out and len([*Path("set").iterdir()]) == 4
+
+
+def test_a_run_remembers_its_frame_rate(bsn):
+    rows = np.column_stack([np.arange(30), np.load("features/a.npy")])
+    np.savetxt("a.csv", rows, delimiter=",", header="frame,x,y,z", comments="")
+    quick = "--config=hapt_paper --set=tem.hidden=4 --set=pem.enabled=false --workdir=run"
+    bsn("train", "--annotations=labels.csv", "--features=a.csv", "--fps=2", *quick.split())
+    propose = "propose", "--model=run", "--features=a.csv", "--output=-"
+    assert bsn(*propose).out == bsn(*propose, "--fps=2").out != bsn(*propose, "--fps=2.5").out
 
 
 def test_results_that_may_have_been_corrected_are_kept(bsn, refusal):
