@@ -21,6 +21,7 @@ from bsn_jax.training.run import Run
 from tests.cli.test_storage import StandInBucket
 
 STORED = Path(__file__).parent / "stored"
+OTHER_WAYS = "disk full", "killed in a bucket"
 CHANGES = {
     os: ("mkdir", "rmdir", "unlink", "replace", "link", "utime"),
     StandInBucket: ("rm_file", "cp_file"),
@@ -54,7 +55,9 @@ def stopped_at(count, owner, is_killed):
             assert stops
 
 
-@pytest.fixture(params=["killed", "disk full", "killed in a bucket"])
+@pytest.fixture(
+    params=["killed", *(pytest.param(way, marks=pytest.mark.slow) for way in OTHER_WAYS)]
+)
 def sweep(request, tmp_path):
     """Stops `replace` at each change in turn. `read` must then give the old work or the new."""
     root, owner = tmp_path, os
@@ -151,6 +154,7 @@ def trained(folder):
         return description["data"], float(run_files.read_weights(folder, None)["total"])
 
 
+@pytest.mark.slow
 def test_a_training(sweep):
     sweep(training(1, "labels"), training(1, "corrected"), trained)
 
@@ -182,6 +186,7 @@ def test_an_encoder_that_is_tuned_anew_leaves_the_old_models_alone(tmp_path):
     assert read_json(tmp_path / "encoder/encoder.json") == "new"
 
 
+@pytest.mark.slow
 def test_an_encoder(sweep):
     def save(name):
         stored = storage.read_encoder(name)
@@ -199,6 +204,7 @@ def test_an_encoder(sweep):
     sweep(first, second, read)
 
 
+@pytest.mark.slow
 def test_a_prepared_data_set(sweep, monkeypatch):
     def build(scratch, splits, _):
         for name in ("dataset_info.json", *(f"bsn_features-{split}.0" for split in splits)):

@@ -14,7 +14,7 @@ from bsn_jax.data.features.encoder_folder import (
     stored_identity,
     weights_path,
 )
-from bsn_jax.data.files import AnyPath, write_json
+from bsn_jax.data.files import AnyPath, remove_tree, write_json, writing_to
 from bsn_jax.encoders.backbones.backbone import Params
 from bsn_jax.encoders.backbones.custom import CustomBackbone
 from bsn_jax.encoders.backbones.descriptions import describe_backbone, described_backbone
@@ -39,7 +39,11 @@ def write_encoder(encoder: StoredEncoder, owner: AnyPath, overwrite: bool) -> No
     staging.settle(owner)
     check_replaceable(owner, encoder.identity, overwrite)
     if not (stored := stored_identity(owner)):
-        _write(encoder, owner)  # A fine-tuning's logs stay beside it.
+        # A fine-tuning's logs stay, but not the weights of an encoder that lost its description.
+        with writing_to(owner):
+            for weights in list((owner / FOLDER).glob("[0-9a-f]" * 16)):
+                remove_tree(weights)
+        _write(encoder, owner)
     elif stored != encoder.identity:
         with staging.replacing_entries(owner, FOLDER) as stage:
             _write(encoder, stage)
