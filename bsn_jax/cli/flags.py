@@ -40,7 +40,7 @@ class Listing(flags.MultiFlag):
     """A list that grows when its flag is repeated. Unlike absl's, it overrides a flag file's."""
 
     def items_in(self, text: str) -> list[str]:
-        parsed = self.parser.parse(text)
+        parsed = self.parser.parse(text) or []
         return [item for item in ([parsed] if isinstance(parsed, str) else parsed) if item]
 
     def _parse(self, arguments: Any) -> list[str]:
