@@ -12,8 +12,10 @@ import pytest
 
 import bsn_jax
 from bsn_jax.data import prepared
-from bsn_jax.data.files import as_path, copy_tree, read_json, remove_tree, write_json
+from bsn_jax.data.features import encoder_folder
+from bsn_jax.data.files import as_path, copy_tree, files_under, read_json, remove_tree, write_json
 from bsn_jax.encoders import storage
+from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.temporal.network import Network
 from bsn_jax.training import run_files
 from bsn_jax.training.fitting import Trainer
@@ -202,6 +204,44 @@ def test_an_encoder(sweep):
         patch.setattr(storage, "load_weights", lambda *_: {"total": next(totals)})
         first, second = save(STORED / "features_1"), save(STORED / "features_2")
     sweep(first, second, read)
+
+
+@pytest.mark.slow
+def test_a_copied_encoder(sweep):
+    def copy(home):
+        link = EncoderLink(encoder_folder.stored_identity(home), home)
+        return lambda folder: link.copy_to(folder, overwrite=True)
+
+    def read(folder):
+        identity = encoder_folder.stored_identity(folder)
+        return identity, len(files_under(encoder_folder.weights_path(folder, identity)))
+
+    sweep(copy(STORED / "features_1"), copy(STORED / "features_2"), read)
+
+
+@pytest.mark.slow
+def test_extracted_features(sweep, monkeypatch):
+    pytest.importorskip("av")
+    videos = dict.fromkeys("ab", np.zeros((1, 2, 2, 3), np.uint8))
+    data = bsn_jax.Dataset.from_arrays(videos, kind="videos", fps=1)
+    config = bsn_jax.EncoderConfig(streams="spatial", size=32, snippet_seconds=1)
+
+    def extract(name):
+        encoder = bsn_jax.Encoder.custom(lambda _, images: images[:, 0, 0], {}, name, config)
+        return lambda folder: bsn_jax.extract(data, folder, encoder=encoder, overwrite=True)
+
+    def read(folder):
+        reader = bsn_jax.Dataset.open(features=folder).reader()
+        sequences, summaries = reader.scan()
+        reader.bad.report()
+        assert summaries["a"].encoder == encoder_folder.stored_identity(folder)
+        return tuple(float(sequences[name].values[0, 0]) for name in "ab")
+
+    def encode(encoder, _):
+        return np.full((1, 3), len(encoder.config.backbone), np.float32), 1.0
+
+    monkeypatch.setattr(bsn_jax.Encoder, "encode", encode)
+    sweep(extract("old"), extract("newer"), read)
 
 
 @pytest.mark.slow

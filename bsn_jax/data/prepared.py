@@ -59,8 +59,7 @@ def write_prepared(
         with tempfile.TemporaryDirectory(dir=on_same_disk) as scratch:
             copy_tree(_build(scratch, splits, sequences), stage, may_link=True)
         write_json(stage / _INDEX, about | {"channels": channel_names, "videos": index})
-        if encoder_home:
-            copy_encoder(encoder, encoder_home, stage, overwrite=False)
+        copy_encoder(encoder, encoder_home, stage, overwrite=False)
 
 
 def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:

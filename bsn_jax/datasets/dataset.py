@@ -21,7 +21,6 @@ from bsn_jax.data.annotations.videos import (
 from bsn_jax.data.annotations.writing import output_files, write_videos
 from bsn_jax.data.bad_videos import Mapper
 from bsn_jax.data.checks import Findings, describe
-from bsn_jax.data.features.encoder_folder import copy_encoder
 from bsn_jax.data.features.reading import InputSummary, Reader
 from bsn_jax.data.features.sources import (
     NOTHING_EXPECTED,
@@ -314,8 +313,8 @@ class Dataset:
         sequences, summaries = self.read_checked(memory=0, for_training=False)
         videos = [video for video in self.videos if video.id in sequences]
         first = summaries[videos[0].id]
-        write_prepared(path, videos, sequences, self.timing, first.encoder, first.names)
-        copy_encoder(first.encoder, source.encoder_home, path, overwrite)
+        encoder, home = first.encoder, source.encoder_home
+        write_prepared(path, videos, sequences, self.timing, encoder, first.names, home)
         log.info("Wrote %d videos to %s.", len(videos), path)
 
     def write_annotations(self, output: PathName, *, overwrite: bool = False) -> None:

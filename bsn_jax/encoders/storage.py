@@ -66,7 +66,7 @@ def _write(encoder: StoredEncoder, owner: AnyPath) -> None:
 
 def read_encoder(owner: AnyPath) -> StoredEncoder:
     """Reads an encoder of any format. The caller checks its identity."""
-    if not (description := read_description(owner := staging.holder(owner, FOLDER))):
+    if not (description := read_description(owner)):
         raise InputError(
             f"{owner} holds no encoder, so it cannot read videos. A run has one if it was trained "
             "with `videos=`, or on the folder that `bsn extract` wrote."

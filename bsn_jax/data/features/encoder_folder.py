@@ -7,7 +7,8 @@ import logging
 import re
 from typing import Any, Protocol, runtime_checkable
 
-from bsn_jax.data.files import AnyPath, copy_tree, read_json, remove_tree
+from bsn_jax.data import staging
+from bsn_jax.data.files import AnyPath, copy_tree, read_json
 from bsn_jax.data.outputs import OVERWRITE_HINT
 from bsn_jax.errors import InputError
 
@@ -36,11 +37,11 @@ EncoderHome = LoadedEncoder | AnyPath | None
 
 
 def description_path(owner: AnyPath) -> AnyPath:
-    return owner / FOLDER / DESCRIPTION
+    return staging.holder(owner, FOLDER) / FOLDER / DESCRIPTION
 
 
 def weights_path(owner: AnyPath, identity: str) -> AnyPath:
-    return owner / FOLDER / identity
+    return staging.holder(owner, FOLDER) / FOLDER / identity
 
 
 def read_description(owner: AnyPath) -> dict[str, Any]:
@@ -69,14 +70,6 @@ def check_replaceable(owner: AnyPath, identity: str, overwrite: bool) -> None:
         )
 
 
-def prepare_for(owner: AnyPath, identity: str, overwrite: bool) -> bool:
-    """Removes any other encoder from the folder, and says whether this one is still to be saved."""
-    check_replaceable(owner, identity, overwrite)
-    if (stored := stored_identity(owner)) not in (None, identity):
-        remove_tree(owner / FOLDER)
-    return stored != identity
-
-
 def holds(home: EncoderHome, identity: str) -> bool:
     """Says whether the encoder with this identity can be had from this home."""
     if isinstance(home, LoadedEncoder):
@@ -89,16 +82,12 @@ def copy_encoder(identity: str, home: EncoderHome, owner: AnyPath, overwrite: bo
     if not identity or stored_identity(owner) == identity:
         return
     if home is None or not holds(home, identity):
-        log.warning("The features lack their encoder, so %s cannot read videos.", owner)
+        log.warning("The features lack their encoder, so what is saved cannot read videos.")
     elif isinstance(home, LoadedEncoder):
         home.save(owner, overwrite)
-    elif prepare_for(owner, identity, overwrite):
-        try:
-            remove_tree(weights_path(owner, identity))  # An interrupted copy may have left some.
+    else:
+        check_replaceable(owner, identity, overwrite)
+        with staging.replacing_entries(owner, FOLDER) as stage:
             if (weights := weights_path(home, identity)).exists():  # A custom backbone has none.
-                copy_tree(weights, weights_path(owner, identity))
-            copy_tree(description_path(home), description_path(owner))
-        except OSError as error:
-            raise InputError(
-                f"Cannot copy the encoder of {home} to {owner}: {error.strerror}."
-            ) from None
+                copy_tree(weights, weights_path(stage, identity))
+            copy_tree(description_path(home), description_path(stage))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data import staging
 from bsn_jax.data.features import encoder_folder, provenance
 from bsn_jax.data.features.arrays import (
     ALL_ROWS,
@@ -127,7 +128,7 @@ def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
         raise InputError(f"There is no file or folder {path} to read {kind} from.")
     endings = ENDINGS if kind == "features" else (".csv",)
     if is_folder := path.is_dir():
-        children = visible_children(path)
+        children = visible_children(staging.holder(path, f"*{provenance.ENDING}"))
         if not any(child.suffix.lower() in endings for child in children):
             children = [f for f in files_under(path) if f.parent.name != encoder_folder.FOLDER]
         files = _without_earlier_poses([f for f in children if f.suffix.lower() in endings])

@@ -12,8 +12,8 @@ from bsn_jax.data.annotations.writing import STANDARD_OUTPUT, output_files, writ
 from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.features.curves import CURVES_FORM, write_curves
 from bsn_jax.data.files import AnyPath, PathName, as_path, optional_path, remove_tree
-from bsn_jax.data.ids import file_name
-from bsn_jax.data.outputs import check_new_folder, check_outputs
+from bsn_jax.data.ids import file_name, shortened
+from bsn_jax.data.outputs import check_distinct, check_new_folder, check_outputs
 from bsn_jax.data.results.class_scores import read_class_scores, with_classes
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.results.summary import SUMMARY_FORM, summary_rows, write_summary
@@ -54,7 +54,7 @@ class DatasetPass:
             self._piped = dataclasses.replace(self._piped, fps=self._piped.fps or data.timing.fps)
         self._unfinished = None
         if path and path != STANDARD_OUTPUT and data.clips and not self._piped:
-            self._unfinished = path.with_name(f".{path.name}.features")
+            self._unfinished = path.with_name(f".{shortened(path.name, 240)}.features")
         if data.source and data.source.kind == "curves":
             metadata = metadata if network.input_kind == "curves" else metadata.for_curves()
             network = network.without_tem()
@@ -112,6 +112,9 @@ class DatasetPass:
         hosts.on_first(lambda: check_outputs(files, inputs, overwrite))
         if clips_folder:
             hosts.on_first(lambda: check_new_folder(clips_folder, overwrite))
+            hosts.on_first(
+                lambda: check_distinct(clips_folder / file_name(n) for n in reader.names)
+            )
 
         if clip := self._piped:
             reader.bad.report()
