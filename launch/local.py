@@ -3,6 +3,7 @@
 python launch/local.py --processes=2 -- train --annotations=FILE --features=DIR --workdir=RUN
 """
 
+import itertools
 import os
 import signal
 import socket
@@ -12,6 +13,8 @@ import time
 
 from absl import app, flags
 
+from bsn_jax.cli.repeats import parse_flags
+from bsn_jax.errors import InputError
 from bsn_jax.training.schedulers import visible_gpus
 
 _PROCESSES = flags.DEFINE_integer("processes", 2, "How many processes to start.", 1)
@@ -22,6 +25,12 @@ _GRACE_SECONDS = 60
 def main(argv: list[str]) -> int:
     if not (command := argv[1:]):
         raise app.UsageError("Give a bsn command after --.", exitcode=2)
+    try:
+        parse_flags(
+            flags.FLAGS, [*itertools.takewhile(lambda a: a not in ("--", command[0]), sys.argv[1:])]
+        )
+    except InputError as error:
+        raise app.UsageError(str(error), exitcode=2) from None
     if 0 < (gpus := len(visible_gpus(os.environ))) < (wanted := _PROCESSES.value * _DEVICES.value):
         raise app.UsageError(
             f"That needs {wanted} GPUs, and this machine shows {gpus}. Processes cannot share one. "

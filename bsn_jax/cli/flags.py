@@ -89,10 +89,15 @@ ANNOTATIONS = repeatable(
 )
 COLUMNS = repeatable(
     "columns",
-    f"ROLE=NAME,…: a column's header, or its position from 1. The roles: {', '.join(ROLES)}.",
+    f"ROLE=NAME,…: a column's header, or its position from 1. The roles: {', '.join(ROLES)}. "
+    "A role of time may end in _frame, _seconds or _ms, and 3+5 joins columns.",
 )
 SUBSET = Flag("subset", "Only these videos of the annotations.")
-VIDEOS = Flag("videos", "A video file, a folder of frames, or a folder of either.")
+VIDEOS = listing(
+    "videos",
+    "A video file, a folder of frames, or a folder of either.",
+    has_commas=False,
+)
 MIN_SCORE = number("min_score", "Leaves out rows with a lower score.", 0, 0, 1)
 FPS = number("fps", "Frames a second, in place of what the annotations say.")
 STRIDE = number("snippet_seconds", "Seconds from one snippet to the next.")
@@ -117,7 +122,10 @@ DATA = (
     number("duration", "The video's length in seconds, for a single file."),
 )
 TRUTH = ANNOTATIONS, COLUMNS, FPS
-ENDINGS = ".json, .csv, .tsv, .xlsx or .ls.json; or .vtt, .eaf or .txt, with {video} in its name"
+ENDINGS = (
+    ".json, .csv, .tsv, .xlsx or .ls.json; or .vtt, .srt, .eaf, .TextGrid or .txt, with {video} in "
+    "its path"
+)
 CLASSES = (
     listing("classes", "Only these classes' instances, and their videos."),
     listing("other_classes_than", "Only the classes that are not listed."),

@@ -1,6 +1,6 @@
 """Finds objects in video: shots, boxes, tracks and classes."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from bsn_jax import objects
 from bsn_jax.cli import flags
@@ -9,6 +9,7 @@ from bsn_jax.cli.flags import Flag, Values, integer, keywords, number, required,
 from bsn_jax.cli.wording import with_flags
 from bsn_jax.errors import InputError
 
+_Paths = TypeVar("_Paths", str, list[str])
 _VOC = Flag("voc", "A folder in the layout of VOC or of YouTube-Objects.")
 _SUBSET = Flag("subset", "Which of its images.")
 _CONFIG = Flag("config", "`default`, `paper`, or a .py file.", "default")
@@ -80,17 +81,19 @@ def detect(values: Values) -> None:
 @command(_VOC, _SUBSET, Flag("boxes", "The ground truth as a CSV, in place of --voc."), *_SCORING)
 def evaluate(values: Values) -> None:
     """Scores boxes on the annotated frames: recall, and AP and F1 for those with labels."""
-    print(with_flags(objects.evaluate(_voc_or(values, "boxes"), **keywords(values, *_SCORING))))
+    truth = _voc_or(values, "boxes", values.boxes)
+    print(with_flags(objects.evaluate(truth, **keywords(values, *_SCORING))))
 
 
 def _write_boxes(values: Values, **options: Any) -> None:
-    videos, options = _voc_or(values, "videos"), options | keywords(values, *_BOXES)
+    videos = _voc_or(values, "videos", values.videos)
+    options |= keywords(values, *_BOXES)
     detector = objects.load_detector(values.model).with_settings(flags.setting_changes(values))
     objects.write_objects(detector, videos, max_boxes=values.max_proposals, **options)
 
 
-def _voc_or(values: Values, other: str) -> objects.ImageSet | str:
-    if (path := values[other].value) and not (values.voc or values.subset):
+def _voc_or(values: Values, other: str, path: _Paths) -> objects.ImageSet | _Paths:
+    if path and not (values.voc or values.subset):
         return path
     if values.voc and not path:
         return objects.ImageSet.open(values.voc, values.subset, annotated=other == "boxes")

@@ -186,6 +186,8 @@ def resolve_timing(
 
     A file that carries its times comes second, and its reader puts them in place of the rest.
     """
+    if given.snippet_seconds and not remembered.snippet_frames and not remembered.offset_frames:
+        remembered = dataclasses.replace(remembered, fps=None)  # It would overrule that stride.
     timing = given.filled_from(annotated).filled_from(remembered)
     if timing.snippet_seconds and remembered.snippet_frames and not timing.fps:
         # The run's offset may be in frames, and the two forms of the stride give their rate.

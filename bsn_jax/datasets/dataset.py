@@ -77,7 +77,7 @@ class Dataset:
         features: PathName | Sequence[PathName] | None = None,
         *,
         curves: PathName | None = None,
-        videos: PathName | None = None,
+        videos: PathName | Sequence[PathName] | None = None,
         dataset: PathName | None = None,
         columns: Mapping[str, str | int] | None = None,
         skip_bad: bool = False,
@@ -92,7 +92,7 @@ class Dataset:
             features: A folder with a file for each video, or one file. Several are joined by
                 channel.
             curves: A folder of CSV files with the outputs of a temporal evaluation module (TEM).
-            videos: A video file, a folder of frames, or a folder of either.
+            videos: A video file, a folder of frames, or a folder of either; or a list of these.
             dataset: A folder from `Dataset.save` or `bsn prepare`, in place of all the above.
             columns: By role, such as "label" or "start_frame", the header of a table's column or,
                 in a table without headers, its position from 1.

@@ -39,14 +39,14 @@ class Annotations(NamedTuple):
 
 
 def open_inputs(
-    features: PathNames | None, curves: PathName | None, videos: PathName | None
+    features: PathNames | None, curves: PathName | None, videos: PathNames | None
 ) -> Inputs:
     """Finds the inputs of the one kind that is given, without reading them."""
     if sum(map(bool, (features, curves, videos))) > 1:
         raise InputError("Give only one of `features=`, `curves=` and `videos=`.")
     if videos:
         require_video_extra()
-        path, clips = as_path(videos), as_clips(videos)
+        path, clips = _as_paths(videos)[0], as_clips(videos)
         is_named = not path.is_dir() or any(clip.path == path for clip in clips.values())
         return Inputs(None, clips, len(clips) == 1 and is_named)
     if not (names := features or curves):

@@ -113,39 +113,47 @@ def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Cl
     )
 
 
-def as_clips(videos: PathName | Mapping[str, Any]) -> dict[str, Clip]:
-    """Returns the clips under a path, or of a mapping from ids to what `as_clip` takes."""
-    if not isinstance(videos, Mapping):
-        return find_clips(as_path(videos))
-    return {str(name): as_clip(video, name=str(name)) for name, video in videos.items()}
+def as_clips(videos: PathName | Sequence[PathName] | Mapping[str, Any]) -> dict[str, Clip]:
+    """Returns the clips under one path or several, or of a mapping from ids to paths or arrays."""
+    if isinstance(videos, Mapping):
+        return {str(name): as_clip(video, name=str(name)) for name, video in videos.items()}
+    return find_clips(*map(as_path, [videos] if isinstance(videos, str | os.PathLike) else videos))
 
 
-def find_clips(path: AnyPath) -> dict[str, Clip]:
-    """Finds the videos under a path, by id: a file's name without its ending, or a folder's name.
+def find_clips(*paths: AnyPath) -> dict[str, Clip]:
+    """Finds the videos under the paths, by id: a file's name without its ending, or a folder's.
 
     Where two names are the same, their ids begin with the folders that tell them apart.
     """
-    if path == _PIPE:
-        return {"stdin": Clip(path)}
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path} to read videos from.")
-    found = _clips_in(path) if path.is_dir() else [(path.stem, Clip(path))]
+    if _PIPE in paths:
+        if len(set(paths)) > 1:
+            raise InputError("Standard input is read alone, and not with other `videos=`.")
+        return {"stdin": Clip(_PIPE)}
+    named = (pair for path in paths for pair in _clips_named(path))
+    # Two paths may lead to one video, as a folder and a file in it do.
+    found = [*{(name, str(clip.path.resolve())): (name, clip) for name, clip in named}.values()]
     clips: dict[str, Clip] = {}
     ids = told_apart([(*clip.path.parent.parts, name) for name, clip in found])
     for name, (_, clip) in zip(ids, found, strict=True):
         if name in clips:
             raise InputError(f"{clips[name].path} and {clip.path} have the same id. Rename one.")
         clips[name] = clip
-    if not clips:
+    return clips
+
+
+def _clips_named(path: AnyPath) -> list[tuple[str, Clip]]:
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path} to read videos from.")
+    if not (found := _clips_in(path) if path.is_dir() else [(path.stem, Clip(path))]):
         raise InputError(
             f"{path} holds no videos: expected files that end in {', '.join(VIDEO_ENDINGS)}, "
             "or folders of frames."
         )
     if path.is_dir():
-        read = {file for clip in clips.values() for file in clip.files()}
+        read = {file for _, clip in found for file in clip.files()}
         if rest := [os.path.relpath(f, path) for f in files_under(path) if f not in read]:
             log.info("Passed over %d files in %s: %s.", len(rest), path, _by_kind(rest))
-    return clips
+    return found
 
 
 def _by_kind(names: list[str]) -> str:

@@ -34,7 +34,7 @@ from bsn_jax.training import hosts
 log = logging.getLogger(__name__)
 
 _R = TypeVar("_R")
-Videos = PathName | Mapping[str, Any] | ImageSet
+Videos = PathName | Sequence[PathName] | Mapping[str, Any] | ImageSet
 _SHOTS_FORM = begins_like(r'\{\n ".*": \{\n  "cuts": ')
 _MAX_THREADS = 16
 
@@ -53,7 +53,7 @@ def find_all_objects(
 
     Args:
         detector: The trained networks.
-        videos: A file or folder, an `ImageSet`, or a mapping from ids to paths or arrays.
+        videos: Files or folders, an `ImageSet`, or a mapping from ids to paths or arrays.
         max_boxes: As in `find_objects`.
         labelled: As in `find_objects`.
         ranked: As in `find_objects`.

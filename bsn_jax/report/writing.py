@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def write_report(
     results: PathName | Mapping[str, Any] | None = None,
     data: Dataset | None = None,
     *,
-    videos: PathName | None = None,
+    videos: PathName | Sequence[PathName] | None = None,
     curves: PathName | Mapping[str, Any] | None = None,
     boxes: PathName | Mapping[str, Boxes] | None = None,
     fps: float | None = None,

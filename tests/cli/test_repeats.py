@@ -1,11 +1,12 @@
 """No flag that is repeated is dropped in silence."""
 
 import logging
+import shutil
 from pathlib import Path
 
 import pytest
 
-from bsn_jax import InputError
+from bsn_jax import Dataset, InputError
 from bsn_jax.cli import flags
 from bsn_jax.cli.command import Command
 from bsn_jax.cli.main import COMMANDS, OBJECT_COMMANDS
@@ -64,6 +65,18 @@ def test_values_that_differ_are_refused(line):
 def test_lists_are_joined_and_one_value_may_come_again():
     values = parsed("--classes=a,b --fps=10 --classes c --fps=10.0 --overwrite --overwrite=true")
     assert (values.classes, values.fps, values.overwrite) == (["a", "b", "c"], 10, True)
+
+
+def test_videos_come_from_every_path(bsn, refusal):
+    pytest.importorskip("av")
+    for name in ("a,1.mkv", "x/b.mkv", "y/b.mkv"):
+        Path(name).parent.mkdir(exist_ok=True)
+        shutil.copy(Path(__file__).parents[1] / "stored/clip.mkv", name)
+    videos = [f"--videos={path}" for path in ("a,1.mkv", "x", "y/b.mkv", "./x/b.mkv")]
+    bsn("objects", "shots", *videos, "--output=shots.json")
+    assert all(f'"{name}"' in Path("shots.json").read_text() for name in ("a,1", "x/b", "y/b"))
+    assert Dataset.open(videos=["a,1.mkv", Path("x")]).ids == ["a,1", "b"]
+    assert "read alone" in refusal("objects", "shots", videos[0], "--videos=-", "--output=s.json")
 
 
 def test_a_flag_file_is_overridden_with_a_word(caplog):

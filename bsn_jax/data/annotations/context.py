@@ -19,9 +19,9 @@ from bsn_jax.data.timing import UNKNOWN, FrameTimes, Timing
 from bsn_jax.errors import InputError, blamed_on
 
 _TOOL_SUFFIX = re.compile(
-    r"(\.(BirdNET|Table\.\d+))?\.selections?(\.table)?\.\w+$|(?<=.)_labels\.csv$"
+    r"(\.(BirdNET|Table\.\d+))?\.selections?(\.table)?\.\w+$|(?<=.)_(labels|annotations)\.csv$"
 )
-"""Raven and DeepEthogram add these suffixes to the name of a recording."""
+"""Raven, DeepEthogram and DAS add these suffixes to the name of a recording."""
 JSON_LINES_ENDINGS = (".jsonl", ".ndjson")
 _OBJECT_A_LINE = re.compile(r"\s*\{[^\n]*+(?<=\})\s*\{")
 _MARKUP = re.compile(r"\s*<(\?xml|!|\w[^<>]*>\s*<)")

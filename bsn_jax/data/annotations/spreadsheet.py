@@ -58,8 +58,7 @@ def read(file: AnnotationFile) -> list[Video]:
                 found = [dataclasses.replace(v, id=parts_of(v.id)[-1], media=v.id) for v in found]
             videos += found
         else:
-            name = file.recording_id.removesuffix("_annotations")  # DAS adds this.
-            name = sheet.name if sum(map(bool, layouts)) > 1 else name
+            name = sheet.name if sum(map(bool, layouts)) > 1 else file.recording_id
             [video] = _videos(layout, {name: roles.rows_of_videos(layout)[""]}, file)
             videos.append(dataclasses.replace(video, media=f"{file.path.parent}/{name}"))
     return videos
