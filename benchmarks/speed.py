@@ -40,6 +40,7 @@ _ON_REQUEST = [
     streaming.streamed_memory,
     extraction.extraction_memory,
     training.training_time,
+    training.training_beside_peer,
     objects_speed.objects_first_run,
     report.report_in_browser,
 ]

@@ -14,7 +14,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.predict.predictor import Predictor, Query
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.fitting import fit_model
 
 STEPS, CHANNELS = 100, 400

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 from bsn_jax import Proposals
 from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.timing import Timeline
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.training.loop import initial_state, train_steps
 
 

@@ -34,11 +34,26 @@ class Statistics(NamedTuple):
     durations: Float[np.ndarray, "instances"]
     lengths: Float[np.ndarray, "instances"]
     """The length of each instance's video."""
+    briefest_class: float
+    """The shortest of the classes' median durations."""
     longest_video: int
     channels: int
     has_overlaps: bool
-    longest_stretch: float
-    """The longest time that one class lasts, or 0 if its instances often follow without a gap."""
+    signal: float
+    """How well a linear fit tells from the features when things happen in a clip, up to 1."""
+
+    def in_steps(self, rescale_to: int, downsample: int) -> "Statistics":
+        """Converts the durations of the instances, and the longest video, from snippets."""
+        return self._replace(
+            durations=self.durations
+            * (rescale_to / self.lengths if rescale_to else 1 / downsample),
+            longest_video=rescale_to or math.ceil(self.longest_video / downsample),
+        )
+
+
+def are_clips(durations: Float[np.ndarray, "n"], lengths: Float[np.ndarray, "n"]) -> bool:
+    """Says whether an action is a good part of its video, as in a clip that was cut around it."""
+    return bool(np.median(durations / lengths) > 0.1)
 
 
 @dataclass(frozen=True)
@@ -183,27 +198,42 @@ class Config(Settings):
         """Returns the values that have an effect, by dotted key."""
         return {key: value for key, value in self.flat().items() if not self.disabled_by(key)}
 
-    def with_step_size(self, snippets: Statistics) -> Self:
-        """Decides what a step is, from the training data in snippets."""
-        # Where an action is a good part of its video, the video is a clip cut around it.
-        are_clips = np.median(snippets.durations / snippets.lengths) > 0.1
-        size = np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128)
-        config = self.filled({"rescale_to": int(size) if are_clips else 0})
-        factor = 1 if config.rescale_to else max(int(self.pooling(snippets.durations)), 1)
-        return config.filled({"downsample": factor})
+    @property
+    def band_count(self) -> int:
+        """The number of bands of frequency that a step holds for each channel."""
+        return 0
 
-    def pooling(self, durations: Float[np.ndarray, "instances"]) -> float:
+    @property
+    def change_lags(self) -> int:
+        """The number of lags at which the scaling knows the rate of change."""
+        return 4
+
+    def chosen_for(self, snippets: Statistics) -> Self:
+        """Replaces every `auto`. This is a pure function of the training data's statistics."""
+        size = int(np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128))
+        config = self.filled({"rescale_to": size if self.rescales(snippets) else 0})
+        factor = 1 if config.rescale_to else max(int(self.pooling(snippets)), 1)
+        config = config.filled({"downsample": factor})
+        steps = snippets.in_steps(resolved(config.rescale_to), resolved(config.downsample))
+        return config.with_choices(steps)
+
+    def rescales(self, snippets: Statistics) -> bool:
+        return are_clips(snippets.durations, snippets.lengths)
+
+    def pooling(self, snippets: Statistics) -> float:
         """Chooses the snippets in a step. Dozens of steps in a short action only cost time."""
-        return float(np.quantile(durations, 0.1) / 16)
+        return float(np.quantile(snippets.durations, 0.1) / 16)
 
     def with_choices(self, steps: Statistics) -> Self:
-        """Replaces every other `auto`, from the training data in steps."""
+        """Replaces every `auto` that remains once the size of a step is known."""
         low, high = self.duration_range(steps.durations)
         if self.min_duration != "auto":
             high = max(high, self.min_duration)
         if self.max_duration != "auto":
             low, high = min(low, self.max_duration), self.max_duration
-        window = self.rescale_to or min(max(2 * high, 256), math.ceil(1.4 * steps.longest_video))
+        window = self.rescale_to or min(
+            max(2 * self.longest_in_window(high), 256), math.ceil(1.4 * steps.longest_video)
+        )
         return self.filled(
             {
                 "min_duration": low,
@@ -213,6 +243,10 @@ class Config(Settings):
                 "classifier.steps": max(100 * round(0.3 * math.sqrt(len(steps.durations))), 300),
             }
         )
+
+    def longest_in_window(self, max_duration: int) -> int:
+        """Says how long a segment a training example has to hold."""
+        return max_duration
 
     def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
         """Chooses the shortest and the longest candidate, where the settings leave them open."""

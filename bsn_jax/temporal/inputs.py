@@ -1,6 +1,7 @@
 """What the networks read: time steps, standardised by training statistics, and their change.
 
-A time step is a snippet, the mean of several, or an equal share of the video.
+A time step is a snippet, the mean of several, or an equal share of the video. A mean would lose
+whatever oscillates faster than a step, so the power in bands of frequency may follow it.
 """
 
 from typing import Any, NamedTuple
@@ -10,16 +11,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bsn_jax.data.features.sources import InputKind
+from bsn_jax.ops.bands import band_powers
 from bsn_jax.ops.interpolation import Length, downsample, resample, rescale
 from bsn_jax.temporal.config import Config, resolved
 
 Rows = Float[Array | np.ndarray, "time _"]
 Moments = dict[str, Float[Array | np.ndarray, "_"]]
 Scaling = dict[str, Moments]
-"""A `mean` and a `factor` for each channel of the `values`, and of their `change`."""
+"""A `mean` and a `factor` for each channel of the `values`, of their `change` and of any `bands`.
 
-_LAGS = (1, 2, 4, 8)
-CHANGE_CHANNELS, CHANGE_REACH = len(_LAGS) + 1, sum(_LAGS)
+Bands are standardised as logarithms, and so also have a `floor`.
+"""
+
 _LIMIT = 10
 """In deviations. A channel that was nearly constant in training must not swamp the others later."""
 
@@ -34,6 +37,10 @@ class Steps(NamedTuple):
 
 def step_count(config: Config, length: int) -> int:
     return resolved(config.rescale_to) or -(-length // resolved(config.downsample))
+
+
+def step_width(config: Config, channels: int) -> int:
+    return channels * (1 + config.band_count)
 
 
 def snippets_per_step(config: Config, length: Any) -> Any:
@@ -51,30 +58,45 @@ def in_steps(config: Config, snippets: Float[Any, "time channels"], length: Leng
         values, steps = method(snippets, length, size), xp.where(length > 0, size, 0)
     elif (factor := resolved(config.downsample)) > 1:
         values, steps = downsample(snippets, length, factor)
+        if bands := config.band_count:
+            values = xp.concatenate([values, band_powers(snippets, length, factor, bands)], axis=1)
     scale = xp.asarray(snippets_per_step(config, length), dtype="float32")
     return Steps(values, xp.asarray(steps), scale)
 
 
-def unit_scaling(channels: int) -> Scaling:
-    widths = {"values": channels, "change": CHANGE_CHANNELS}
-    return {name: {"mean": jnp.zeros(n), "factor": jnp.ones(n)} for name, n in widths.items()}
+def unit_moments(width: int) -> Moments:
+    return {"mean": jnp.zeros(width), "factor": jnp.ones(width)}
+
+
+def unit_scaling(config: Config, channels: int) -> Scaling:
+    scaling = {"values": unit_moments(channels), "change": unit_moments(config.change_lags + 1)}
+    if width := channels * config.band_count:
+        scaling["bands"] = unit_moments(width) | {"floor": jnp.ones(width)}
+    return scaling
 
 
 def standardise(values: Rows, scaling: Scaling, input_kind: InputKind) -> Rows:
-    return _scaled(unbounded(values, input_kind), scaling["values"])
+    """Standardises the steps' means, and leaves out any bands."""
+    means = values[:, : len(scaling["values"]["mean"])]
+    return scaled(unbounded(means, input_kind), scaling["values"])
 
 
-def standardised_change(standardised: Rows, length: Length, scaling: Scaling) -> Rows:
-    return _scaled(rate_of_change(standardised, length), scaling["change"])
+def log_powers(values: Rows, floor: Float[Array | np.ndarray, "powers"]) -> Rows:
+    """Takes the logarithms of the steps' bands."""
+    return values.__array_namespace__().log(values[:, -len(floor) :] + floor[None])
 
 
-def rate_of_change(rows: Rows, length: Length) -> Rows:
-    """Gives the log distance across each row at several scales, and from its surroundings."""
+def change_reach(lags: int) -> int:
+    return 2**lags - 1
+
+
+def rate_of_change(rows: Rows, length: Length, lags: int, floor: float) -> Rows:
+    """Gives the log distance across each row at lags that double, and from its surroundings."""
     xp = rows.__array_namespace__()
     # With the video's end rows repeated outward once, all the rest is slices.
-    reach, size = CHANGE_REACH, len(rows)
+    reach, size = change_reach(lags), len(rows)
     smooth, differences = rows[xp.arange(-reach, size + reach).clip(0, length - 1)], []
-    for lag in _LAGS:
+    for lag in (2**octave for octave in range(lags)):
         before, middle, after = smooth[: -2 * lag], smooth[lag:-lag], smooth[2 * lag :]
         reach -= lag
         differences.append((after - before)[reach : reach + size])
@@ -82,10 +104,10 @@ def rate_of_change(rows: Rows, length: Length) -> Rows:
     weights = xp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype)
     squares = [difference**2 @ weights for difference in [*differences, rows - smooth]]
     # The root has no gradient at 0.
-    return xp.log(xp.sqrt(xp.stack(squares, axis=1) + 1e-16) + 0.05)
+    return xp.log(xp.sqrt(xp.stack(squares, axis=1) + 1e-16) + floor)
 
 
-def _scaled(rows: Rows, moments: Moments) -> Rows:
+def scaled(rows: Rows, moments: Moments) -> Rows:
     return ((rows - moments["mean"][None]) * moments["factor"][None]).clip(-_LIMIT, _LIMIT)
 
 

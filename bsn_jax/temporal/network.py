@@ -106,7 +106,7 @@ class Network(flax.struct.PyTreeNode):
         if classifier := self.scorer.classifier:
             inputs = jnp.zeros((1, self.channels)), pooled_rows(jnp.zeros((1, 2)), 1), jnp.ones(1)
             params["classifier"] = classifier.init(jax.random.fold_in(key, 1), *inputs)
-            params["scaling"] = unit_scaling(self.channels)
+            params["scaling"] = unit_scaling(self.config, self.channels)
         return params
 
     def without_tem(self) -> "Network":

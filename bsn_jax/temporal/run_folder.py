@@ -23,17 +23,23 @@ from bsn_jax.temporal.scorer import Params
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Format 2 lacks the fact `usual_steps`. Format 1 lacks all facts, and the calibration."""
+_FORMAT_3_SETTINGS = {
+    "grid.levels": 32,
+    "grid.bands": 0,
+    "grid.change_lags": 4,
+    "grid.change_floor": 0.05,
+}
+"""These settings came with format 4. Earlier runs behave as if they had these values."""
 _FORMAT_1_SETTINGS = {
     "rescale_by_mean": False,
     "tem.classes": False,
     "grid.input_dropout": 0.0,
     "grid.input_offset": 0.0,
     "detection.exclusive": False,
-    "detection.longest": 0,
 }
-"""These settings came with format 2. Earlier runs behave as if they had these values."""
+"""The same goes for these, which came with format 2."""
 
 
 def save_run(network: Network, metadata: Metadata, folder: AnyPath, overwrite: bool) -> None:
@@ -78,7 +84,7 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
         ranked = description.get("ranked_calibration")
         network = Network(
             {},
-            Config().merged(_FORMAT_1_SETTINGS | description["config"]),
+            _config(description["config"]),
             description["takes"],
             description["channels"],
             len(metadata.classes),
@@ -89,6 +95,13 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
         shapes = _weight_shapes(network)
     params = jax.device_put(run_files.read_weights(folder, shapes))
     return network.replace(params=params), metadata
+
+
+def _config(stored: dict[str, Any]) -> Config:
+    values = _FORMAT_1_SETTINGS | _FORMAT_3_SETTINGS | stored
+    # Formats 2 and 3 name a rule for long events, which also found them where there were none.
+    values.pop("detection.longest", None)
+    return Config().merged(values)
 
 
 def _plain(calibration: Calibration | None) -> dict[str, float] | None:

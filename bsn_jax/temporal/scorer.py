@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
     """TEM's output for each step of one video."""
 
     curves: Curves
-    hidden: Float[Array, "*batch size hidden"]
+    hidden: Float[Array, "*batch rows hidden"]
 
 
 class Extent(NamedTuple):

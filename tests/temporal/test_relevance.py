@@ -1,7 +1,7 @@
 import numpy as np
 
 from bsn_jax.data.timing import Timeline
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.relevance import channel_weights
 from bsn_jax.temporal.train.scaling import measure_scaling
 

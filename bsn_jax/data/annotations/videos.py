@@ -26,6 +26,15 @@ _FULL_SUBSETS = {
 }
 
 
+class Unlabelled(NamedTuple):
+    """Holds a stretch in which nobody looked for a class, in seconds. The end may be infinite."""
+
+    start: float
+    end: float
+    label: str = ""
+    """A blank label stands for every class."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Video:
     """Holds one video's annotations, in seconds."""
@@ -42,6 +51,18 @@ class Video:
     """Details tell apart instances that have the same times and label."""
     media: str | None = None
     """This is the path of the recording, if the id was taken from it."""
+    unlabelled: tuple[Unlabelled, ...] | None = None
+    """This is None where the annotations don't say which stretches were labelled."""
+    labelled_classes: tuple[str, ...] | None = None
+    """If only some classes were looked for in this video, these are they."""
+
+    def unlabelled_among(self, classes: Iterable[str]) -> list[Unlabelled]:
+        """Lists the unlabelled stretches, with one for each of these classes that was left out."""
+        looked_for = {name.casefold() for name in self.labelled_classes or ()}
+        looked_for |= {name.casefold() for name in self.labels}
+        left_out = () if self.labelled_classes is None else classes
+        whole = [Unlabelled(0.0, math.inf, k) for k in left_out if k.casefold() not in looked_for]
+        return [*(self.unlabelled or ()), *whole]
 
     def at(self, rows: list[int]) -> "Video":
         """Returns the video with only the instances in these rows."""

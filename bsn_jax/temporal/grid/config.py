@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.errors import InputError
+from bsn_jax.ops.bands import half_octaves
 from bsn_jax.settings import (
     Auto,
     Count,
@@ -24,12 +25,16 @@ from bsn_jax.temporal.config import (
     DetectionConfig,
     Statistics,
     TemConfig,
+    are_clips,
     power_of_two,
     resolved,
 )
 
-_TIME_STEPS_PER_BATCH = 2048
+_TIME_STEPS_PER_BATCH = 1024
 _KEPT_CHANNELS, _FEW_INSTANCES = 32, 256
+_POWERS_PER_SNIPPET = 32
+"""Bands may make a step this much wider for each snippet that its mean replaces."""
+_WEAK_SIGNAL = 0.15
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,6 @@ class GridTemConfig(TemConfig):
 class GridDetectionConfig(DetectionConfig):
     exclusive: bool | Auto = "auto"
     """Whether only one event can happen at a time."""
-    longest: CountOrZero | Auto = "auto"
-    """A class that TEM sees for more steps than this is one event. 0 turns that rule off."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,18 @@ class GridPemConfig(Settings):
 class GridSettings(Settings):
     durations: Annotated[int, Range(2, 256)] | Auto = "auto"
     """The number of durations in the finest level. Each further level has half as many."""
+    levels: Annotated[int, Range(2, 32)] = 4
+    """The levels in a tier. Longer segments are scored in further tiers, on pooled input."""
+    bands: CountOrZero | Auto = "auto"
+    """The bands of frequency in which each channel's power is measured, if steps are means."""
     position: bool | Auto = "auto"
     """Whether the prior knows where in its video a segment lies."""
     change: bool = True
     """Whether TEM also reads how fast its input changes."""
+    change_lags: Annotated[int, Range(1, 8)] = 5
+    """It does so across one step on either side, then two, four and so on, at this many lags."""
+    change_floor: Positive = 1e-3
+    """A change by fewer deviations than this counts as none."""
     relevance: bool = True
     """Whether 1,024 channels or more are weighted by how much each says about the classes."""
     shifts: bool = True
@@ -109,17 +120,34 @@ class GridConfig(Config):
                 "classes. To learn none, set classifier.enabled=false."
             )
 
-    def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
-        usual = max(power_of_two(1.2 * np.quantile(durations, 0.99)), 2)
-        return 1, resolved(self.rescale_to) or usual
+    @property
+    def band_count(self) -> int:
+        return 0 if self.rescale_to or self.downsample == 1 else resolved(self.grid.bands)
 
-    def pooling(self, durations: Float[np.ndarray, "instances"]) -> float:
+    @property
+    def change_lags(self) -> int:
+        return self.grid.change_lags
+
+    def rescales(self, snippets: Statistics) -> bool:
+        """Leans on position only for want of a signal, as that expects an event in every video."""
+        return are_clips(snippets.durations, snippets.lengths) and snippets.signal < _WEAK_SIGNAL
+
+    def pooling(self, snippets: Statistics) -> float:
         """TEM should see an action with its neighbours, while short ones keep their boundaries."""
-        short, usual = np.quantile(durations, [0.1, 0.5])
-        return float(min(usual / 12, short / 4.5))
+        short, usual = np.quantile(snippets.durations, [0.1, 0.5])
+        return float(min(usual / 12, short / 4.5, snippets.briefest_class / 3))
+
+    def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
+        longest = power_of_two(max(1.2 * np.quantile(durations, 0.99), durations.max(), 2))
+        return 1, resolved(self.rescale_to) or longest
+
+    def longest_in_window(self, max_duration: int) -> int:
+        return min(max_duration, resolved(self.grid.durations) << (self.grid.levels - 1))
 
     def with_choices(self, steps: Statistics) -> Self:
-        config, clips = super().with_choices(steps), bool(self.rescale_to)
+        clips, factor = bool(self.rescale_to), resolved(self.downsample)
+        config = Config.with_choices(self.filled({"grid.durations": 32 if clips else 16}), steps)
+        bands = min(half_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
         # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
         dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
         deviation = round(max(2 * dropped - 0.7, 0.0), 2)
@@ -131,16 +159,15 @@ class GridConfig(Config):
         stretch = 0.6 if len(steps.durations) < _FEW_INSTANCES else 0.3
         return config.filled(
             {
-                "grid.durations": 32 if clips else 16,
+                "grid.bands": bands,
                 "grid.position": clips,
                 "grid.stretch": 0.0 if clips else stretch,
-                "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 8),
+                "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 4),
                 "grid.steps": max(100 * hundreds, 300),
                 "grid.learning_rate": round(3e-3 * pace, 4),
                 "grid.input_dropout": dropped,
                 "grid.input_offset": deviation,
                 "grid.noise": noise,
                 "detection.exclusive": not steps.has_overlaps,
-                "detection.longest": 0 if clips else math.ceil(steps.longest_stretch),
             }
         )

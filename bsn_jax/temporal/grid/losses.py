@@ -45,13 +45,16 @@ def grid_targets(
     return Targets(mass, shifts.clip(-0.5, 0.5), grid.valid)
 
 
-def poisson_loss(log_rates: Float[Array, "n"], targets: Targets) -> Float[Array, ""]:
+def poisson_loss(
+    log_rates: Float[Array, "n"], targets: Targets, exposure: Float[Array, "n"] | float = 1.0
+) -> Float[Array, ""]:
     """Computes Σ rate − mass × log rate. Past a rate of e² it is linear, and cannot overflow.
 
     Args:
         log_rates: For each segment of the grid, the prior plus PEM's evidence.
         targets: The output of `grid_targets`.
+        exposure: For each segment, the chance that an instance there would have been labelled.
     """
     capped = jnp.minimum(log_rates, 2)
     rates = jnp.exp(capped) * (1 + log_rates - capped)
-    return jnp.where(targets.valid, rates - targets.mass * log_rates, 0).sum()
+    return jnp.where(targets.valid, exposure * rates - targets.mass * log_rates, 0).sum()

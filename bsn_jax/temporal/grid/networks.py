@@ -65,13 +65,17 @@ class ClassHead(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "time width"], segments: Float[Array, "n 2"], length: Length
+        self,
+        x: Float[Array, "time width"],
+        segments: Float[Array, "n 2"],
+        length: Length,
+        zoom: Float[Array, ""] | int = 1,
     ) -> tuple[Float[Array, "n classes"], Float[Array, "time classes+1"]]:
         zeros, (starts, ends) = nn.initializers.zeros, segments.T
         roles = nn.Dense(3 * self.classes, kernel_init=zeros, name="roles")(x)
         starting, going_on, ending = jnp.split(roles, 3, axis=1)
         # With its square, this gives each class a log-normal duration.
-        duration = jnp.log(jnp.maximum(ends - starts, 0.1) / 12)
+        duration = jnp.log(jnp.maximum(ends - starts, 0.1) * zoom / 12)
         powers = jnp.stack([duration, duration**2], axis=1)
         logits = (
             sample_rows(starting, starts, length)

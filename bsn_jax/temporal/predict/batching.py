@@ -10,7 +10,7 @@ import numpy as np
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.platforms import batch_size
 from bsn_jax.temporal.config import Config, resolved
-from bsn_jax.temporal.inputs import Steps, in_steps, snippets_per_step
+from bsn_jax.temporal.inputs import Steps, in_steps, snippets_per_step, step_width
 
 DEFAULT_STEPS = 1024
 """The smallest padded length, for a model that knows nothing of its training videos."""
@@ -30,7 +30,8 @@ class Batch(NamedTuple):
 
         A video that a rescaled model stretches is left as it is: `stretched` does that quicker.
         """
-        values = np.zeros((self.size, self.steps, self.videos[0].values.shape[1]), np.float32)
+        width = step_width(config, self.videos[0].values.shape[1])
+        values = np.zeros((self.size, self.steps, width), np.float32)
         batch = Steps(values, np.zeros(self.size, np.int32), np.ones(self.size, np.float32))
         for index, video in enumerate(self.videos):
             rows = video.values[:]

@@ -13,7 +13,7 @@ import numpy as np
 from bsn_jax.caching import keeps_traces, remembered, tracing_context
 from bsn_jax.ops.loops import map_rows, one_by_one_on_cpu
 from bsn_jax.platforms import inference_options
-from bsn_jax.temporal.inputs import Steps
+from bsn_jax.temporal.inputs import Steps, step_width
 from bsn_jax.temporal.network import Candidates, Network
 from bsn_jax.temporal.predict.batching import stretched
 from bsn_jax.temporal.scorer import Encoded
@@ -80,8 +80,9 @@ def compiled_stages(
 def _begin_compiling(network: Network, stage: Stage, earlier: list[Any], device: Any) -> _Program:
     leaves, structure = jax.tree.flatten(network)
     counts = jax.ShapeDtypeStruct((stage.videos,), np.int32)
+    width = step_width(network.config, network.channels)
     video = Steps(
-        jax.ShapeDtypeStruct((stage.videos, stage.steps, network.channels), np.float32),
+        jax.ShapeDtypeStruct((stage.videos, stage.steps, width), np.float32),
         counts,
         jax.ShapeDtypeStruct((stage.videos,), np.float32),
     )

@@ -10,7 +10,7 @@ from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.result import Result
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.proposals import Proposals
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
 
 _MAX_INSTANCES = 4000
 

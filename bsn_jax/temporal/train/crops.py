@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 from bsn_jax.ops.interpolation import sample_rows
 from bsn_jax.temporal.grid.losses import Targets, grid_targets
 from bsn_jax.temporal.grid.networks import Place
-from bsn_jax.temporal.grid.segments import Grid
+from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between, within
 from bsn_jax.temporal.train.corpus import Corpus, Truth
+from bsn_jax.temporal.train.crop_sampling import OVERSHOOT, Places
 
 
 class Origin(NamedTuple):
@@ -27,6 +28,7 @@ class Origin(NamedTuple):
     """Rows of the video in a stretched step."""
     lead: Float[np.ndarray | Array, "*n"]
     """From the first row that is read to the crop's beginning."""
+    weight: Float[np.ndarray | Array, "*n"]
 
 
 class Crop(NamedTuple):
@@ -36,6 +38,9 @@ class Crop(NamedTuple):
     """In the crop's steps. Some reach beyond it."""
     valid: Bool[Array, "slots"]
     labels: Int[Array, "slots"]
+    tier: Int[Array, ""]
+    unlabelled: Float[Array, "stretches 2"]
+    unlabelled_classes: Int[Array, "stretches"]
 
 
 class CropShape(NamedTuple):
@@ -53,15 +58,20 @@ class CropShape(NamedTuple):
         )
 
     def crop(self, truth: Truth, origin: Origin) -> Crop:
-        # A batch's padding has a speed of 0.
-        instances = truth.instances[origin.video] / jnp.maximum(origin.speed, 1e-3) - origin.first
+        def in_crop(segments: Array) -> Array:
+            # A batch's padding has a speed of 0.
+            return segments[origin.video] / jnp.maximum(origin.speed, 1e-3) - origin.first
+
+        instances = in_crop(truth.instances)
         touches = truth.valid[origin.video] & (instances[:, 1] > 0) & (instances[:, 0] < self.size)
         _, kept = jax.lax.top_k(touches.astype("float32"), self.slots)
         place = Place(
             *map(jnp.asarray, (origin.first, origin.total, truth.snippets_per_step[origin.video]))
         )
         steps = jnp.minimum(origin.total, self.size).astype("int32")
-        return Crop(steps, place, instances[kept], touches[kept], truth.labels[origin.video][kept])
+        labelled = instances[kept], touches[kept], truth.labels[origin.video][kept]
+        unlabelled = in_crop(truth.unlabelled), truth.unlabelled_classes[origin.video]
+        return Crop(steps, place, *labelled, truth.tiers[origin.video], *unlabelled)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,14 +96,15 @@ class Cropper:
     def shape(self) -> CropShape:
         return CropShape(self.size, self.slots)
 
-    def origins(self, videos: Int[np.ndarray, "n"], draws: Float[np.ndarray, "n 2"]) -> Origin:
-        """Places crops. The first draw sets the speed, which 0.5 keeps, the second the start."""
-        lengths = self.corpus.lengths[videos]
-        total = np.ceil(lengths / np.exp(self.stretch * (2 * draws[:, 0] - 1)))
+    def origins(self, places: Places, speeds: Float[np.ndarray, "n"]) -> Origin:
+        """Places crops, at `speeds` from 0 for the slowest to 1 for the fastest."""
+        lengths = self.corpus.lengths[places.videos]
+        total = np.ceil(lengths / np.exp(self.stretch * (2 * speeds - 1)))
         spare, speed = np.maximum(total - self.size, 0), lengths / total
         # Overshooting gives a video's two ends their share of the crops.
-        first = np.round(draws[:, 1] * (spare + self.size / 2) - self.size / 4).clip(0, spare)
-        return Origin(videos, first, total, speed, first * speed % 1 + 1)
+        beyond = OVERSHOOT * self.size
+        first = np.round(places.positions * (spare + 2 * beyond) - beyond).clip(0, spare)
+        return Origin(places.videos, first, total, speed, first * speed % 1 + 1, places.weights)
 
     def rows(self, origin: Origin) -> Int[np.ndarray, "n window"]:
         window = np.arange(math.ceil(self.size * math.exp(self.stretch)) + 3)
@@ -101,8 +112,8 @@ class Cropper:
         return self.corpus.rows(np.asarray(origin.video), firsts[:, None] + window)
 
 
-def crop_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
-    """Makes the targets for the segments and instances that the crop has not cut."""
+def crop_targets(grid: Grid, crop: Crop, tier: Tier, temperature: float) -> Targets:
+    """Makes the targets for the tier's segments and instances that the crop has not cut."""
     # Where the crop cuts the video, an action may go on beyond it, so nothing is learned there.
     low = jnp.where(crop.place.first > 0, 0, -jnp.inf)
     high = jnp.where(crop.place.first + crop.length < crop.place.total, crop.length, jnp.inf)
@@ -110,5 +121,6 @@ def crop_targets(grid: Grid, crop: Crop, temperature: float) -> Targets:
     def uncut(segments: Array) -> Array:
         return (segments[:, 0] > low) & (segments[:, 1] < high)
 
-    grid = grid._replace(valid=grid.valid & uncut(grid.segments))
-    return grid_targets(grid, crop.instances, crop.valid & uncut(crop.instances), temperature)
+    grid = within(grid._replace(valid=grid.valid & uncut(grid.segments)), tier.low, tier.high)
+    valid = crop.valid & uncut(crop.instances) & lasts_between(crop.instances, tier.low, tier.high)
+    return grid_targets(grid, crop.instances, valid, temperature)

@@ -10,7 +10,7 @@ from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.network import Network
-from bsn_jax.temporal.train.corpus import PIECE_MARK, Example
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid import train_grid
 from bsn_jax.temporal.train.paper import train_in_stages
 from bsn_jax.training.fitting import Trainer
@@ -32,11 +32,11 @@ def fit_model(
     model, trainer = Model(network, Metadata(classes)), trainer or Trainer()
     with matrix_precision(config.precision):
         if isinstance(config, GridConfig):
-            model = train_grid(model, config, examples, trainer, start)
+            model = train_grid(model, examples, trainer, start)
         else:
             model = train_in_stages(model, examples, trainer, start)
     strides = [example.timeline.snippet_seconds for example in examples]
-    videos = {example.id.partition(PIECE_MARK)[0] for example in examples}
+    videos = {example.recording for example in examples}
     return model.with_facts(
         snippet_seconds=None if model.config.rescale_to else (min(strides), max(strides)),
         videos=tuple(sorted(videos.union(start.facts.videos if start else ()))),

@@ -22,7 +22,7 @@ from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.train.corpus import Example, fingerprint, make_examples
+from bsn_jax.temporal.train.examples import Example, fingerprint, make_examples
 from bsn_jax.temporal.train.scoring import split_into_folds
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
@@ -133,7 +133,9 @@ def _check_start(
             f"`init=` takes {start.input_kind} of {start.channels} channels, from the encoder that "
             f"it was trained with. These {kind} have {given[1]}, or come from another."
         )
-    if in_folds and (not start.facts.videos or {e.id for e in examples} & set(start.facts.videos)):
+    if in_folds and (
+        not start.facts.videos or {e.recording for e in examples} & set(start.facts.videos)
+    ):
         raise InputError(
             "`folds=` would score `init=` on videos that it may have learned. Drop one."
         )

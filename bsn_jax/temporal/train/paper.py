@@ -26,7 +26,8 @@ from bsn_jax.temporal.paper.pgm import bsp_width
 from bsn_jax.temporal.paper.scorer import PeakScorer
 from bsn_jax.temporal.predict import batching
 from bsn_jax.temporal.train.classifier import train_classifier
-from bsn_jax.temporal.train.corpus import Corpus, Example, Truth
+from bsn_jax.temporal.train.corpus import Corpus, Truth
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.preparation import continued, prepared
 from bsn_jax.threads import map_ahead
 from bsn_jax.training import hosts

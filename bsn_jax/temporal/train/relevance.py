@@ -1,18 +1,17 @@
 """Weights the channels of wide features by how much each says about the classes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.temporal.inputs import Scaling, standardise
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
 from bsn_jax.training import hosts
 
 FEWEST_CHANNELS = 1024
 """Among this many channels, a network does not find the few that matter from a few videos."""
-_MAX_VIDEOS, _MAX_ROWS = 128, 2**14
+_MAX_BLOCKS, _BLOCK_ROWS = 256, 2**12
 _FLOOR = 0.1
 """A share of the mean relevance, since a channel may matter in ways that its means don't show."""
 
@@ -24,7 +23,7 @@ def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.n
     """
 
     def sums(example: Example) -> dict[str | None, np.ndarray]:
-        rows = np.asarray(standardise(example.values[:_MAX_ROWS], scaling, "features"))
+        rows = np.asarray(standardise(example.values[:], scaling, "features"))
         centres, inside = np.arange(len(rows)) + 0.5, dict[str | None, np.ndarray]()
         for (start, end), label in zip(example.instances, example.labels, strict=True):
             inside[label] = inside.get(label, False) | ((start <= centres) & (centres < end))
@@ -32,7 +31,11 @@ def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.n
         return {key: np.append(mask.sum(), rows[mask].sum(axis=0)) for key, mask in inside.items()}
 
     totals: dict[str | None, np.ndarray] = {}
-    for by_class in hosts.spread(sums, examples[:: math.ceil(len(examples) / _MAX_VIDEOS)]):
+    blocks = [block for example in examples for block in example.blocks(_BLOCK_ROWS)]
+    # An even sample of a long recording could pass over its few events.
+    eventful, empty = ([b for b in blocks if bool(b.labels) == has] for has in (True, False))
+    sample = [b for some in (eventful, empty) for b in some[:: len(some) // _MAX_BLOCKS + 1]]
+    for by_class in hosts.spread(sums, sample):
         totals |= {key: totals.get(key, 0) + value for key, value in by_class.items()}
     counts, values = np.split(np.array([*totals.values()]), [1], axis=1)
     departures = values - counts * values.sum(axis=0, keepdims=True) / counts.sum()

@@ -6,41 +6,73 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features.sources import InputKind, Stored
-from bsn_jax.temporal.inputs import Moments, Rows, Scaling, rate_of_change, standardise, unbounded
+from bsn_jax.data.features.sources import InputKind, Stored, rows_between
+from bsn_jax.temporal.config import Config
+from bsn_jax.temporal.grid.config import GridConfig
+from bsn_jax.temporal.inputs import (
+    Moments,
+    Rows,
+    Scaling,
+    log_powers,
+    rate_of_change,
+    standardise,
+    unbounded,
+    unit_moments,
+)
 from bsn_jax.training import hosts
 
-_MAX_VIDEOS, _MAX_ROWS = 512, 2**15
-"""The statistics are taken from a sample of the videos, and from the middle of each."""
+_MAX_BLOCKS, _BLOCK_ROWS = 1024, 2**14
+"""The statistics are taken from all rows or, of very many, from blocks that are evenly spread."""
+_FAINT_POWER = 1e-6
+"""A band counts as silent below this share of its mean power."""
 _SAMPLED_ROWS, _WILD = 4096, 20
 """A value is an outlier if it lies `_WILD` times the usual range from the median."""
 
 
 def measure_scaling(
     videos: Sequence[Float[np.ndarray, "_ channels"] | Stored],
+    config: Config,
     input_kind: InputKind,
     weigh: Callable[[Scaling], Float[np.ndarray, "channels"]] | None = None,
 ) -> Scaling:
     """Finds the scaling that gives each channel a deviation of 1, times its weight from `weigh`."""
-    some = videos[:: math.ceil(len(videos) / _MAX_VIDEOS)]
-    mend = _outlier_remover(some, input_kind)
-    scaling = {"values": _moments(some, lambda rows: mend(unbounded(rows, input_kind)))}
+    blocks = [
+        rows_between(video, first, first + _BLOCK_ROWS)
+        for video in videos
+        for first in range(0, len(video), _BLOCK_ROWS)
+    ]
+    blocks = blocks[:: math.ceil(len(blocks) / _MAX_BLOCKS)]
+    channels = videos[0].shape[1] // (1 + config.band_count)
+
+    def means(rows: Rows) -> Rows:
+        return unbounded(rows[:, :channels], input_kind)
+
+    def change(rows: Rows) -> Rows:
+        assert isinstance(config, GridConfig)
+        content = standardise(rows, scaling, input_kind)
+        return rate_of_change(content, len(rows), config.change_lags, config.grid.change_floor)
+
+    mend = _outlier_remover(blocks, means)
+    scaling = {"values": _moments(blocks, lambda rows: mend(means(rows)))}
     if weigh:
         scaling["values"]["factor"] = scaling["values"]["factor"] * weigh(scaling)
-    change = _moments(
-        some, lambda rows: rate_of_change(standardise(rows, scaling, input_kind), len(rows))
-    )
-    return scaling | {"change": change}
+    if config.band_count:
+        usual = _moments(blocks, lambda rows: rows[:, channels:])["mean"]
+        floor = np.maximum(_FAINT_POWER * usual, np.finfo(np.float32).tiny)
+        scaling["bands"] = _moments(blocks, lambda rows: log_powers(rows, floor)) | {"floor": floor}
+    if isinstance(config, GridConfig):
+        return scaling | {"change": _moments(blocks, change)}
+    return scaling | {"change": unit_moments(config.change_lags + 1)}
 
 
 def _outlier_remover(
-    videos: Sequence[np.ndarray | Stored], input_kind: InputKind
+    videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]
 ) -> Callable[[Rows], Rows]:
     """Returns a function that replaces markers such as −9999, which would swell a deviation."""
+    stride = math.ceil(sum(map(len, videos)) / _SAMPLED_ROWS)
 
     def sample(video: np.ndarray | Stored) -> np.ndarray:
-        rows = unbounded(_middle(video), input_kind)
-        return np.array(rows[:: math.ceil(len(rows) * len(videos) / _SAMPLED_ROWS)])
+        return np.array(convert(video[:])[min(stride, len(video)) // 2 :: stride])
 
     low, median, high = np.quantile(
         np.concatenate([*hosts.spread(sample, videos)]), [0.02, 0.5, 0.98], axis=0
@@ -56,14 +88,9 @@ def _outlier_remover(
     return mend
 
 
-def _middle(video: np.ndarray | Stored) -> np.ndarray:
-    first = max(len(video) - _MAX_ROWS, 0) // 2
-    return video[first : first + _MAX_ROWS]
-
-
 def _moments(videos: Sequence[np.ndarray | Stored], convert: Callable[[Rows], Rows]) -> Moments:
     def summarise(video: np.ndarray | Stored) -> tuple[int, np.ndarray, np.ndarray]:
-        rows = np.asarray(convert(_middle(video)), np.float64)
+        rows = np.asarray(convert(video[:]), np.float64)
         return len(rows), rows.mean(axis=0), rows.var(axis=0)
 
     counts, means, variances = map(np.array, zip(*hosts.spread(summarise, videos), strict=True))

@@ -19,7 +19,7 @@ from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 from bsn_jax.temporal.train.blind import blind_results
-from bsn_jax.temporal.train.corpus import Example, cut_by_time
+from bsn_jax.temporal.train.examples import Example, cut_by_time
 from bsn_jax.training import hosts
 from bsn_jax.training.calibration import UNCUT, Calibration, fit_calibration
 
@@ -85,19 +85,6 @@ def calibrated(model: Model, examples: list[Example], raw: Predictions) -> Model
 def _log_odds(chances: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:
     chances = chances.astype(float).clip(1e-30)
     return np.log(chances / (1 - chances))
-
-
-def expectation(model: Model) -> str:
-    """Says in a sentence what `detect` will give."""
-    if not (figures := model.facts.held_out):
-        return (
-            f"No videos were held out, so events have the fixed cut of {model.calibration.cut:.2f}."
-        )
-    return (
-        f"Events are the rows from a score of {model.calibration.cut:.2f}. On videos like those in "
-        f"training, expect a precision of {figures['precision@0.5']:.0f}% and a recall of "
-        f"{figures['recall@0.5']:.0f}%, going by {model.facts.held_out_instances} instances."
-    )
 
 
 def score(

@@ -21,11 +21,12 @@ from bsn_jax.temporal.familiarity import Footage
 from bsn_jax.temporal.model import Model, load
 from bsn_jax.temporal.recipes import get_config
 from bsn_jax.temporal.run_folder import write_run
-from bsn_jax.temporal.train.corpus import Example
+from bsn_jax.temporal.train.examples import Example
+from bsn_jax.temporal.train.expectation import expectation
 from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.jobs import Job, Prepared, prepare
 from bsn_jax.temporal.train.preparation import continued_config
-from bsn_jax.temporal.train.scoring import cross_validate, expectation, score
+from bsn_jax.temporal.train.scoring import cross_validate, score
 from bsn_jax.training import run_files
 from bsn_jax.training.fitting import Trainer, memory_for_data
 from bsn_jax.training.run import Run

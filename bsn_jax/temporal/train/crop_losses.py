@@ -1,0 +1,183 @@
+"""The default recipe's losses on one crop."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Key
+
+from bsn_jax.ops.hashed_keys import hashed
+from bsn_jax.ops.overlap import intersection
+from bsn_jax.temporal.curves import tem_labels
+from bsn_jax.temporal.grid.losses import Targets, poisson_loss
+from bsn_jax.temporal.grid.networks import ClassHead
+from bsn_jax.temporal.grid.scorer import GridScorer
+from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between
+from bsn_jax.temporal.layers import forward
+from bsn_jax.temporal.train.corpus import Truth
+from bsn_jax.temporal.train.crops import Crop, CropShape, Origin, crop_targets
+from bsn_jax.temporal.train.views import split_inputs
+from bsn_jax.training.tasks import Params
+
+_SHIFT_WEIGHT = 4.0
+_SHAKE = 0.25
+"""How far the ends of an instance move before it is classified, in durations."""
+_SMOOTHING = 0.15
+"""The share of a label that is spread over all classes."""
+_NEVER = -1e4
+"""The logit of a class that is out of the question."""
+
+
+class Fixed(NamedTuple):
+    """What the losses read, and no stage of TEM and PEM trains."""
+
+    truth: Truth
+    prior: Params
+
+
+class CurveTerms(NamedTuple):
+    """What `tem_loss` needs of one crop."""
+
+    logits: Float[Array, "*batch size 3"]
+    labels: Bool[Array, "*batch size 3"]
+    valid: Bool[Array, "*batch size"]
+
+
+class _Scene(NamedTuple):
+    """All that is known of a crop before its features are read."""
+
+    crop: Crop
+    tier: Tier
+    grid: Grid
+    targets: Targets
+
+
+@dataclasses.dataclass(frozen=True)
+class CropLosses:
+    """Applies a scorer to one crop. It holds no data, so a cached program keeps none alive."""
+
+    scorer: GridScorer
+    shape: CropShape
+    step_weight: float
+    """The weight of one step's class against one instance's."""
+
+    def of_prior(self, prior: Params, truth: Truth, origin: Origin) -> Float[Array, ""]:
+        scene = self._scene(truth, origin)
+        return origin.weight * poisson_loss(self._log_prior(prior, scene), scene.targets)
+
+    def of_networks(
+        self,
+        params: Params,
+        fixed: Fixed,
+        rows: Float[Array, "window width"],
+        origin: Origin,
+        key: Key[Array, ""],
+    ) -> tuple[Float[Array, ""], CurveTerms]:
+        scorer, (tem_key, pem_key, class_key) = self.scorer, jax.random.split(hashed(key), 3)
+        crop, _, _, targets = scene = self._scene(fixed.truth, origin)
+        inputs = split_inputs(self.shape.values(rows, origin), scorer.change_width)
+        logits, hidden = scorer.run_tem(params, inputs, crop.length, tem_key)
+        evidence = forward(
+            scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
+        )
+        log_rates = self._log_prior(fixed.prior, scene) + evidence.log_ratio
+        loss = poisson_loss(log_rates, targets, self._exposure(params, hidden, scene))
+        if scorer.config.grid.shifts:
+            errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
+            loss += _SHIFT_WEIGHT * (targets.mass * errors).sum()
+        if scorer.head:
+            loss += self._class_loss(params["head"], hidden, scene, class_key)
+        labels = tem_labels(crop.instances, crop.valid, len(logits), scorer.config.tem)
+        is_known = labels.any(axis=1) | ~self._unlabelled(crop, self._steps).any(axis=1)
+        valid = is_known & (jnp.arange(len(logits)) < crop.length)
+        return origin.weight * loss, CurveTerms(logits, labels, valid)
+
+    def likelihood_terms(
+        self,
+        params: Params,
+        fixed: Fixed,
+        rows: Float[Array, "window width"],
+        origin: Origin,
+        weights: Float[Array, "weights"],
+    ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
+        """Gives a crop's instances, their evidence, and the number expected under each weight."""
+        crop, _, _, targets = scene = self._scene(fixed.truth, origin)
+        inputs = split_inputs(self.shape.values(rows, origin), self.scorer.change_width)
+        _, hidden = self.scorer.run_tem(params, inputs, crop.length)
+        log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
+        rates = jnp.exp(self._log_prior(fixed.prior, scene) + weights[:, None] * log_ratio[None])
+        expected = jnp.where(targets.valid, rates * self._exposure(params, hidden, scene), 0)
+        terms = targets.mass.sum(), (targets.mass * log_ratio).sum(), expected.sum(axis=1)
+        return jax.tree.map(lambda term: origin.weight * term, terms)
+
+    def _scene(self, truth: Truth, origin: Origin) -> _Scene:
+        crop = self.shape.crop(truth, origin)
+        tier = Tier(*jnp.array(self.scorer.tiers, "float32")[crop.tier])
+        grid = self.scorer.grid(self.shape.size, crop.length)
+        targets = crop_targets(grid, crop, tier, self.scorer.config.grid.temperature)
+        return _Scene(crop, tier, grid, targets)
+
+    def _log_prior(self, prior: Params, scene: _Scene) -> Float[Array, "n"]:
+        return self.scorer.log_prior(prior, self.shape.size, scene.crop.place, scene.tier.zoom)
+
+    @property
+    def _steps(self) -> Float[Array, "size 2"]:
+        return jnp.arange(self.shape.size, dtype="float32")[:, None] + jnp.array([[0, 1]])
+
+    def _unlabelled(self, crop: Crop, segments: Float[Array, "n 2"]) -> Bool[Array, "n classes"]:
+        """Says for each segment which classes were not looked for in it."""
+        classes = jax.nn.one_hot(crop.unlabelled_classes, max(self.scorer.classes, 1))
+        return intersection(segments, crop.unlabelled) @ classes > jnp.diff(segments) / 2
+
+    def _exposure(
+        self, params: Params, hidden: Float[Array, "size width"], scene: _Scene
+    ) -> Float[Array, "n"] | float:
+        """Estimates the chance that an instance in each segment is of a class that was labelled.
+
+        Only those instances were counted, so the rate of the others must not be pushed to 0.
+        """
+        crop = scene.crop
+        if not len(crop.unlabelled):
+            return 1.0
+        unseen = self._unlabelled(crop, self._steps).astype("float32")
+        if self.scorer.head:
+            _, logits = forward(self.scorer.head, params["head"], hidden, self._steps, crop.length)
+            unseen *= jax.nn.softmax(jax.lax.stop_gradient(logits))[:, :-1]
+        sums = jnp.pad(unseen.sum(axis=1).cumsum(), (1, 0))
+        firsts, ends = scene.grid.segments.astype("int32").T
+        return 1 - (sums[ends] - sums[firsts]) / jnp.maximum(ends - firsts, 1)
+
+    def _class_loss(
+        self, head: Params, hidden: Float[Array, "size width"], scene: _Scene, key: Key[Array, ""]
+    ) -> Float[Array, ""]:
+        """Adds up the losses on the steps, and on the instances, shaken as candidates are."""
+        (crop, tier, *_), classes = scene, self.scorer.classes
+        moves = jax.random.uniform(key, crop.instances.shape, minval=-_SHAKE, maxval=_SHAKE)
+        shaken = crop.instances + moves * jnp.diff(crop.instances)
+        logits, step_logits = forward(
+            ClassHead(classes), head, hidden, shaken, crop.length, tier.zoom
+        )
+        labels = jax.nn.one_hot(jnp.where(crop.valid, crop.labels, -1), classes)
+        starts, ends = crop.instances.T
+        whole = labels.any(axis=1) & (starts >= -1) & (ends <= crop.length + 1)
+        whole &= lasts_between(crop.instances, tier.low / 2, jnp.inf)
+        # That an instance has a label says nothing against a class that nobody looked for.
+        is_out = self._unlabelled(crop, crop.instances) & (labels == 0)
+        wanted = jnp.where(is_out, 0, optax.smooth_labels(labels, _SMOOTHING))
+        losses = optax.softmax_cross_entropy(jnp.where(is_out, _NEVER, logits), wanted)
+
+        shares = intersection(self._steps, crop.instances)
+        # A step in several instances counts for each; one in an unlabelled instance, for none.
+        outside = jnp.maximum(1 - jnp.where(crop.valid[None], shares, 0).sum(axis=1), 0)
+        log_chances = jax.nn.log_softmax(step_logits)
+        log_outside = log_chances[:, -1]
+        if len(crop.unlabelled):
+            may_be = jnp.pad(
+                self._unlabelled(crop, self._steps), ((0, 0), (0, 1)), constant_values=1
+            )
+            log_outside = jax.nn.logsumexp(jnp.where(may_be, log_chances, _NEVER), axis=1)
+        step_losses = -(shares @ labels * log_chances[:, :-1]).sum(axis=1) - outside * log_outside
+        inside = jnp.arange(len(hidden)) < crop.length
+        return losses.sum(where=whole) + self.step_weight * step_losses.sum(where=inside)

@@ -1,0 +1,66 @@
+"""Measures the few figures of the training data that the settings are chosen from."""
+
+import collections
+import math
+
+import numpy as np
+
+from bsn_jax.data.annotations.overlaps import happen_at_once
+from bsn_jax.ops.interpolation import resample
+from bsn_jax.ops.overlap import intersection
+from bsn_jax.temporal.config import Statistics, are_clips
+from bsn_jax.temporal.train.examples import Example
+
+_FEWEST_IN_A_CLASS = 3
+"""A class with fewer instances may be a slip, and sets no step size."""
+_PROBED_CLIPS, _SHARES, _PROBE_FOLDS = 48, 32, 4
+_RIDGES = 1.0, 10.0, 100.0
+
+
+def statistics(examples: list[Example]) -> Statistics:
+    durations = np.concatenate([np.diff(example.instances).ravel() for example in examples])
+    sizes = np.array([len(example.values) for example in examples], float)
+    lengths = sizes.repeat([len(example.instances) for example in examples])
+    by_class = collections.defaultdict(list)
+    for label, duration in zip((k for e in examples for k in e.labels), durations, strict=True):
+        by_class[label].append(duration)
+    medians = [np.median(some) for some in by_class.values() if len(some) >= _FEWEST_IN_A_CLASS]
+    return Statistics(
+        durations,
+        lengths,
+        float(min(medians, default=math.inf)),
+        int(sizes.max()),
+        examples[0].values.shape[1],
+        happen_at_once((example.instances, example.labels) for example in examples),
+        linear_signal(examples) if are_clips(durations, lengths) else 1.0,
+    )
+
+
+def linear_signal(clips: list[Example]) -> float:
+    """Finds the share of the labels' variance within clips that ridge regression explains.
+
+    It reads the features and their speeds in equal shares of each clip, and is cross-validated.
+    """
+    clips = [clip for clip in clips if clip.labels]
+    clips = clips[:: math.ceil(len(clips) / _PROBED_CLIPS)]
+    if len(clips) < 2:
+        return 1.0
+    classes, inputs, targets = sorted({k for clip in clips for k in clip.labels}), [], []
+    shares = np.arange(_SHARES)[:, None] + np.array([[0.0, 1.0]])
+    for clip in clips:
+        values = clip.values[:]
+        rows = np.hstack([values, np.abs(np.diff(values, axis=0, prepend=values[:1]))])
+        inputs.append(resample(rows, len(rows), _SHARES))
+        inside = intersection(shares, clip.instances * _SHARES / len(rows))
+        targets.append((inside @ np.equal.outer(clip.labels, classes)).clip(max=1))
+    x, y = (np.concatenate([part - part.mean(axis=0) for part in a]) for a in (inputs, targets))
+    x = x / np.maximum(x.std(axis=0), 1e-30)
+    kernel, errors = x @ x.T / x.shape[1], np.zeros(len(_RIDGES))
+    folds = np.arange(len(x)) // _SHARES % _PROBE_FOLDS
+    for known in (folds != fold for fold in np.unique(folds)):
+        for index, ridge in enumerate(_RIDGES):
+            weights = np.linalg.solve(
+                kernel[known][:, known] + ridge * np.eye(known.sum()), y[known]
+            )
+            errors[index] += np.square(kernel[~known][:, known] @ weights - y[~known]).sum()
+    return float(1 - errors.min() / max(np.square(y).sum(), 1e-9))
