@@ -10,11 +10,14 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
-from bsn_jax import Proposals
+from bsn_jax import Config, Proposals
 from bsn_jax.data.features.reading import Reader
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.training.loop import initial_state, train_steps
+
+PLAIN = Config().updated({"rescale_to": 0, "downsample": 1})
+"""The default recipe, on steps that are single snippets."""
 
 
 def rows_of(proposals):

@@ -135,7 +135,7 @@ class GridConfig(Config):
     def pooling(self, snippets: Statistics) -> float:
         """TEM should see an action with its neighbours, while short ones keep their boundaries."""
         short, usual = np.quantile(snippets.durations, [0.1, 0.5])
-        return float(min(usual / 12, short / 4.5, snippets.briefest_class / 3))
+        return float(min(usual / 12, min(short, snippets.briefest_class) / 4.5))
 
     def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
         longest = power_of_two(max(1.2 * np.quantile(durations, 0.99), durations.max(), 2))

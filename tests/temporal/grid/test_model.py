@@ -14,11 +14,12 @@ from tests.helpers import as_proposals, padded, perturbed, rows_of
 SMALL = {"tem.hidden": 8, "tem.dilations": [1, 4], "pem.hidden": 8}
 SMALL |= {"rescale_to": 0, "downsample": 1, "min_duration": 1, "max_duration": 32}
 SMALL |= {"max_candidates": 1024, "grid.durations": 8, "grid.position": False}
-SMALL |= {"detection.exclusive": False, "detection.longest": 20}
+SMALL |= {"detection.exclusive": False, "grid.bands": 0}
 KINDS = {
     "own_length": {},
     "exclusive": {"detection.exclusive": True},
-    "downsampled": {"downsample": 3, "grid.position": True, "detection.exclusive": True},
+    "downsampled": {"downsample": 3, "grid.bands": 2, "grid.position": True, "grid.levels": 2}
+    | {"detection.exclusive": True},
     "rescaled": {"rescale_to": 30, "grid.position": True},
     "tiled": {"max_candidates": 2500, "grid.durations": 16, "tem.classes": False},
 }
@@ -84,7 +85,7 @@ def test_labels_multiply_the_score_by_the_class_probability():
 @pytest.mark.parametrize("method", ["apply", "apply_with_labels", "apply_events"])
 def test_inference_lowers_for_cuda_and_tpu_without_callbacks(method):
     shapes = jax.ShapeDtypeStruct((2, 256, 3), "float32"), jax.ShapeDtypeStruct((2,), "int32")
-    function = jax.jit(jax.vmap(getattr(random_model("exclusive"), method)))
+    function = jax.jit(jax.vmap(getattr(random_model("downsampled"), method)))
     text = jax.export.export(function, platforms=["cuda", "tpu"])(*shapes).mlir_module()
     assert "stablehlo.while" in text and "_python_" not in text
 

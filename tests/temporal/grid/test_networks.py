@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from bsn_jax.temporal.grid.networks import GridPEM
-from bsn_jax.temporal.grid.segments import make_grid, pyramid
+from bsn_jax.temporal.grid.segments import make_grid, pyramid, tiers_of, within
 from bsn_jax.temporal.inputs import standardise
 from bsn_jax.temporal.layers import add_noise
 from bsn_jax.temporal.train.corpus import Corpus
+from bsn_jax.temporal.train.crop_sampling import Places
 from bsn_jax.temporal.train.crops import Cropper, crop_targets
 from bsn_jax.temporal.train.scaling import measure_scaling
 from tests import reference
-from tests.helpers import padded, perturbed, random_examples
+from tests.helpers import PLAIN, padded, perturbed, random_examples
 
 
 def valid_segments(levels, size, length):
@@ -42,6 +43,16 @@ def test_the_grid_is_linear_in_length_whatever_the_longest_duration():
     assert len(valid_segments(pyramid(4096, 16), 4096, 4096)) < 1.5 * 16 * 4096
 
 
+def test_the_tiers_hold_the_durations_of_one_pyramid_each_once():
+    levels, found = pyramid(32, 8), []
+    for tier in tiers_of(levels, 512):
+        size = 1024 // tier.zoom
+        grid = jax.jit(lambda n=size, t=tier: within(make_grid(levels, n, n), t.low, t.high))()
+        starts, ends = tier.zoom * np.asarray(grid.segments)[np.asarray(grid.valid)].T
+        found += ends[starts == 0].tolist()
+    assert found == [k * lv.stride for lv in pyramid(512, 8) for k in range(lv[1], lv[2] + 1)]
+
+
 def test_pem_equals_loops_on_the_finest_level():
     pem, x = GridPEM(pyramid(4, 4), 5), np.random.default_rng(0).normal(size=(9, 3))
     params = perturbed(jax.jit(pem.init)(jax.random.key(0), jnp.zeros((1, 3)), 1))
@@ -66,12 +77,14 @@ def crops():
     example = random_examples([300, 1, 1, 1, 1, 1])[0]
     example = example.in_steps(np.arange(300, dtype="f")[:, None] + 0.5, 1.0)
     cropper = Cropper.create(corpus := Corpus.of([example]), 128, 0.3)
-    cuts = cropper.origins(np.zeros(30, int), np.random.default_rng(0).random((30, 2)))
+    speeds, positions = np.random.default_rng(0).random((30, 2)).T
+    cuts = cropper.origins(Places(np.zeros(30, int), positions, np.ones(30)), speeds)
+    [tier] = tiers_of(levels := pyramid(128, 16), 128)
 
     def one(rows, cut):
         crop = cropper.shape.crop(jax.device_put(corpus.truth), cut)
-        grid = make_grid(pyramid(128, 16), 128, crop.length)
-        return crop, grid, crop_targets(grid, crop, 0.025), cropper.shape.values(rows, cut)
+        grid = make_grid(levels, 128, crop.length)
+        return crop, grid, crop_targets(grid, crop, tier, 0.025), cropper.shape.values(rows, cut)
 
     batch = jax.device_get(jax.jit(jax.vmap(one))(corpus.table[cropper.rows(cuts)], cuts))
     return example, [jax.tree.map(lambda x, i=i: x[i], batch) for i in range(30)]
@@ -112,7 +125,9 @@ def test_scaling_undoes_any_units_and_ignores_constant_channels():
     noise = np.random.default_rng(0).normal(size=(500, 4))
     values = (noise * [1e-6, 1e6, 1, 0] + [0, 0, 1e4, 0.1]).astype("f")
     scaled = standardise(
-        jnp.asarray(values), measure_scaling([values[:9], values[9:]], "features"), "features"
+        jnp.asarray(values),
+        measure_scaling([values[:9], values[9:]], PLAIN, "features"),
+        "features",
     )
     expected = (noise - noise.mean(axis=0)) / noise.std(axis=0) * [1, 1, 1, 0]
     np.testing.assert_allclose(scaled, expected, atol=5e-3)
@@ -123,5 +138,14 @@ def test_a_marker_for_missing_values_leaves_the_scaling_as_it_was():
     values[:, 3] *= np.arange(2000) % 100 == 1
     marked = values.copy()
     marked[50], marked[70, 0] = -9999, 1e9
-    clean, found = (measure_scaling([rows], "features")["values"] for rows in (values, marked))
+    clean, found = (
+        measure_scaling([rows], PLAIN, "features")["values"] for rows in (values, marked)
+    )
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=0.02), found, clean)
+
+
+def test_a_channel_that_is_active_only_at_the_end_of_a_long_recording_is_kept():
+    values = np.zeros((100_000, 2), np.float32)
+    values[-1000:, 1] = 1
+    factors = measure_scaling([values], PLAIN, "features")["values"]["factor"]
+    np.testing.assert_allclose(factors, [0, 1 / values[:, 1].std()], rtol=1e-3)

@@ -6,14 +6,17 @@ import jax
 import numpy as np
 import pytest
 
-from bsn_jax import Config, Model, Network
+from bsn_jax import Config, Model
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.blind import blind_results
-from bsn_jax.temporal.train.corpus import Corpus, Example, cut_by_time, examples_in_steps
+from bsn_jax.temporal.train.corpus import Corpus
+from bsn_jax.temporal.train.examples import Example, cut_by_time
 from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.grid_tasks import GridTasks
-from bsn_jax.temporal.train.preparation import continued, statistics
+from bsn_jax.temporal.train.preparation import continued
+from bsn_jax.temporal.train.statistics import statistics
 from bsn_jax.temporal.train.validation import best_weight
+from bsn_jax.temporal.train.views import views_of
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 
@@ -27,9 +30,7 @@ def videos_of(length, instances, count=6, channels=1):
 
 
 def with_choices(examples, config=SMALL):
-    model = Model(Network({}, config, "features", examples[0].values.shape[1]))
-    config = config.with_step_size(statistics(examples, model))
-    return config.with_choices(statistics(examples_in_steps(examples, config), model))
+    return config.chosen_for(statistics(examples))
 
 
 @pytest.mark.parametrize(
@@ -37,15 +38,29 @@ def with_choices(examples, config=SMALL):
     [
         (30, [[2, 12]], {"rescale_to": 64, "max_duration": 64, "grid.position": True}),
         (900, [[2, 12], [50, 70]], {"rescale_to": 0, "max_duration": 32, "grid.position": False}),
-        (9000, [[0, 160], [500, 900]], {"rescale_to": 0, "downsample": 23, "max_duration": 32}),
-        (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "detection.longest": 0}),
+        (9000, [[0, 160], [500, 900]], {"downsample": 23, "grid.bands": 14, "max_duration": 32}),
+        (9000, [[0, 9], [20, 29], [500, 4500]], {"max_duration": 4096, "tem.window": 256}),
+        (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "grid.bands": 0}),
         (900, [[2, 12], [5, 9], [40, 50]], {"detection.exclusive": False}),
-        (900, [[2, 12], [40, 51]], {"detection.exclusive": True, "detection.longest": 11}),
     ],
 )
 def test_choices_follow_the_data(length, instances, expected):
     values = with_choices(videos_of(length, instances)).flat()
     assert expected.items() <= values.items() and "auto" not in values.values()
+
+
+def test_clips_keep_their_length_if_the_features_say_when_things_happen():
+    clips = videos_of(30, [[2, 12]], channels=3)
+    for clip in clips:
+        clip.values[2:12, 0] += 2
+    assert with_choices(clips).rescale_to == 0 and not with_choices(clips).grid.position
+
+
+def test_a_rare_brief_class_keeps_a_fine_step():
+    examples = videos_of(9000, [[300 * i, 300 * i + 200] for i in range(20)] + [[8000, 8005]])
+    assert with_choices(examples).downsample == 16
+    labelled = [dataclasses.replace(e, labels=("rest",) * 20 + ("jump",)) for e in examples]
+    assert with_choices(labelled).downsample == 1
 
 
 def test_a_value_that_the_user_set_stays():
@@ -56,20 +71,20 @@ def test_a_value_that_the_user_set_stays():
 @pytest.mark.parametrize("stage", ["prior", "evidence"])
 @pytest.mark.four_devices
 def test_a_step_is_the_same_on_1_and_4_devices(stage):
-    corpus = Corpus.of(examples := random_examples([50, 20, 40, 30, 70]))
+    examples = random_examples([50, 20, 40, 30, 70])
+    examples[1] = dataclasses.replace(examples[1], unlabelled=((0.0, 12.0, "b"),))
     changes = {"rescale_to": 0, "max_duration": 16, "tem.window": 32, "grid.batch_size": 7}
+    changes |= {"downsample": 1, "grid.durations": 4, "grid.levels": 2}
     model = Model.create(
         with_choices(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b")
     )
-    params, tasks = perturbed(model.params), GridTasks.create(model.scorer, corpus)
+    params = jax.device_get(perturbed(model.params))
+    tasks = GridTasks.create(model.scorer, Corpus.of(views_of(examples, model.scorer, params)))
     if stage == "evidence":
-        task, own = (
-            tasks.evidence_task("", params, 5),
-            {k: params[k] for k in ("tem", "pem", "head")},
-        )
+        task = tasks.evidence_task("", params["prior"])
+        own = {k: params[k] for k in ("tem", "pem", "head")}
     else:
-        task = tasks.prior_task(params)
-        own = params[stage]
+        task, own = tasks.prior_task(), params[stage]
     assert_same_step_on_1_and_4_devices(task, own)
 
 
@@ -84,13 +99,14 @@ def test_the_best_weight_says_how_much_of_the_evidence_is_true(true_weight):
 
 
 @pytest.mark.slow
-def test_useless_features_fall_back_on_where_instances_usually_are():
-    examples = videos_of(200, [[120, 132]], count=20, channels=32)
-    quick = {"grid.steps": 40, "grid.prior_steps": 300, "tem.window": 200, "grid.stretch": 0.0}
-    model = fit_model(SMALL.updated(quick), examples, "features")
-    assert model.config.rescale_to == 0 and model.config.grid.position
+def test_clips_with_useless_features_fall_back_on_where_instances_usually_are():
+    examples = videos_of(200, [[120, 162]], count=20, channels=32)
+    model = fit_model(
+        SMALL.updated({"grid.steps": 40, "grid.prior_steps": 300}), examples, "features"
+    )
+    assert model.config.rescale_to and model.config.grid.position
     segments, _ = model.propose(np.random.default_rng(1).normal(size=(200, 32)), 200.0)
-    assert max(reference.iou(segment, (120, 132)) for segment in segments[:3]) > 0.7
+    assert max(reference.iou(segment, (120, 162)) for segment in segments[:3]) > 0.7
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.temporal.train.classifier import classifier_task
-from bsn_jax.temporal.train.corpus import Corpus, examples_in_steps, make_examples
+from bsn_jax.temporal.train.corpus import Corpus, examples_in_steps
+from bsn_jax.temporal.train.examples import make_examples
 from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.paper import pem_task, tem_task
 from bsn_jax.training.fitting import Trainer
