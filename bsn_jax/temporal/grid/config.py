@@ -39,7 +39,7 @@ _WEAK_SIGNAL = 0.15
 
 @dataclass(frozen=True)
 class GridTemConfig(TemConfig):
-    dilations: tuple[Width, ...] = (1, 2, 4, 8, 16, 1)
+    dilations: tuple[Width, ...] = (1, 3, 9, 27)
     """There is one residual block for each."""
     classes: bool = True
     """Whether TEM rates the classes. Some stored runs have a separate classifier instead."""

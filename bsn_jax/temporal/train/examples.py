@@ -138,7 +138,7 @@ def _labelled_parts(example: Example, classes: Sequence[str]) -> list[Example]:
     if not example.unlabelled:
         return [example]
 
-    def inside(stretches: Iterable[Sequence[Any]]) -> np.ndarray:
+    def inside(stretches: Iterable[Any]) -> np.ndarray:
         marks = np.zeros(len(example.values), bool)
         for start, end, *_ in stretches:
             marks[round(start) : round(end)] = True

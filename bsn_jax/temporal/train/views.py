@@ -6,7 +6,7 @@ import numpy as np
 
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.temporal.grid.scorer import GridScorer, TemInputs
-from bsn_jax.temporal.inputs import change_reach
+from bsn_jax.temporal.inputs import Rows, change_reach
 from bsn_jax.temporal.scorer import Params
 from bsn_jax.temporal.train.corpus import reader_of
 from bsn_jax.temporal.train.examples import Example
@@ -41,5 +41,5 @@ def views_of(examples: list[Example], scorer: GridScorer, params: Params) -> lis
     return views
 
 
-def split_inputs(rows: np.ndarray, change_width: int) -> TemInputs:
+def split_inputs(rows: Rows, change_width: int) -> TemInputs:
     return TemInputs(rows[:, :-change_width], rows[:, -change_width:])
