@@ -1,21 +1,25 @@
 """Finds flaws that don't stop a training, but make its model worse."""
 
 import collections
+import itertools
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.annotations.early_ends import with_early_ends
+from bsn_jax.data.annotations.overlaps import happen_at_once, overlapping_rows
+from bsn_jax.data.annotations.partial import stretches_within
+from bsn_jax.data.annotations.videos import Video, classes_of, respelled
+from bsn_jax.data.checks import clean
 from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
 _FEWEST_INSTANCES, _FEWEST_SNIPPETS = 5, 1.5
-_EARLY, _ENOUGH_TO_TELL = 0.7, 8
-"""If events could be anywhere, 8 of them would rarely all end in the first 70% of their videos."""
 OTHER_RATE = 3
 """Strides that differ by more than this factor usually come from a duration in the wrong unit."""
 _SAME_SNIPPETS = 0.9
@@ -56,7 +60,8 @@ def on_labels(
     notes += _on_given_away(
         {label.casefold() for label in classes} & names, "have the name of a class"
     )
-    return notes + _on_early_ends(training, summaries) + _on_rates(summaries)
+    notes += _on_unlabelled(training + others, summaries)
+    return notes + _on_slips(training) + _on_rates(summaries)
 
 
 def _on_given_away(channels: Iterable[str], evidence: str) -> list[str]:
@@ -83,19 +88,69 @@ def _on_rates(summaries: Mapping[str, InputSummary]) -> list[str]:
     ]
 
 
-def _on_early_ends(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
-    shares, instances = [], 0
-    for video in videos:
-        summary = summaries.get(video.id)
-        duration = summary.timeline.duration if summary else video.timing.duration
-        if duration and video.labels:
-            shares.append(video.segments.max() / duration)
-            instances += len(video.labels)
-    if instances < _ENOUGH_TO_TELL or max(shares) > _EARLY:
+def on_early_ends(training: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
+    """Says what training will leave out, since the labels stop early. Training says so itself."""
+    return with_early_ends(training, _ends(training, summaries))[1]
+
+
+def _ends(videos: list[Video], summaries: Mapping[str, InputSummary]) -> dict[str, float]:
+    """Returns the second at which each video's input ends, or else its duration if it has one."""
+    ends = {video.id: video.timing.duration for video in videos if video.timing.duration}
+    return ends | {name: s.timeline.span(s.snippets)[1] for name, s in summaries.items()}
+
+
+def _on_unlabelled(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
+    """Says what is declared as unlabelled, and names the classes in that which have no instance."""
+    if not (partial := [v for v in videos if v.unlabelled or v.labelled_classes is not None]):
+        return []
+    classes, ends = classes_of(k for v in videos for k in v.labels), _ends(videos, summaries)
+    places: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
+    for video in partial:
+        for start, end, label in stretches_within(video, classes, ends.get(video.id, math.inf)):
+            times = f"{start:g} to {end:g} s" if end < math.inf else f"from {start:g} s"
+            places[label].setdefault(video.id, []).append(times)
+
+    def listed(label: str, count: int) -> str:
+        named = (f"{name} ({some_of(times, 3)})" for name, times in places[label].items())
+        return f"{len(places[label])} videos: {some_of(named, count)}"
+
+    notes = []
+    if "" in places:
+        notes.append(f"Training and scoring leave out what is unlabelled in {listed('', 4)}.")
+    if lines := [f"{name} in {listed(name, 2)}" for name in classes if name in places]:
+        notes.append("These classes are unlabelled in places:\n  " + some_of(lines, 12, "\n  "))
+    named = {*places, *(label for video in partial for label in video.labelled_classes or ())}
+    if unknown := set(respelled(named, classes)) - {"", *classes}:
+        notes.append(
+            "These classes are declared as labelled or unlabelled, but have no instance. Check "
+            f"their spelling: {some_of(sorted(unknown))}."
+        )
+    return notes
+
+
+def _on_slips(training: list[Video]) -> list[str]:
+    """Names the instances that overlap, if there are too few for training to allow overlaps."""
+    # Rows that repeat another or have no length are left out anyway.
+    videos = [
+        video.at(np.flatnonzero(clean(video).keep).tolist())
+        if overlapping_rows(video.segments).any()
+        else video
+        for video in training
+    ]
+    if happen_at_once((video.segments, video.labels) for video in videos):
+        return []
+    rows = [
+        f"{video.id}, {start:g} to {end:g} s{label and ', '}{label}"
+        for video in videos
+        for start, end, label in sorted(
+            itertools.compress(video.rows(), overlapping_rows(video.segments))
+        )
+    ]
+    if not rows:
         return []
     return [
-        f"The annotations stop early: in every recording, by {max(shares):.0%} of its length. "
-        "Training takes the rest to be without events. If it is only not labelled, cut it off."
+        f"Only {len(rows)} instances overlap another, so training takes events to exclude each "
+        "other. These are probably slips:\n  " + some_of(rows, 20, "\n  ")
     ]
 
 

@@ -80,6 +80,11 @@ def examine(
             f"Snippets past the end are left out of {len(padded)} videos: {some_of(padded, 4)}."
         )
     spans = [summaries[video.id].span for video in videos if video.id in summaries]
+    if any(timeline.is_spread for _, timeline in spans):
+        notes.append(
+            "No stride is given, so a video's snippets are spread over its duration. If that is "
+            "only the labelled part, give `snippet_seconds=`."
+        )
     ends = {video.id: _duration(video, summaries.get(video.id)) for video in videos}
     errors = wrong_stride(spans) or wrong_unit({v.id: v.segments for v in videos}, ends)
     if for_training and videos and not (errors or usable):

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import math
 import os
 import re
 import tempfile
@@ -14,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data import staging
-from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.annotations.videos import Unlabelled, Video
 from bsn_jax.data.features.encoder_folder import EncoderHome, copy_encoder
 from bsn_jax.data.features.sources import FeatureSequence, Loaded, Source
 from bsn_jax.data.files import AnyPath, copy_tree, read_json, write_json
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError
 
-FORMAT_VERSION = 2
-"""Format 1 lacks the channels' names, the instances' details, and gaps in time."""
+FORMAT_VERSION = 3
+"""Format 2 lacks partial labels, and 1 also channels' names, instances' details, and gaps."""
 _INDEX = "bsn_index.json"
 """The index has each video's annotations, times and place, so a run reads only what it needs."""
 
@@ -47,6 +48,10 @@ def write_prepared(
             "segments": video.segments.tolist(),
             "labels": video.labels,
             "details": video.details,
+            # JSON has no infinity, so an open end is null.
+            "unlabelled": video.unlabelled
+            and [(a, b if b < math.inf else None, k) for a, b, k in video.unlabelled],
+            "labelled_classes": video.labelled_classes,
             "timeline": dataclasses.asdict(sequences[video.id].timeline),
             "record": [split, len(members)],
         }
@@ -68,7 +73,7 @@ def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
         raise InputError(f"{folder} has no {_INDEX}. Give the output of a `bsn prepare`.")
     content = read_json(path)
     try:
-        if (version := content["format_version"]) not in (1, FORMAT_VERSION):
+        if (version := content["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{folder} has format {version!r}, a later one. Upgrade bsn-jax.")
         videos, places, stride = [], {}, Timing(**content["stride"])
         encoder, channel_names = content.get("encoder", ""), tuple(content.get("channels", ()))
@@ -76,7 +81,8 @@ def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
             segments = np.array(entry["segments"], np.float64).reshape(-1, 2)
             timing, labels = Timing(**entry["timing"]), tuple(entry["labels"])
             details = tuple(entry.get("details", ()))
-            videos.append(Video(name, entry["subset"], timing, segments, labels, details=details))
+            video = Video(name, entry["subset"], timing, segments, labels, details=details)
+            videos.append(_with_partial_labels(video, entry))
             gaps = tuple(map(tuple, entry["timeline"].pop("gaps", ())))
             places[name] = (*entry["record"], Timeline(**entry["timeline"], gaps=gaps))
     except (KeyError, TypeError, AttributeError) as error:
@@ -114,6 +120,14 @@ def open_prepared(folder: AnyPath) -> tuple[list[Video], Source, Timing]:
         encoder_home=folder,
     )
     return videos, source, stride
+
+
+def _with_partial_labels(video: Video, entry: dict[str, Any]) -> Video:
+    if (rows := entry.get("unlabelled")) is not None:
+        stretches = (Unlabelled(a, math.inf if b is None else b, k) for a, b, k in rows)
+        video = dataclasses.replace(video, unlabelled=tuple(stretches))
+    names = entry.get("labelled_classes")
+    return video if names is None else dataclasses.replace(video, labelled_classes=tuple(names))
 
 
 def _build(

@@ -19,6 +19,8 @@ class Timeline:
     offset: float = 0.0
     gaps: tuple[tuple[float, float], ...] = ()
     """Each pause in the recording has a time, not counting earlier pauses, and a length."""
+    is_spread: bool = dataclasses.field(default=False, compare=False)
+    """This says that no stride was known, so that it was derived from the duration."""
 
     def to_snippets(self, seconds: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
         if self.gaps:
@@ -125,7 +127,8 @@ class Timing:
         if offset:
             raise InputError("an offset needs a stride too: snippet_seconds or snippet_frames.")
         if self.duration:
-            return Timeline(self.duration * (self.covered or 1) / count, self.duration)
+            step = self.duration * (self.covered or 1) / count
+            return Timeline(step, self.duration, is_spread=True)
         hint = " A frame rate alone doesn't say how many frames a snippet has." if self.fps else ""
         raise InputError(
             "the snippets' times are unknown. Give the video's duration, or the stride: "

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal
 
+from bsn_jax.data.annotations.partial import with_markers_read
 from bsn_jax.data.annotations.reading import annotation_files
 from bsn_jax.data.annotations.videos import (
     ALL_CLASSES,
@@ -141,7 +142,8 @@ class Dataset:
                 scored on.
             annotations: By id, rows of (start, end, label) in seconds; the label is optional.
                 These ids are the videos, so give an empty list for one in which nothing happens.
-                Without annotations, every array is a video.
+                A row labelled "unlabelled" or "unlabelled:CLASS" marks a stretch in which nobody
+                looked for any class, or for that one. Without annotations, every array is a video.
             subsets: By id, a name such as "training" or "validation".
             durations: By id, the seconds in the video. Without a stride, the snippets span them.
             kind: What the arrays hold. Curves are snippets × 3, for action, start and end. Videos
@@ -158,6 +160,7 @@ class Dataset:
             video_of(str(n), instances, (subsets or {}).get(n), Timing((durations or {}).get(n)))
             for n, instances in rows.items()
         ]
+        videos = list(map(with_markers_read, videos))
         check_subsets(videos, "subsets")
         origin = None if annotations is None else "The mapping of annotations"
         clips = as_clips(arrays) if kind == "videos" else {}

@@ -8,6 +8,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.bad_videos import BadVideos
 from bsn_jax.data.checks import Findings, describe, examine
 from bsn_jax.data.features.reading import InputSummary, Reader
+from bsn_jax.data.spreading import unlike_the_others
 from bsn_jax.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
@@ -37,9 +38,10 @@ def findings(
     others = [video for video in videos if video.id not in training_ids]
     of_all = examine(videos, summaries, for_training=False)
     notes += of_all.notes + advice.on_labels(training, others, summaries)
+    notes += advice.on_early_ends(training, summaries)
     notes += advice.on_values(videos, sequences, summaries)
     errors = _errors(training, scored, summaries, for_training=True)
-    return Findings(problems + (errors or of_all.errors), notes)
+    return Findings(problems + (errors or of_all.errors or _on_rates(videos, summaries)), notes)
 
 
 def require_usable(
@@ -74,4 +76,10 @@ def _errors(
     if not training:
         return ["There is no training video that can be read."]
     errors = examine(training, summaries, for_training).errors
-    return errors or examine(scored, summaries, for_training=False).errors
+    errors = errors or examine(scored, summaries, for_training=False).errors
+    return errors or _on_rates([*training, *scored], summaries)
+
+
+def _on_rates(videos: Sequence[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
+    spans = {video.id: summaries[video.id].span for video in videos if video.id in summaries}
+    return unlike_the_others(spans, {video.id: video.timing.fps for video in videos})

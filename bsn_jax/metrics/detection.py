@@ -13,6 +13,7 @@ from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.metrics.matching import Pairs, overlapping, partners
 from bsn_jax.metrics.recall import Protocol
+from bsn_jax.metrics.unlabelled import Unjudged, unjudged_by_video
 from bsn_jax.ops.overlap import iou
 
 THRESHOLDS = {"activitynet": np.linspace(0.5, 0.95, 10), "thumos14": np.linspace(0.3, 0.7, 5)}
@@ -26,7 +27,7 @@ class PrecisionCurve(NamedTuple):
     """This is the highest precision from this row on."""
     instances: int
     ignored: Bool[np.ndarray, "n thresholds"]
-    """A prediction on a difficult instance is ignored: it is neither right nor wrong."""
+    """An ignored prediction, such as one on a difficult instance, is neither right nor wrong."""
 
     def area(self) -> Float[np.ndarray, "thresholds"]:
         return (self.envelope * self.hits).sum(axis=0) / self.instances
@@ -47,10 +48,12 @@ def precision_curve(
     scores: Float[np.ndarray, "n"],
     thresholds: Float[np.ndarray, "thresholds"],
     difficult: Mapping[int, Bool[np.ndarray, "_"]] | None = None,
+    excused: Bool[np.ndarray, "n"] | None = None,
 ) -> PrecisionCurve:
     """Computes one class's curve. `truths` holds the instances by number of video or image.
 
-    The rule is ActivityNet's or, with `difficult`, VOC's. Equal scores keep their order.
+    The rule is ActivityNet's or, with `difficult`, VOC's. Equal scores keep their order. An
+    `excused` prediction is ignored unless it is right.
     """
     order = np.argsort(-scores, kind="stable")
     rows_of = collections.defaultdict(list)
@@ -70,10 +73,12 @@ def precision_curve(
             ] >= thresholds
             pairs = Pairs.of(overlap * nearest * ~difficult[video], thresholds.min())
         hits[rows] = partners(pairs, len(rows), thresholds) >= 0
+    if excused is not None:
+        ignored |= excused[order, None] & ~hits
     precision = hits.cumsum(axis=0) / np.maximum((~ignored).cumsum(axis=0), 1)
     envelope = np.maximum.accumulate(precision[::-1], axis=0)[::-1]
-    excused = sum(int(flags.sum()) for flags in (difficult or {}).values())
-    return PrecisionCurve(hits, envelope, sum(map(len, truths.values())) - excused, ignored)
+    optional = sum(int(flags.sum()) for flags in (difficult or {}).values())
+    return PrecisionCurve(hits, envelope, sum(map(len, truths.values())) - optional, ignored)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,18 +120,21 @@ def evaluate_detections(
         number = number_of.setdefault(video.id, len(number_of))
         for name, rows in _rows_by_label(video.labels).items():
             truths[name][number] = video.segments[rows]
-    rows_of = _rows_by_label(labels)
+    rows_of, unjudged = _rows_by_label(labels), unjudged_by_video(videos, results, labelled=True)
     columns = (
         np.repeat(np.arange(len(results)), [len(result.scores) for result in results.values()]),
         np.concatenate([result.segments for result in results.values()]),
         np.concatenate([result.scores for result in results.values()]),
+        np.concatenate([unjudged.get(k, Unjudged()).rows(result) for k, result in results.items()]),
     )
     thresholds = np.array(sorted(set(ious))) if ious else THRESHOLDS[protocol]
     precision = []
     for name in classes:
-        numbers, segments, scores = (column[rows_of[name]] for column in columns)
+        numbers, segments, scores, excused = (column[rows_of[name]] for column in columns)
         precision.append(
-            precision_curve(truths[name], numbers, segments, scores, thresholds).area()
+            precision_curve(
+                truths[name], numbers, segments, scores, thresholds, None, excused
+            ).area()
         )
     return DetectionScores(classes, thresholds, np.array(precision), sorted({*labels} - {*classes}))
 

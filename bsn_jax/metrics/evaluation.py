@@ -20,6 +20,7 @@ from bsn_jax.metrics.detection import evaluate_detections
 from bsn_jax.metrics.events import evaluate_events
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots
 from bsn_jax.metrics.recall import (
+    RECALL_THRESHOLDS,
     Budget,
     Protocol,
     check_scorable,
@@ -28,6 +29,7 @@ from bsn_jax.metrics.recall import (
     missing_videos,
 )
 from bsn_jax.metrics.scores import SCORES_FORM, Scores
+from bsn_jax.metrics.unlabelled import without_unjudged
 
 _OTHER_UNIT = 8
 """Segments that end later and last longer by more than this factor are in another unit."""
@@ -48,7 +50,8 @@ def evaluate(
 
     Args:
         data: The ground truth. Only the subsets that have any results are scored.
-            A video without results scores zero. Results for other videos are left out.
+            A video without results scores zero. Results for other videos are left out, and so
+            are rows in unlabelled stretches, unless they match an instance.
         results: A mapping from ids to `Result` or (segments, scores[, labels]), or a file.
         protocol: Whose rules to score by, "activitynet" or "thumos14".
         budget: "official" shares the proposals among the videos, as the official evaluators do.
@@ -197,6 +200,10 @@ def score_results(
     classes = classes_of(label for video in videos for label in video.labels)
     of_events = evaluate_events(videos, events or results, is_labelled, ious)
     figures = dict(of_events.figures)
+    if any(video.unlabelled or video.labelled_classes is not None for video in videos):
+        notes.append(
+            f"Left out {of_events.left_out} rows that lie mostly where their class is unlabelled."
+        )
     if confusions := of_events.confusions.most_common(5):
         pairs = (f"{true} as {given} ({count})" for (true, given), count in confusions)
         notes.append(f"The commonest confusions: {', '.join(pairs)}")
@@ -204,7 +211,9 @@ def score_results(
     if is_labelled and lack_fps(videos, protocol):
         notes.append('No AR: this protocol counts it in frames, and the annotations have no "fps".')
     else:
-        recall = evaluate_proposals(videos, results, protocol, budget)
+        least = RECALL_THRESHOLDS[protocol].min()
+        ranked = without_unjudged(videos, results, are_labelled(videos, results), least)
+        recall = evaluate_proposals(videos, ranked, protocol, budget)
         figures |= recall.metrics()
         if recall.longest_list < len(recall.recall):
             notes.append(f"No video has over {recall.longest_list} proposals, so AR stops rising.")

@@ -11,6 +11,7 @@ from rapidfuzz.distance import Levenshtein
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.matching import Pairs, overlapping, partners
+from bsn_jax.metrics.unlabelled import Unjudged, unjudged_by_video
 
 USUAL_IOU = 0.5
 _F1_IOUS = 0.1, 0.25
@@ -23,6 +24,8 @@ class EventScores:
     figures: dict[str, float]
     confusions: collections.Counter[tuple[str, str]]
     """This counts the instances of the first class that were missed, and found as the second."""
+    left_out: int
+    """This many rows are neither right nor wrong, since they lie where nobody labelled."""
 
 
 def evaluate_events(
@@ -37,6 +40,8 @@ def evaluate_events(
     usual = thresholds.tolist().index(USUAL_IOU)
     hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(thresholds), int))
     rows: collections.Counter[str] = collections.Counter()
+    unjudged, left_out = unjudged_by_video(videos, results, labelled), 0
+    all_rows = np.zeros(len(thresholds), int)
     instances: collections.Counter[str] = collections.Counter()
     confusions: collections.Counter[tuple[str, str]] = collections.Counter()
     edits, seconds = [], np.zeros(2)
@@ -46,26 +51,32 @@ def evaluate_events(
         is_hit = matched(truth, found, thresholds)
         for row in np.flatnonzero(is_hit.any(axis=1)):
             hits[found.labels[row]] += is_hit[row]
-        rows.update(found.labels)
+        counts = is_hit | ~unjudged[video.id].rows(found)[:, None]
+        all_rows += counts.sum(axis=0)
+        if not (kept := counts[:, usual]).all():
+            found, is_hit, left_out = found.at(kept), is_hit[kept], left_out + int((~kept).sum())
+        rows.update(found.labels or ())
         instances.update(truth.labels)
         confusions.update(_confusions(truth, found, is_hit[:, usual]))
-        edits.append(_edit_score(truth, found))
-        seconds += _seconds_right_and_all(truth, found, video.timing.duration)
+        judged = _seconds_right_and_all(truth, found, video.timing.duration, unjudged[video.id])
+        seconds += judged
+        if judged[1] or not unjudged[video.id].stretches:
+            edits.append(_edit_score(truth, found))
     total = sum(hits.values(), np.zeros(len(thresholds), int))
     figures: dict[str, float] = {}
-    for threshold, count in zip(thresholds.tolist(), total.tolist(), strict=True):
-        shares = _shares(count, rows.total(), instances.total())
+    for threshold, right, given in zip(thresholds.tolist(), total, all_rows, strict=True):
+        shares = _shares(int(right), int(given), instances.total())
         figures |= {
             f"{k}@{threshold:g}": v for k, v in shares.items() if k == "F1" or threshold in full
         }
     figures |= {
-        "edit": float(np.mean(edits)),
+        "edit": float(np.mean(edits or 0)),
         "accuracy": float(100 * seconds[0] / (seconds[1] or 1)),
     }
     for name in sorted(instances) if labelled else ():
         shares = _shares(int(hits[name][usual]), rows[name], instances[name])
         figures |= {f"{key}/{name}": value for key, value in shares.items()}
-    return EventScores(figures, confusions)
+    return EventScores(figures, confusions, left_out)
 
 
 def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Result]:
@@ -96,11 +107,17 @@ def matched(
 def judged_rows(
     videos: Sequence[Video], results: Mapping[str, Result], labelled: bool
 ) -> tuple[Float[np.ndarray, "rows"], Bool[np.ndarray, "rows"], int]:
-    """Returns all rows' scores, best first, whether each is right, and the number of instances."""
+    """Returns the rows' scores, best first, whether each is right, and the number of instances.
+
+    Rows that cannot be judged are left out.
+    """
     pairs = [comparable(video, results[video.id], labelled) for video in videos]
     scores = np.concatenate([found.scores for _, found in pairs])
     hits = np.concatenate([matched(*pair, np.array([USUAL_IOU]))[:, 0] for pair in pairs])
+    unjudged = unjudged_by_video(videos, results, labelled)
+    excused = [unjudged[v.id].rows(found) for v, (_, found) in zip(videos, pairs, strict=True)]
     order = np.argsort(-scores, kind="stable")
+    order = order[(hits | ~np.concatenate(excused))[order]]
     return scores[order], hits[order], sum(len(truth.scores) for truth, _ in pairs)
 
 
@@ -136,26 +153,36 @@ def _edit_score(truth: Result, found: Result) -> float:
 
 
 def _seconds_right_and_all(
-    truth: Result, found: Result, duration: float | None
+    truth: Result, found: Result, duration: float | None, unjudged: Unjudged
 ) -> tuple[float, float]:
-    """Returns the seconds that are right, and the length of the video.
+    """Returns the seconds that are right, and the seconds that can be judged.
 
-    A moment is right if the same classes hold in truth and results, or none in either.
+    A moment is right if the same classes hold in truth and results, or none in either. A
+    class counts only where it was labelled, or has an instance.
     """
     end = duration or max(truth.segments.max(initial=0), found.segments.max(initial=0))
-    edges = np.unique(
-        np.concatenate([[0, end], truth.segments.ravel(), found.segments.ravel()]).clip(0, end)
-    )
+    limits = [time for stretch in unjudged.stretches for time in stretch[:2]]
+    times = [[0, end], truth.segments.ravel(), found.segments.ravel(), limits]
+    edges = np.unique(np.concatenate(times).clip(0, end))
     numbers = _label_numbers(truth, found)
     changes = np.zeros(
         (2, len(edges), max(labels.max(initial=0) for labels in numbers) + 1), np.int32
     )
-    for side, result, labels in zip(changes, (truth, found), numbers, strict=True):
+    for side, result, columns in zip(changes, (truth, found), numbers, strict=True):
         starts, ends = edges.searchsorted(result.segments.clip(0, end)).T
-        np.add.at(side, (starts, labels), 1)
-        np.add.at(side, (ends, labels), -1)
+        np.add.at(side, (starts, columns), 1)
+        np.add.at(side, (ends, columns), -1)
     true, given = changes.cumsum(axis=1)[:, :-1] > 0
-    return float(np.diff(edges) @ (true == given).all(axis=1)), float(end)
+    lengths = np.diff(edges)
+    if unjudged.stretches:
+        moments = np.column_stack([edges[:-1], edges[1:]])
+        labels = dict.fromkeys([*(truth.labels or ()), *(found.labels or ())])
+        unknown = {k: unjudged.mostly_inside(moments, k) for k in (*labels, *unjudged.classes)}
+        for column, label in enumerate(labels):
+            given[:, column] &= true[:, column] | ~unknown[label]
+        is_out = np.all([unknown[label] for label in unjudged.classes], axis=0)
+        lengths *= true.any(axis=1) | ~is_out
+    return float(lengths @ (true == given).all(axis=1)), float(lengths.sum())
 
 
 def _label_numbers(*results: Result) -> list[Int[np.ndarray, "_"]]:

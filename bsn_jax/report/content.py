@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.annotations.activitynet import entry_of
+from bsn_jax.data.annotations.partial import stretches_within
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline
@@ -61,6 +62,8 @@ def page_content(
     labels = sorted({""}.union(*(owner.labels or () for owner in owners)))
     numbers = {label: number for number, label in enumerate(labels)}
     drawing = scores and plots(scores.recall, scores.detection, "svg", (4, 2.6))
+    # Results without classes may still have some label, which is then no class.
+    classes = classes_of(labels if is_labelled else (k for v in views for k in v.video.labels))
     figures = scores.figures if scores else {}
     return {
         "labels": labels,
@@ -72,7 +75,7 @@ def page_content(
         "classFigures": [[k[3:], v] for k, v in figures.items() if k.startswith("AP/")],
         "notes": scores.notes if scores else [],
         "plots": base64.b64encode(drawing).decode() if drawing else None,
-        "videos": [_video(view, numbers) for view in views],
+        "videos": [_video(view, numbers, classes) for view in views],
         # One table for all videos opens far sooner than thousands would. Its numbers are as
         # exact as the evaluator's, so that both count alike.
         "results": _encoded(np.vstack([np.empty((0, 4)), *(_rows(r, numbers) for r in results)])),
@@ -114,7 +117,7 @@ def _repeats(result: Result) -> np.ndarray:
     return np.tril(is_alike, -1).any(axis=1)
 
 
-def _video(view: VideoView, numbers: dict[str, int]) -> dict[str, Any]:
+def _video(view: VideoView, numbers: dict[str, int], classes: Sequence[str]) -> dict[str, Any]:
     video, objects = view.video, view.objects
     ends = [
         part.segments.max(initial=0)
@@ -123,10 +126,16 @@ def _video(view: VideoView, numbers: dict[str, int]) -> dict[str, Any]:
     ]
     if view.curves:
         ends.append(view.curves[1].span(len(view.curves[0]))[1])
+    length = float(max(video.timing.duration or 0, *ends) or 1)
+    entry = entry_of(dataclasses.replace(video, scores=None))
+    rows, count = entry["annotations"], len(video.labels)
     content = {
         "id": video.id,
-        "length": float(max(video.timing.duration or 0, *ends) or 1),
-        "entry": entry_of(dataclasses.replace(video, scores=None)),
+        "length": length,
+        "entry": entry | {"annotations": rows[:count]},
+        # Markers are not edited as instances are, but go back into a saved file.
+        "markers": rows[count:] or None,
+        "unlabelled": stretches_within(video, classes, length) or None,
         "isAnnotated": view.is_annotated,
         "count": view.result and len(view.result.scores),
         "curves": view.curves and _curves(*view.curves),

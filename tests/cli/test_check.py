@@ -108,7 +108,7 @@ def test_check_mentions_what_makes_a_model_worse(data, bsn):
         "blank label",
         "rare (1)",
         "blink (0.4)",
-        "stop early",
+        "stop long before they end",
         "synthetic_001 (-9999 in snippet 7)",
     )
     assert all(sign in printed and sign not in clean for sign in signs)

@@ -170,7 +170,8 @@ def test_check_names_a_video_whose_duration_is_in_minutes(tmp_path):
     for name, rows in (("a", 120), ("b", 180), ("c", 240)):
         np.save(tmp_path / f"{name}.npy", np.zeros((rows, 2)))
     (tmp_path / "t.txt").write_text("video,start,end,duration\na,1,9,120\nb,1,9,180\nc,1,2,4")
-    notes = Dataset.open(tmp_path / "t.txt", tmp_path).check().notes
+    [error], notes = Dataset.open(tmp_path / "t.txt", tmp_path).check()
+    assert "usually 1 snippets a second, but not in 1 videos: c (60)" in error
     assert "usually 1 s apart, but not in 1 videos: c (0.0167 s)" in " ".join(notes)
 
 

@@ -96,7 +96,7 @@ def test_label_studio_gives_the_latest_annotation_of_finished_tasks(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (",background,dig\n0,1,0\n1,-1,-1", "line 3: this frame is not labelled yet"),
+        (",dig,rear\n0,1,1\n1,-1,1", "line 3: −1 means not labelled, but no frame has a 0"),
         ("frame,label\n0,a\n1,a\n2,b\n50,b", "line 5: frame must rise in even steps"),
         ("a\na\na\n\nb\nb\nb", "line 4 is empty"),
     ],

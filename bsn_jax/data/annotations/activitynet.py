@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.annotations.videos import Video, parse_subset, video_of
+from bsn_jax.data.annotations.partial import labelled_only_in, labelled_spans, markers_beside
+from bsn_jax.data.annotations.videos import Video, parse_label, parse_subset, video_of
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.tables import is_number, parse_number, read_table
@@ -24,6 +25,7 @@ EXAMPLE = (
     '"annotations": [{"segment": [1.5, 4.0]}]}}}'
 )
 _LABEL_KEYS = ("label", "class", "label_name", "class_name", "action", "category", "label_id")
+_LABELLED_KEYS = ("labelled", "labeled")
 
 
 def recognises(file: AnnotationFile) -> bool:
@@ -53,7 +55,8 @@ def read(file: AnnotationFile) -> list[Video]:
     for name in list(database):
         try:
             # Letting go of each entry halves the peak memory for a large file.
-            videos.append(_parse_video(name, database.pop(name), subsets.get(name), file))
+            video = _parse_video(name, entry := database.pop(name), subsets.get(name), file)
+            videos.append(_with_labelled_parts(video, entry))
         except InputError as error:
             problems.append(f"{path}, video {name!r}: {error}")
     if problems:
@@ -86,6 +89,30 @@ def _parse_video(name: str, entry: Any, subset: str | None, file: AnnotationFile
     return video.with_details(map(_details, instances))
 
 
+def _with_labelled_parts(video: Video, entry: dict[str, Any]) -> Video:
+    """Reads which stretches and which classes were labelled."""
+    for key in _LABELLED_KEYS:
+        if (spans := entry.get(key)) is not None:
+            if not isinstance(spans, list) or not all(map(_is_pair, spans)):
+                raise InputError(f'"{key}" must be a list of stretches, such as [[0, 120.5]].')
+            video = labelled_only_in(video, [_parse_segment({"segment": span}) for span in spans])
+        if (names := entry.get(f"{key}_classes")) is not None:
+            if not isinstance(names, list) or any(isinstance(k, list | dict) for k in names):
+                raise InputError(f'"{key}_classes" must be a list of classes, such as ["dig"].')
+            video = dataclasses.replace(video, labelled_classes=tuple(map(parse_label, names)))
+    for key in _LABELLED_KEYS:
+        if unknown := entry.keys() & {f"un{key}", f"un{key}_classes"}:
+            raise InputError(
+                f'it has "{min(unknown)}". Say what was labelled instead, as "labelled": '
+                '[[0, 120.5]] or "labelled_classes": ["dig"].'
+            )
+    return video
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list) and len(value) == 2
+
+
 def _parse_timing(entry: dict[str, Any]) -> Timing:
     def number(*keys: str) -> float | None:
         return next((_parse_number(k, entry[k]) for k in keys if entry.get(k) is not None), None)
@@ -113,7 +140,9 @@ def _details(instance: dict[str, Any]) -> str:
 def _lists_in(entry: dict[str, Any]) -> list[str]:
     """Finds the keys that hold lists of lists or objects, as misnamed segments would."""
     lists = {key: value for key, value in entry.items() if isinstance(value, list) and value}
-    return [key for key, value in lists.items() if isinstance(value[0], list | dict)]
+    return [
+        k for k, v in lists.items() if isinstance(v[0], list | dict) and k not in _LABELLED_KEYS
+    ]
 
 
 def _parse_action(action: Any) -> tuple[float, float, Any]:
@@ -183,4 +212,7 @@ def entry_of(video: Video) -> dict[str, Any]:
     entry = given(subset=video.subset, duration=timing.duration, fps=timing.fps)
     if timing.covered:  # Only the ratio of the two is read.
         entry |= {"duration_frame": 1, "feature_frame": timing.covered}
-    return entry | {"annotations": instances}
+    spans = labelled_spans(video)
+    entry |= given(labelled=spans, labelled_classes=video.labelled_classes)
+    markers = [{"segment": [a, b], "label": k} for a, b, k in markers_beside(video, spans, ())]
+    return entry | {"annotations": instances + markers}

@@ -19,6 +19,7 @@ from jaxtyping import Float
 from bsn_jax.data.annotations import columns, roles
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.headers import rows_under
+from bsn_jax.data.annotations.partial import Span, labelled_only_in
 from bsn_jax.data.annotations.states import Mark, paired
 from bsn_jax.data.annotations.videos import Video, video_of
 from bsn_jax.data.ids import parts_of
@@ -51,6 +52,17 @@ class Observation:
     """This is the length of all the files in seconds, if the export doesn't list them."""
     created: list[float] | None = None
     """These are the Unix times at which the files were made, if the clock counts from them."""
+    interval: Span | None = None
+    """Only these seconds of the player were observed. BORIS stores them without the offset."""
+
+
+class Part(NamedTuple):
+    """Holds what one observation says about one file, timed from that file's start."""
+
+    observation: str
+    timing: Timing
+    events: list[Event]
+    interval: Span | None
 
 
 def recognises(file: AnnotationFile) -> bool:
@@ -74,8 +86,8 @@ def read(file: AnnotationFile) -> list[Video]:
             raise InputError(f"{file.path} is not a whole BORIS project: {error!r}.") from None
     by_media = collections.defaultdict(list)
     for observation in observations:
-        for media, timing, events in _by_media(observation, file):
-            by_media[media].append((observation.name, timing, events))
+        for media, part in _by_media(observation, file):
+            by_media[media].append(part)
     return [_video(media, parts, file) for media, parts in by_media.items()]
 
 
@@ -112,6 +124,13 @@ def _from_project(project: dict[str, Any], file: AnnotationFile) -> Iterator[Obs
         observation = Observation(name, events, media, float(entry.get("time offset") or 0))
         if entry.get("media_creation_date_as_offset") and paths:
             observation.created = [float(info["media_creation_time"][path]) for path in paths]
+        start, end = (float(time or 0) for time in entry.get("observation time interval") or (0, 0))
+        if start or end:  # An end of 0 is the end of the media.
+            if 0 < end <= start:
+                raise InputError(
+                    f"{file.path}: the time interval of {name!r} ends before it starts."
+                )
+            observation.interval = start, end or math.inf
         yield observation
 
 
@@ -206,16 +225,14 @@ def _events(marks: list[Mark], subjects: list[str], origin: str) -> list[Event]:
     ]
 
 
-def _by_media(
-    observation: Observation, file: AnnotationFile
-) -> Iterator[tuple[str, Timing, list[Event]]]:
-    """Yields each file's events, timed from that file's start.
+def _by_media(observation: Observation, file: AnnotationFile) -> Iterator[tuple[str, Part]]:
+    """Yields each file's part of the observation.
 
     An event that runs on into the next file is in both.
     """
     media = observation.media or {observation.name: Timing()}
     lengths: list[float | None] = _lengths(observation, file) if observation.media else [None]
-    firsts = _first_times(observation, lengths, file)
+    firsts, interval = _first_times(observation, lengths, file), observation.interval
     for (path, timing), first, length in zip(media.items(), firsts, lengths, strict=True):
         low = first if first > firsts.min() else -np.inf
         high = first + (length or np.inf) if first < firsts.max() else np.inf
@@ -227,7 +244,8 @@ def _by_media(
             for event in observation.events
             if event.start < high and (event.end > low or event.start == low)
         ]
-        yield path, Timing(length, timing.fps), events
+        yield path, Part(observation.name, Timing(length, timing.fps), events, interval)
+        interval = interval and (interval[0] - (length or 0), interval[1] - (length or 0))
 
 
 def _first_times(
@@ -269,9 +287,9 @@ def _lengths(observation: Observation, file: AnnotationFile) -> list[float | Non
     return lengths
 
 
-def _video(media: str, parts: list[tuple[str, Timing, list[Event]]], file: AnnotationFile) -> Video:
+def _video(media: str, parts: list[Part], file: AnnotationFile) -> Video:
     """Merges the observations of one recording, and refuses two that describe the same events."""
-    rows = [(event, name) for name, _, events in parts for event in events]
+    rows = [(event, part.observation) for part in parts for event in part.events]
     ordered = sorted(rows, key=lambda row: (row[0][2:], row[0].start))
     for (one, first), (other, second) in itertools.pairwise(ordered):
         if first != second and one[2:] == other[2:] and other.start < one.end:
@@ -286,5 +304,7 @@ def _video(media: str, parts: list[tuple[str, Timing, list[Event]]], file: Annot
     elif "subject" not in file.context.columns and len(set(subjects) - {""}) > 1:
         roles.note_subjects(file, "Subject")
     segments = [(*event[:2], label) for (event, _), label in zip(rows, labels, strict=True)]
-    video = video_of(parts_of(media)[-1], segments, None, parts[0][1])
+    video = video_of(parts_of(media)[-1], segments, None, parts[0].timing)
+    if any(part.interval for part in parts):
+        video = labelled_only_in(video, (part.interval or (0, math.inf) for part in parts))
     return dataclasses.replace(video.with_details(event.details for event, _ in rows), media=media)

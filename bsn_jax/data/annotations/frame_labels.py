@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from bsn_jax.data import times
 from bsn_jax.data.annotations import columns, headers
 from bsn_jax.data.annotations.context import AnnotationFile
+from bsn_jax.data.annotations.partial import UNLABELLED, marker_for
 from bsn_jax.data.annotations.videos import Video, parse_label, video_of
 from bsn_jax.data.sheets import TOP_ROWS, Sheet
 from bsn_jax.data.tables import Table, is_number
@@ -37,7 +38,7 @@ def read(file: AnnotationFile) -> list[Video]:
     rest = [n for n in table.columns if n not in roles.values() and not _places_rows(n)]
     labels = table.cells(roles.get("label"))
     flags = [n for n in rest if "label" not in roles and _FLAGS.keys() & set(_lower(table, n))]
-    masks = {titles[name]: _mask(table, name) for name in flags}
+    masks = _masks({titles[name]: _flags(table, name) for name in flags}, table)
     if rest := [name for name in rest if name not in flags]:
         file.note(f"Passed over these columns: {columns.listed([titles[name] for name in rest])}.")
     whole = {file.recording_id: list(range(len(labels)))}
@@ -130,14 +131,27 @@ def _lower(table: Table, name: str) -> list[str]:
     return [cell.lower() for cell in table.cells(name)]
 
 
-def _mask(table: Table, name: str) -> Bool[np.ndarray, "frames"]:
+def _flags(table: Table, name: str) -> Int[np.ndarray, "frames"]:
     cells = _lower(table, name)
     flags = np.array([_FLAGS.get(cell, 2) for cell in cells])
     table.require(flags < 2, lambda row: f"{name} is {cells[row]!r}, and not 0 or 1")
-    if (flags < 0).any():
-        problem = "this frame is not labelled yet. In DeepEthogram, choose Finalize labels"
-        raise table.error(int(flags.argmin()), problem)
-    return flags == 1
+    return flags
+
+
+def _masks(
+    flags: dict[str, Int[np.ndarray, "frames"]], table: Table
+) -> dict[str, Bool[np.ndarray, "frames"]]:
+    """Returns the frames of each class, and of each marker. DeepEthogram's −1 is unlabelled."""
+    masks = {label: column == 1 for label, column in flags.items()}
+    unknown = {k: c < 0 for k, c in flags.items() if parse_label(k).casefold() not in _BACKGROUND}
+    if not any(mask.any() for mask in unknown.values()):
+        return masks
+    if set(np.unique([*flags.values()])) == {-1, 1}:
+        problem = "−1 means not labelled, but no frame has a 0. Write 0 where a class is absent"
+        raise table.error(int(np.any([*unknown.values()], axis=0).argmax()), problem)
+    of_all = np.all([*unknown.values()], axis=0)
+    of_some = {marker_for(k): mask & ~of_all for k, mask in unknown.items()}
+    return masks | {UNLABELLED: of_all} | {k: mask for k, mask in of_some.items() if mask.any()}
 
 
 def _marks(table: Table, name: str | None, file: AnnotationFile) -> times.Times | None:

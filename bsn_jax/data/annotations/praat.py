@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from bsn_jax.data.annotations import tiers
 from bsn_jax.data.annotations.context import AnnotationFile
+from bsn_jax.data.annotations.partial import MARKER, UNLABELLED
 from bsn_jax.data.annotations.tiers import Row
 from bsn_jax.data.annotations.videos import NO_LABEL, Video
 from bsn_jax.data.files import AnyPath, writing_text
@@ -42,10 +43,16 @@ def read(file: AnnotationFile) -> list[Video]:
         problem = str(error) or "it ends early"
         raise InputError(f"{file.path} is not a whole TextGrid: {problem}.") from None
     # A program that doesn't know the recording's length ends the grid with its last label.
-    last = max((row[1] for rows in found.values() for row in rows), default=end)
+    last = max((_labelled_until(row) for rows in found.values() for row in rows), default=end)
     timing = Timing(end if start == 0 <= last < end else None)
     chosen = tiers.choose(file, {name: len(rows) for name, rows in found.items()})
     return [tiers.joined(file, {name: found[name] for name in chosen}, timing)]
+
+
+def _labelled_until(row: Row) -> float:
+    """Returns a row's end, or 0 for an unlabelled stretch, which often ends with the recording."""
+    marker = MARKER.fullmatch(row[2])
+    return 0.0 if marker and marker["negated"] and row[0] < row[1] else row[1]
 
 
 def _read_tier(values: Iterator[str]) -> tuple[str, list[Row]]:
@@ -74,6 +81,8 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
     rows = sorted((start, end, label or NO_LABEL) for start, end, label in video.rows())
     start = min([0, *(row[0] for row in rows)])
     end = max([video.timing.duration or 0, *(row[1] for row in rows)]) or 1
+    if not video.timing.duration and any(_labelled_until(r) < r[1] == end for r in rows):
+        rows.append((end, end, UNLABELLED))  # Or the grid's end would pass for a duration.
     intervals, points = [r for r in rows if r[0] < r[1]], [r for r in rows if r[0] == r[1]]
     bodies = [
         (_INTERVALS, _interval_lines([intervals[n] for n in numbers], start, end))

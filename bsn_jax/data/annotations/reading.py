@@ -23,10 +23,11 @@ from bsn_jax.data.annotations import (
     thumos,
 )
 from bsn_jax.data.annotations.context import JSON_LINES_ENDINGS, AnnotationFile, Context
+from bsn_jax.data.annotations.partial import in_place_of, with_markers_read
 from bsn_jax.data.annotations.videos import Video, check_subsets, full_subset, subset_in
 from bsn_jax.data.files import AnyPath, files_under
 from bsn_jax.data.ids import MEDIA_ENDING, match_ids, parts_of, told_apart
-from bsn_jax.errors import InputError, some_of
+from bsn_jax.errors import InputError, blamed_on, some_of
 
 FORMATS = (
     *(elan, praat, bento, subtitles, audacity, thumos, boris, label_studio, activitynet),
@@ -53,7 +54,8 @@ _KEY_OF_ROWS = re.compile("start|begin|onset|^from$|label|behavio", re.IGNORECAS
 def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
     """Reads and joins the annotations in these files and folders.
 
-    A later path's videos replace an earlier one's, but keep their subsets and their timing.
+    A later path's videos replace an earlier one's, but keep their subsets, their timing, and
+    the stretches that are still unlabelled.
     """
     context.has_several_files = len(paths) > 1
     videos: list[Video] = []
@@ -64,6 +66,8 @@ def read_annotations(paths: Sequence[AnyPath], context: Context) -> list[Video]:
             or elsewhere(name)
         )
         found = _read_folder(path, context) if path.is_dir() else _read_file(path, context)
+        with blamed_on(path):
+            found = list(map(with_markers_read, found))
         check_subsets(found, path)
         videos[:] = _replaced(videos, _with_subset_of(path, found) if len(paths) > 1 else found)
     if unused := context.columns.keys() - context.used_roles:
@@ -209,5 +213,6 @@ def _replaced(earlier: list[Video], later: list[Video]) -> list[Video]:
         if old := by_id.get(matches.get(video.id, "")):
             timing, subset = video.timing.filled_from(old.timing), video.subset or old.subset
             video = dataclasses.replace(video, id=old.id, subset=subset, timing=timing)
+            video = in_place_of(video, old)
         by_id[video.id] = video
     return list(by_id.values())

@@ -9,6 +9,7 @@ from bsn_jax.data import times
 from bsn_jax.data.annotations import columns
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.layout import Layout
+from bsn_jax.data.annotations.partial import MARKER
 from bsn_jax.data.annotations.questions import (
     Answer,
     counts_rows,
@@ -231,7 +232,12 @@ def _with_label(layout: Layout, file: AnnotationFile, attributes: list[str]) -> 
 
 
 def with_subjects(labels: list[str], subjects: list[str]) -> list[str]:
-    return [f"{subject} {label}".strip() for subject, label in zip(subjects, labels, strict=True)]
+    def joined(label: str, subject: str) -> str:
+        if not (marker := MARKER.fullmatch(label)):
+            return f"{subject} {label}".strip()
+        return label.replace(":", f":{subject} ", 1) if marker["label"] and subject else label
+
+    return [joined(*pair) for pair in zip(labels, subjects, strict=True)]
 
 
 def note_subjects(file: AnnotationFile, title: str) -> None:

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from bsn_jax.data.annotations import headers, roles, states
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.layout import Layout
+from bsn_jax.data.annotations.partial import MARKER
 from bsn_jax.data.annotations.videos import AMBIGUOUS, Video, parse_label, parse_subset
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.ids import parts_of
@@ -96,6 +97,9 @@ def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) 
         segments, labels = _states(layout, clocks.seconds(starts), labels, groups)
     else:
         segments = _segments(layout, starts, clocks)
+        if markers := set(filter(MARKER.fullmatch, set(labels))):
+            is_whole = np.isfinite(segments[:, 0]) | [label not in markers for label in labels]
+            table.require(is_whole, lambda row: f"{labels[row]!r} needs a start and an end")
     durations = _video_durations(layout, segments, clocks, starts.unit == "frames")
     if starts.unit == "frames":
         rates = {name: file.fps_of(name, rate) for name, rate in rates.items()}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from bsn_jax.data.annotations.context import AnnotationFile
+from bsn_jax.data.annotations.partial import MARKER
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.timing import UNKNOWN, Timing
 from bsn_jax.errors import InputError, some_of
@@ -18,7 +19,7 @@ def choose(
     """Returns the tier chosen for the labels, or else all filled tiers that depend on no other."""
     if (chosen := file.context.columns.get("label")) and chosen in sizes:
         file.context.used_roles.add("label")
-        return [chosen]
+        return [name for name in sizes if name == chosen or MARKER.fullmatch(name)]
     if chosen and not any(map(_PLAIN_NAME.fullmatch, sizes)):
         raise InputError(f"{file.path} has no tier {chosen!r}. It has: {some_of(sizes, 30)}.")
     filled = [name for name, size in sizes.items() if size]

@@ -191,7 +191,13 @@ class ClassChoice(NamedTuple):
         if not self.names:
             return videos
         chosen = (v.at([row for row, k in enumerate(v.labels) if self.allows(k)]) for v in videos)
-        return [video for video in chosen if video.labels]
+        return [self._of_stretches(video) for video in chosen if video.labels]
+
+    def _of_stretches(self, video: Video) -> Video:
+        if not video.unlabelled:
+            return video
+        kept = tuple(s for s in video.unlabelled if not s.label or self.allows(s.label))
+        return dataclasses.replace(video, unlabelled=kept)
 
 
 ALL_CLASSES = ClassChoice()

@@ -14,7 +14,8 @@ from bsn_jax.data.annotations import (
     spreadsheet,
     subtitles,
 )
-from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.annotations.partial import with_markers_written
+from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.ids import file_name
 from bsn_jax.data.outputs import Form
@@ -78,6 +79,10 @@ def write_videos(
     output = None if path == STANDARD_OUTPUT else _output_for(path)
     is_official = as_results and output and output.write is activitynet.write
     names = activitynet.official_ids(ids) if is_official and not _is_pattern(path) else {}
+    if not as_results and output and output.write is not activitynet.write:
+        videos = list(videos)
+        classes = classes_of(k for v in videos for k in (*v.labels, *(v.labelled_classes or ())))
+        videos = [with_markers_written(video, classes) for video in videos]
     rounded = (
         dataclasses.replace(v, id=names.get(v.id, v.id), segments=v.segments.round(3))
         for v in videos

@@ -76,6 +76,8 @@ class Expected(NamedTuple):
     channels: int | None = None
     names: tuple[str, ...] = ()
     encoder: str = ""
+    snippet_seconds: tuple[float, float] | None = None
+    """These are the shortest and the longest stride in training."""
 
 
 NOTHING_EXPECTED = Expected()

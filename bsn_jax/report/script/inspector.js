@@ -8,7 +8,7 @@ import { change, state, watch } from "./state.js";
 import { isEdited } from "./storage.js";
 import { tracks } from "./tracks.js";
 
-const VERDICT_WORDS = { right: "Right", false: "False", mislabelled: "Wrongly labelled", found: "Found", missed: "Missed" };
+const VERDICT_WORDS = { right: "Right", false: "False", mislabelled: "Wrongly labelled", found: "Found", missed: "Missed", unjudged: "Not judged, since this stretch is unlabelled" };
 const knownLabels = new Set(report.classes);
 
 const described = (row) => `${row.label || "an event"}, ${clock(row.start)} to ${clock(row.end)}${"score" in row ? `, score ${scoreText(row.score)}` : ""}`;

@@ -21,18 +21,38 @@ export function judged(video) {
     const results = resultsFrom(video, state.score).filter((row) => !(report.isLabelled && state.hidden.has(row.label)));
     const annotations = video.work.annotations.filter((row) => !state.hidden.has(row.label));
     const scored = annotations.filter((row) => !report.isLabelled || isClass(row.label));
-    video.judgement = { inputs, results, annotations, ...(isJudged(video) ? verdictsOn(results, scored) : {}) };
+    video.judgement = { inputs, results, annotations, ...(isJudged(video) ? verdictsOn(results, scored, unlabelledIn(video)) : {}) };
   }
   return video.judgement;
 }
 
+// Rows of start, end and class, in order of time. A blank class stands for all.
+export const unlabelledIn = (video) => (video.unlabelled ?? []).filter(([, , label]) => !label || !state.hidden.has(label));
+
+// A result without a class may be of any.
+function isMostlyIn(stretches, { start, end, label }) {
+  let inside = 0, reached = start;
+  for (const [from, to, name] of stretches) {
+    if (from > end) break;
+    if (to <= reached || (report.isLabelled && name && name !== label)) continue;
+    if (start === end) return true;
+    inside += Math.min(to, end) - Math.max(from, reached);
+    reached = Math.min(to, end);
+  }
+  return inside > (end - start) / 2 + 1e-9;
+}
+
 // In turn, each result takes the free annotation of its label that it overlaps most.
-function verdictsOn(results, annotations) {
+function verdictsOn(results, annotations, unlabelled) {
   const byStart = annotations.map((row, order) => ({ row, order })).sort((a, b) => a.row.start - b.row.start);
   const verdicts = new Map(), firstOn = new Map(), underRight = new Set(), confusions = [];
   for (const result of results) {
     const near = overlapped(result, byStart);
     const partner = near.find((row) => !verdicts.has(row) && (!report.isLabelled || row.label === result.label));
+    if (!partner && isMostlyIn(unlabelled, result)) {
+      verdicts.set(result, { kind: "unjudged" });
+      continue;
+    }
     for (const row of near) {
       if (!firstOn.has(row)) firstOn.set(row, result);
       if (partner) underRight.add(row);
@@ -40,7 +60,7 @@ function verdictsOn(results, annotations) {
     verdicts.set(result, { kind: partner ? "right" : "false", partner });
     if (partner) verdicts.set(partner, { kind: "found", partner: result });
   }
-  const counts = { results: results.length, annotations: annotations.length, right: 0, mislabelled: 0, false: 0 };
+  const counts = { results: 0, annotations: annotations.length, right: 0, mislabelled: 0, false: 0, unjudged: 0 };
   for (const row of annotations) {
     const first = firstOn.get(row);
     if (verdicts.has(row)) {
@@ -55,6 +75,7 @@ function verdictsOn(results, annotations) {
   for (const row of results) {
     const { kind } = verdicts.get(row);
     counts[kind]++;
+    if (kind !== "unjudged") counts.results++;
     if (kind === "false") confusions.push({ true: null, given: row.label, track: "results", row });
   }
   return { verdicts, counts, confusions };

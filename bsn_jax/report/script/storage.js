@@ -30,11 +30,11 @@ export function restoreEdits() {
 
 function saveAnnotations() {
   const complete = videos.filter(isComplete), hasSubsets = complete.some((video) => video.entry.subset);
-  const entries = complete.map(({ id, entry, work }) => {
+  const entries = complete.map(({ id, entry, work, markers = [] }) => {
     const annotations = work.annotations
       .toSorted((a, b) => a.start - b.start)
       .map(({ start, end, label, details }) => ({ segment: [start, end], label, details }));
-    return [id, { subset: hasSubsets ? "training" : undefined, ...entry, annotations }];
+    return [id, { subset: hasSubsets ? "training" : undefined, ...entry, annotations: [...annotations, ...markers] }];
   });
   const file = new Blob([JSON.stringify({ database: Object.fromEntries(entries) }, null, 1)], { type: "application/json" });
   element("a", { href: URL.createObjectURL(file), download: "corrected.json" }).click();

@@ -1,7 +1,7 @@
 // The bars of the annotations, the results and the objects. They are drawn, so thousands stay smooth.
 import { $, counted, firstWhere, freshContext, INK, scoreText } from "./dom.js";
 import { colourOf, tracksOf } from "./content.js";
-import { counterpartOf, judged } from "./judging.js";
+import { counterpartOf, judged, unlabelledIn } from "./judging.js";
 import { state, watch } from "./state.js";
 import { xOf } from "./view.js";
 
@@ -30,7 +30,7 @@ function lanesOf(rows) {
   return { lanes, laneCount: taken.length };
 }
 
-function arrange(track, rows, total, title) {
+function arrange(track, rows, total, title, remark = "") {
   Object.assign(track, { rows }, lanesOf(rows));
   // The annotations have a free lane, to draw new ones in.
   const height = LANE_HEIGHT * Math.max(track.laneCount + (track.name === "annotations"), 1);
@@ -38,7 +38,7 @@ function arrange(track, rows, total, title) {
   track.canvas.style.height = `${track.scroller.clientHeight}px`;
   const rest = rows.length < total ? `, and ${(total - rows.length).toLocaleString("en")} below the score or of hidden classes` : "";
   const more = track.laneCount * LANE_HEIGHT > track.scroller.clientHeight ? `. Scroll down here for all ${track.laneCount} lanes` : "";
-  track.title.textContent = track.title.title = title + rest + more;
+  track.title.textContent = track.title.title = title + rest + remark + more;
 }
 
 function arrangeTracks() {
@@ -48,8 +48,11 @@ function arrangeTracks() {
   $("tracks").hidden = !video.tracks;
   const found = counts ? `: ✓ ${counts.right} found, ✗ ${counts.annotations - counts.right} missed` : "";
   const right = counts ? `: ✓ ${counts.right} right, ≠ ${counts.mislabelled} wrongly labelled, ✗ ${counts.false} false` : "";
-  arrange(tracks.annotations, annotations, video.work.annotations.length, counted(annotations.length, "annotation") + found);
-  arrange(tracks.results, results, video.count ?? 0, counted(results.length, "result") + right);
+  const unjudged = counts?.unjudged ? `, ${counts.unjudged} not judged` : "";
+  const classes = new Set(unlabelledIn(video).map(([, , label]) => label).filter(Boolean));
+  const shaded = unlabelledIn(video).length ? `. Shaded stretches are unlabelled${classes.size ? `; lighter ones only for ${[...classes].join(", ")}` : ""}` : "";
+  arrange(tracks.annotations, annotations, video.work.annotations.length, counted(annotations.length, "annotation") + found, shaded);
+  arrange(tracks.results, results, video.count ?? 0, counted(results.length, "result") + right + unjudged);
   arrange(tracks.tracks, objects, tracksOf(video).length, counted(objects.length, "object"));
 }
 
@@ -60,8 +63,22 @@ export function barOf(track, row, width, lane = track.lanes.get(row)) {
 
 export const laneAt = (track, y) => Math.floor((y + track.scroller.scrollTop) / LANE_HEIGHT);
 
+// The stretches of one shade are filled as one shape, so that overlaps are no darker.
+function shadeUnlabelled(context, width, height) {
+  for (const isOfAll of [false, true]) {
+    context.beginPath();
+    for (const [start, end, label] of unlabelledIn(state.video)) {
+      const left = Math.max(xOf(start, width), 0), right = Math.min(xOf(end, width), width);
+      if (!label === isOfAll && right > left) context.rect(left, 0, right - left, height);
+    }
+    context.fillStyle = isOfAll ? "#b4bbc6" : "#dde1e7";
+    context.fill();
+  }
+}
+
 function drawTrack(track, partner) {
   const { context, width, height } = freshContext(track.canvas), { verdicts } = judged(state.video);
+  if (track.name !== "tracks") shadeUnlabelled(context, width, height);
   const rejected = new Set(track.name === "results" ? state.video.work.rejected : []);
   for (const row of track.rows) {
     const bar = barOf(track, row, width), { top } = bar;
