@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.early_ends import with_early_ends
 from bsn_jax.data.annotations.overlaps import happen_at_once, overlapping_rows
-from bsn_jax.data.annotations.partial import stretches_within
+from bsn_jax.data.annotations.partial import is_partly_labelled, stretches_within
 from bsn_jax.data.annotations.videos import Video, classes_of, respelled
 from bsn_jax.data.checks import clean
 from bsn_jax.data.features.reading import InputSummary
@@ -101,7 +101,7 @@ def _ends(videos: list[Video], summaries: Mapping[str, InputSummary]) -> dict[st
 
 def _on_unlabelled(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list[str]:
     """Says what is declared as unlabelled, and names the classes in that which have no instance."""
-    if not (partial := [v for v in videos if v.unlabelled or v.labelled_classes is not None]):
+    if not (partial := list(filter(is_partly_labelled, videos))):
         return []
     classes, ends = classes_of(k for v in videos for k in v.labels), _ends(videos, summaries)
     places: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)

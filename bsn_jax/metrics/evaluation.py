@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.annotations.partial import is_partly_labelled
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of, respelled
 from bsn_jax.data.checks import likely_unit, wrong_unit
 from bsn_jax.data.files import PathName, optional_path, write_json
@@ -200,7 +201,7 @@ def score_results(
     classes = classes_of(label for video in videos for label in video.labels)
     of_events = evaluate_events(videos, events or results, is_labelled, ious)
     figures = dict(of_events.figures)
-    if any(video.unlabelled or video.labelled_classes is not None for video in videos):
+    if any(map(is_partly_labelled, videos)):
         notes.append(
             f"Left out {of_events.left_out} rows that lie mostly where their class is unlabelled."
         )

@@ -162,8 +162,8 @@ def _seconds_right_and_all(
     """
     end = duration or max(truth.segments.max(initial=0), found.segments.max(initial=0))
     limits = [time for stretch in unjudged.stretches for time in stretch[:2]]
-    times = [[0, end], truth.segments.ravel(), found.segments.ravel(), limits]
-    edges = np.unique(np.concatenate(times).clip(0, end))
+    times = np.concatenate([[0, end, *limits], truth.segments.ravel(), found.segments.ravel()])
+    edges = np.unique(times.clip(0, end))
     numbers = _label_numbers(truth, found)
     changes = np.zeros(
         (2, len(edges), max(labels.max(initial=0) for labels in numbers) + 1), np.int32

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.data.annotations.partial import stretches_within, united
+from bsn_jax.data.annotations.partial import is_partly_labelled, stretches_within, united
 from bsn_jax.data.annotations.videos import Unlabelled, Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.matching import overlapping
@@ -55,7 +55,7 @@ def unjudged_by_video(
     Unless `labelled`, a row may be of any class, so every stretch holds for it.
     """
     found = dict.fromkeys((video.id for video in videos), Unjudged())
-    if partial := [v for v in videos if v.unlabelled or v.labelled_classes is not None]:
+    if partial := list(filter(is_partly_labelled, videos)):
         classes = classes_of(label for video in videos for label in video.labels)
     for video in partial:
         if labelled:

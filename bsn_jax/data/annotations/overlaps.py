@@ -30,7 +30,7 @@ def happen_at_once(videos: Iterable[tuple[Float[np.ndarray, "_ 2"], Sequence[str
     counts, overlaps = collections.Counter[str](), collections.Counter[str]()
     for segments, labels in videos:
         counts.update(labels)
-        overlaps.update(labels[row] for row in np.flatnonzero(overlapping_rows(segments)))
+        overlaps.update(labels[row] for row in np.flatnonzero(overlapping_rows(segments)).tolist())
     return overlaps.total() > _SLOPPY_SHARE * counts.total() or any(
         count > max(_SLOPPY_SHARE_OF_A_CLASS * counts[label], _SLOPPY_COUNT)
         for label, count in overlaps.items()

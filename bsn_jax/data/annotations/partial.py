@@ -26,6 +26,10 @@ def marker_for(label: str) -> str:
     return f"{UNLABELLED}:{label}" if label else UNLABELLED
 
 
+def is_partly_labelled(video: Video) -> bool:
+    return bool(video.unlabelled) or video.labelled_classes is not None
+
+
 def united(spans: Iterable[Sequence[float]]) -> Float[np.ndarray, "n 2"]:
     """Sorts the spans, and joins the ones that touch."""
     joined: list[list[float]] = []

@@ -81,7 +81,8 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
     rows = sorted((start, end, label or NO_LABEL) for start, end, label in video.rows())
     start = min([0, *(row[0] for row in rows)])
     end = max([video.timing.duration or 0, *(row[1] for row in rows)]) or 1
-    if not video.timing.duration and any(_labelled_until(r) < r[1] == end for r in rows):
+    has_markers = any(MARKER.fullmatch(label) for *_, label in rows)
+    if has_markers and not video.timing.duration and max(map(_labelled_until, rows)) < end:
         rows.append((end, end, UNLABELLED))  # Or the grid's end would pass for a duration.
     intervals, points = [r for r in rows if r[0] < r[1]], [r for r in rows if r[0] == r[1]]
     bodies = [
