@@ -45,4 +45,10 @@ class Metadata:
         return Metadata(stride=self.stride)
 
     def expected_input(self, channels: int) -> Expected:
-        return Expected(self.stride, channels, self.facts.channel_names, self.encoder.identity)
+        return Expected(
+            self.stride,
+            channels,
+            self.facts.channel_names,
+            self.encoder.identity,
+            self.facts.snippet_seconds,
+        )
