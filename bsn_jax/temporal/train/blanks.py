@@ -1,13 +1,14 @@
 """Pieces of the training videos in which a sensor drops out, freezes, or gives only noise.
 
-Nothing happens in such a stretch. A model that never saw one could take it for any class.
+Nothing happens in such a stretch. A model that never saw one could take it for any class. The rest
+of a piece is only context, since the remains of instances would teach that events end anywhere.
 """
 
 import dataclasses
 import itertools
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from bsn_jax.data.features.sources import InputKind, Stored
 from bsn_jax.temporal.train.examples import Example
@@ -24,38 +25,17 @@ def blanks(examples: list[Example], snippets: int, kind: InputKind, seed: int) -
     rng, pieces = np.random.default_rng([seed, 2]), []
     lengths = np.array([len(example.values) for example in examples])
     for number, index in enumerate(rng.choice(len(examples), _COUNT, p=lengths / lengths.sum())):
-        length = min(snippets * rng.uniform(0.1, 3), snippets, lengths[index])
-        shares = np.sort([0, 1, *rng.random(_CUT_COUNTS[number % len(_CUT_COUNTS)])])
-        wanted = rng.uniform(0, lengths[index] - length) + length * shares
-        cuts = np.unique(_between_instances(wanted, examples[index], snippets / 2))
-        if len(cuts) < 2:
-            continue
-        piece = examples[index].piece(int(cuts[0]), int(cuts[-1]))
-        parts = list(itertools.pairwise((cuts - cuts[0]).tolist()))
+        length = int(np.clip(snippets * rng.uniform(0.1, 3), 1, min(snippets, lengths[index])))
+        first = int(rng.integers(lengths[index] - length + 1))
+        piece = examples[index].piece(first, first + length).with_rows(np.arange(0))
+        cuts = np.sort(rng.integers(length, size=_CUT_COUNTS[number % len(_CUT_COUNTS)]))
+        parts = list(itertools.pairwise([0, *cuts.tolist(), length]))
         is_first_kept = int(len(parts) > 1 and rng.random() < 0.7)
         key = piece.values, parts[is_first_kept::2], kind, [seed, 3, number]
-        kept = _within(piece, parts[1 - is_first_kept :: 2])
-        pieces.append(dataclasses.replace(kept, values=Stored(piece.values.shape, _read, key)))
+        kept = tuple((start, end, "") for start, end in parts[1 - is_first_kept :: 2])
+        values = Stored(piece.values.shape, _read, key)
+        pieces.append(dataclasses.replace(piece, values=values, unlabelled=kept))
     return pieces
-
-
-def _between_instances(
-    cuts: Float[np.ndarray, "n"], example: Example, reach: float
-) -> Int[np.ndarray, "n"]:
-    """Moves cuts out of instances. Their remains would teach that an event may end anywhere."""
-    starts, ends = example.instances.T
-    for index, cut in enumerate(cuts):
-        edges = example.instances[(starts < cut) & (cut < ends)].ravel()
-        if len(edges) and abs((nearest := edges[np.abs(edges - cut).argmin()]) - cut) < reach:
-            cuts[index] = nearest
-    return cuts.round().astype(int)
-
-
-def _within(piece: Example, stretches: list[tuple[int, int]]) -> Example:
-    """Keeps the parts of the instances that lie in these stretches."""
-    parts = np.reshape([piece.instances.clip(*stretch) for stretch in stretches], (-1, 2))
-    clipped = dataclasses.replace(piece, instances=parts, labels=len(stretches) * piece.labels)
-    return clipped.with_rows(np.flatnonzero(parts[:, 1] > parts[:, 0] + 0.5))
 
 
 def _read(

@@ -31,7 +31,7 @@ class Truth(NamedTuple):
     tiers: Int[np.ndarray | Array, "videos"]
     unlabelled: Float[np.ndarray | Array, "videos stretches 2"]
     unlabelled_classes: Int[np.ndarray | Array, "videos stretches"]
-    """The stretches in which a class was not looked for. Padding has the class −1."""
+    """The stretches in which a class, or with −1 any, was not looked for. Padding is empty."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

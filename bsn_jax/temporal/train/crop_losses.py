@@ -62,6 +62,8 @@ class CropLosses:
     shape: CropShape
     step_weight: float
     """The weight of one step's class against one instance's."""
+    lacks_classes: bool
+    """Whether any stretch was labelled for only some of the classes."""
 
     def of_prior(self, prior: Params, truth: Truth, origin: Origin) -> Float[Array, ""]:
         scene = self._scene(truth, origin)
@@ -91,8 +93,7 @@ class CropLosses:
             loss += self._class_loss(params["head"], hidden, scene, class_key)
         labels = tem_labels(crop.instances, crop.valid, len(logits), scorer.config.tem)
         is_known = labels.any(axis=1) | ~self._unlabelled(crop, self._steps).any(axis=1)
-        valid = is_known & (jnp.arange(len(logits)) < crop.length)
-        return origin.weight * loss, CurveTerms(logits, labels, valid)
+        return origin.weight * loss, CurveTerms(logits, labels, is_known & self._counts(crop))
 
     def likelihood_terms(
         self,
@@ -107,8 +108,10 @@ class CropLosses:
         inputs = split_inputs(self.shape.values(rows, origin), self.scorer.change_width)
         _, hidden = self.scorer.run_tem(params, inputs, crop.length)
         log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
-        rates = jnp.exp(self._log_prior(fixed.prior, scene) + weights[:, None] * log_ratio[None])
-        expected = jnp.where(targets.valid, rates * self._exposure(params, hidden, scene), 0)
+        prior = self._log_prior(fixed.prior, scene)
+        rates = jnp.exp(prior[None] + weights[:, None] * log_ratio[None])
+        exposure = self._exposure(params, hidden, scene)
+        expected = jnp.where(targets.valid[None], rates * exposure[None], 0)
         terms = targets.mass.sum(), (targets.mass * log_ratio).sum(), expected.sum(axis=1)
         return jax.tree.map(lambda term: origin.weight * term, terms)
 
@@ -126,28 +129,40 @@ class CropLosses:
     def _steps(self) -> Float[Array, "size 2"]:
         return jnp.arange(self.shape.size, dtype="float32")[:, None] + jnp.array([[0, 1]])
 
+    def _counts(self, crop: Crop) -> Bool[Array, "size"]:
+        """Marks the steps of the video in which any class was looked for."""
+        shares = intersection(self._steps, crop.unlabelled) @ (crop.unlabelled_classes < 0)
+        return (shares < 0.5) & (jnp.arange(self.shape.size) < crop.length)
+
     def _unlabelled(self, crop: Crop, segments: Float[Array, "n 2"]) -> Bool[Array, "n classes"]:
-        """Says for each segment which classes were not looked for in it."""
+        """Says for each segment which classes were not looked for in it, though others were."""
+        if not self.lacks_classes:
+            return jnp.zeros((len(segments), max(self.scorer.classes, 1)), bool)
         classes = jax.nn.one_hot(crop.unlabelled_classes, max(self.scorer.classes, 1))
         return intersection(segments, crop.unlabelled) @ classes > jnp.diff(segments) / 2
 
     def _exposure(
         self, params: Params, hidden: Float[Array, "size width"], scene: _Scene
-    ) -> Float[Array, "n"] | float:
-        """Estimates the chance that an instance in each segment is of a class that was labelled.
+    ) -> Float[Array, "n"]:
+        """Estimates the chance that an instance in each segment would have been labelled.
 
-        Only those instances were counted, so the rate of the others must not be pushed to 0.
+        Only such instances were counted, so the rate of the others must not be pushed to 0.
         """
+
+        def mean_inside(values: Array) -> Array:
+            sums = jnp.pad(values.astype("float32").cumsum(), (1, 0))
+            firsts, ends = scene.grid.segments.astype("int32").T
+            return (sums[ends] - sums[firsts]) / jnp.maximum(ends - firsts, 1)
+
         crop = scene.crop
-        if not len(crop.unlabelled):
-            return 1.0
+        exposure = (mean_inside(self._counts(crop)) > 0.5).astype("float32")
+        if not self.lacks_classes:
+            return exposure
         unseen = self._unlabelled(crop, self._steps).astype("float32")
         if self.scorer.head:
             _, logits = forward(self.scorer.head, params["head"], hidden, self._steps, crop.length)
             unseen *= jax.nn.softmax(jax.lax.stop_gradient(logits))[:, :-1]
-        sums = jnp.pad(unseen.sum(axis=1).cumsum(), (1, 0))
-        firsts, ends = scene.grid.segments.astype("int32").T
-        return 1 - (sums[ends] - sums[firsts]) / jnp.maximum(ends - firsts, 1)
+        return exposure * (1 - mean_inside(unseen.sum(axis=1)))
 
     def _class_loss(
         self, head: Params, hidden: Float[Array, "size width"], scene: _Scene, key: Key[Array, ""]
@@ -173,11 +188,12 @@ class CropLosses:
         outside = jnp.maximum(1 - jnp.where(crop.valid[None], shares, 0).sum(axis=1), 0)
         log_chances = jax.nn.log_softmax(step_logits)
         log_outside = log_chances[:, -1]
-        if len(crop.unlabelled):
+        if self.lacks_classes:
             may_be = jnp.pad(
                 self._unlabelled(crop, self._steps), ((0, 0), (0, 1)), constant_values=1
             )
             log_outside = jax.nn.logsumexp(jnp.where(may_be, log_chances, _NEVER), axis=1)
         step_losses = -(shares @ labels * log_chances[:, :-1]).sum(axis=1) - outside * log_outside
-        inside = jnp.arange(len(hidden)) < crop.length
-        return losses.sum(where=whole) + self.step_weight * step_losses.sum(where=inside)
+        return losses.sum(where=whole) + self.step_weight * step_losses.sum(
+            where=self._counts(crop)
+        )

@@ -31,7 +31,7 @@ class Example(FeatureSequence):
     instances: Float[np.ndarray, "n 2"]
     labels: tuple[str, ...]
     unlabelled: tuple[tuple[float, float, str], ...] = ()
-    """The stretches in which a class was not looked for, as start, end and class."""
+    """The stretches in which a class was not looked for, as start, end and class, or "" for all."""
     snippets_per_step: float = 1.0
     tier: int = 0
 

@@ -46,7 +46,9 @@ class GridTasks:
     def losses(self) -> CropLosses:
         # Together, a crop's steps weigh as much as its instances.
         steps = min(self.cropper.size, self.cropper.corpus.lengths[self.videos].mean())
-        return CropLosses(self.scorer, self.cropper.shape, float(self._usual_instances / steps))
+        lacks_classes = bool((self.cropper.corpus.truth.unlabelled_classes >= 0).any())
+        weight = float(self._usual_instances / steps)
+        return CropLosses(self.scorer, self.cropper.shape, weight, lacks_classes)
 
     def sampler(self, videos: range, blanks: range = range(0)) -> CropSampler:
         return CropSampler.of(self.cropper.corpus, self.cropper.size, self._targets, videos, blanks)

@@ -64,18 +64,18 @@ def test_three_events_in_ten_hours_are_in_many_crops_and_count_as_in_even_ones()
     assert (places.weights * counts).mean() == pytest.approx(3 * 256 / 360_000, rel=0.02)
 
 
-def test_blanks_keep_whole_instances_on_their_features_and_none_elsewhere():
-    examples = videos_of(900, [[50 * i, 50 * i + 30] for i in range(18)], count=2)
-    for example in examples:
-        example.values[:, 0] = np.arange(900) + 1
-    is_real, kept = [], 0
-    for piece in blanks(examples, 256, "features", 0):
-        steps = np.diff(piece.values[:][:, 0]) == 1
-        is_real += steps.tolist()
-        for start, end in piece.instances.astype(int):
-            kept += 1
-            assert end - start == 30 and steps[start : end - 1].all()
-    assert kept > 20 and 0.3 < np.mean(is_real) < 0.6
+def test_a_blank_is_labelled_as_empty_exactly_where_it_is_overwritten():
+    [example] = videos_of(900, [[50 * i, 50 * i + 30] for i in range(18)], count=1)
+    example.values[:, 0] = np.arange(900) + 1
+    shares = []
+    for piece in blanks([example], 256, "features", 0):
+        is_kept, first = np.zeros(len(piece.values), bool), int(piece.id.split()[-1])
+        for start, end, _ in piece.unlabelled:
+            is_kept[start:end] = True
+        is_real = piece.values[:][:, 0] == first + 1 + np.arange(len(is_kept))
+        assert not piece.labels and is_real[is_kept].all() and is_real[~is_kept].sum() < 10
+        shares.append(is_kept.mean())
+    assert min(shares) == 0 and 0.3 < np.mean(shares) < 0.6
 
 
 def test_the_expectation_has_ranges_and_names_the_classes_that_failed():
