@@ -70,8 +70,6 @@ class GridSettings(Settings):
     """Whether the prior knows where in its video a segment lies."""
     change: bool = True
     """Whether TEM also reads how fast its input changes."""
-    change_lags: Annotated[int, Range(1, 8)] = 5
-    """It does so across one step on either side, then two, four and so on, at this many lags."""
     change_floor: Positive = 1e-3
     """A change by fewer deviations than this counts as none."""
     relevance: bool = True
@@ -123,10 +121,6 @@ class GridConfig(Config):
     @property
     def band_count(self) -> int:
         return 0 if self.rescale_to or self.downsample == 1 else resolved(self.grid.bands)
-
-    @property
-    def change_lags(self) -> int:
-        return self.grid.change_lags
 
     def rescales(self, snippets: Statistics) -> bool:
         """Leans on position only for want of a signal, as that expects an event in every video."""
