@@ -30,7 +30,7 @@ from bsn_jax.temporal.config import (
     resolved,
 )
 
-_TIME_STEPS_PER_BATCH = 1024
+_TIME_STEPS_PER_BATCH = 1536
 _KEPT_CHANNELS, _FEW_INSTANCES = 32, 256
 _POWERS_PER_SNIPPET = 32
 """Bands may make a step this much wider for each snippet that its mean replaces."""
@@ -156,7 +156,7 @@ class GridConfig(Config):
                 "grid.bands": bands,
                 "grid.position": clips,
                 "grid.stretch": 0.0 if clips else stretch,
-                "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 4),
+                "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 6),
                 "grid.steps": max(100 * hundreds, 300),
                 "grid.learning_rate": round(3e-3 * pace, 4),
                 "grid.input_dropout": dropped,
