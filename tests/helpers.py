@@ -16,7 +16,7 @@ from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.training.loop import initial_state, train_steps
 
-PLAIN = Config().updated({"rescale_to": 0, "downsample": 1})
+PLAIN = Config().updated({"rescale_to": 0, "downsample": 1, "grid.change_lags": 4})
 """The default recipe, on steps that are single snippets."""
 
 

@@ -203,6 +203,11 @@ class Config(Settings):
         """The number of bands of frequency that a step holds for each channel."""
         return 0
 
+    @property
+    def change_lags(self) -> int:
+        """The number of lags at which the scaling knows the rate of change."""
+        return 4
+
     def chosen_for(self, snippets: Statistics) -> Self:
         """Replaces every `auto`. This is a pure function of the training data's statistics."""
         size = int(np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128))

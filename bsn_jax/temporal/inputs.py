@@ -23,8 +23,6 @@ Scaling = dict[str, Moments]
 Bands are standardised as logarithms, and so also have a `floor`.
 """
 
-_LAGS = (1, 2, 4, 8)
-CHANGE_CHANNELS, CHANGE_REACH = len(_LAGS) + 1, sum(_LAGS)
 _LIMIT = 10
 """In deviations. A channel that was nearly constant in training must not swamp the others later."""
 
@@ -71,7 +69,7 @@ def unit_moments(width: int) -> Moments:
 
 
 def unit_scaling(config: Config, channels: int) -> Scaling:
-    scaling = {"values": unit_moments(channels), "change": unit_moments(CHANGE_CHANNELS)}
+    scaling = {"values": unit_moments(channels), "change": unit_moments(config.change_lags + 1)}
     if width := channels * config.band_count:
         scaling["bands"] = unit_moments(width) | {"floor": jnp.ones(width)}
     return scaling
@@ -88,13 +86,17 @@ def log_powers(values: Rows, floor: Float[Array | np.ndarray, "powers"]) -> Rows
     return values.__array_namespace__().log(values[:, -len(floor) :] + floor[None])
 
 
-def rate_of_change(rows: Rows, length: Length, floor: float) -> Rows:
-    """Gives the log distance across each row at several scales, and from its surroundings."""
+def change_reach(lags: int) -> int:
+    return 2**lags - 1
+
+
+def rate_of_change(rows: Rows, length: Length, lags: int, floor: float) -> Rows:
+    """Gives the log distance across each row at lags that double, and from its surroundings."""
     xp = rows.__array_namespace__()
     # With the video's end rows repeated outward once, all the rest is slices.
-    reach, size = CHANGE_REACH, len(rows)
+    reach, size = change_reach(lags), len(rows)
     smooth, differences = rows[xp.arange(-reach, size + reach).clip(0, length - 1)], []
-    for lag in _LAGS:
+    for lag in (2**octave for octave in range(lags)):
         before, middle, after = smooth[: -2 * lag], smooth[lag:-lag], smooth[2 * lag :]
         reach -= lag
         differences.append((after - before)[reach : reach + size])

@@ -28,6 +28,7 @@ FORMAT_VERSION = 4
 _FORMAT_3_SETTINGS = {
     "grid.levels": 32,
     "grid.bands": 0,
+    "grid.change_lags": 4,
     "grid.change_floor": 0.05,
 }
 """These settings came with format 4. Earlier runs behave as if they had these values."""

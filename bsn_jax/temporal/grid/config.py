@@ -70,6 +70,8 @@ class GridSettings(Settings):
     """Whether the prior knows where in its video a segment lies."""
     change: bool = True
     """Whether TEM also reads how fast its input changes."""
+    change_lags: Annotated[int, Range(1, 8)] | Auto = "auto"
+    """It does so across one step on either side, then two, four and so on, at this many lags."""
     change_floor: Positive = 1e-3
     """A change by fewer deviations than this counts as none."""
     relevance: bool = True
@@ -122,6 +124,10 @@ class GridConfig(Config):
     def band_count(self) -> int:
         return 0 if self.rescale_to or self.downsample == 1 else resolved(self.grid.bands)
 
+    @property
+    def change_lags(self) -> int:
+        return resolved(self.grid.change_lags)
+
     def rescales(self, snippets: Statistics) -> bool:
         """Leans on position only for want of a signal, as that expects an event in every video."""
         return are_clips(snippets.durations, snippets.lengths) and snippets.signal < _WEAK_SIGNAL
@@ -154,6 +160,10 @@ class GridConfig(Config):
         return config.filled(
             {
                 "grid.bands": bands,
+                # Slow events show in slow change, up to a sixteenth of the longest.
+                "grid.change_lags": int(
+                    np.clip(math.log2(resolved(config.max_duration) / 8), 4, 6)
+                ),
                 "grid.position": clips,
                 "grid.stretch": 0.0 if clips else stretch,
                 "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 6),

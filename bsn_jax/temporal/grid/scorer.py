@@ -26,10 +26,9 @@ from bsn_jax.temporal.grid.events import (
 from bsn_jax.temporal.grid.networks import ClassHead, DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.segments import Grid, Level, Tier, make_grid, pyramid, tiers_of, within
 from bsn_jax.temporal.inputs import (
-    CHANGE_CHANNELS,
-    CHANGE_REACH,
     Rows,
     Steps,
+    change_reach,
     log_powers,
     rate_of_change,
     scaled,
@@ -104,11 +103,11 @@ class GridScorer(Scorer):
 
     @property
     def change_width(self) -> int:
-        return CHANGE_CHANNELS + (len(self.tiers) > 1)
+        return self.config.change_lags + 1 + (len(self.tiers) > 1)
 
     def extent(self) -> Extent:
         stride, zoom, config = self.levels[-1].stride, self.tiers[-1].zoom, self.config
-        inputs = max(CHANGE_REACH, BAND_REACH * bool(config.band_count))
+        inputs = max(change_reach(config.change_lags), BAND_REACH * bool(config.band_count))
         # Each level's convolution, and the segments' ends, read a stride or two further.
         networks = sum(config.tem.dilations) + 4 * stride
         return Extent(inputs + zoom * networks, resolved(config.max_duration), zoom * stride)
@@ -134,7 +133,7 @@ class GridScorer(Scorer):
         xp, scaling, grid = values.__array_namespace__(), params["scaling"], self.config.grid
         values = xp.where(xp.arange(len(values))[:, None] < steps, values, 0)
         content = standardise(values, scaling, self.input_kind)
-        change = rate_of_change(content, steps, grid.change_floor)
+        change = rate_of_change(content, steps, grid.change_lags, grid.change_floor)
         change = scaled(change, scaling["change"]) * grid.change
         if bands := scaling.get("bands"):
             powers = scaled(log_powers(values, bands["floor"]), bands)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _ARCHITECTURE = (
     *("rescale_to", "rescale_by_mean", "downsample", "tem.hidden", "tem.dilations", "pem.hidden"),
     *("grid.durations", "grid.levels", "grid.bands", "grid.position"),
-    *("grid.change", "grid.change_floor"),
+    *("grid.change", "grid.change_lags", "grid.change_floor"),
 )
 
 

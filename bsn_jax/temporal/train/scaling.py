@@ -10,7 +10,6 @@ from bsn_jax.data.features.sources import InputKind, Stored, rows_between
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.inputs import (
-    CHANGE_CHANNELS,
     Moments,
     Rows,
     Scaling,
@@ -51,7 +50,7 @@ def measure_scaling(
     def change(rows: Rows) -> Rows:
         assert isinstance(config, GridConfig)
         content = standardise(rows, scaling, input_kind)
-        return rate_of_change(content, len(rows), config.grid.change_floor)
+        return rate_of_change(content, len(rows), config.change_lags, config.grid.change_floor)
 
     mend = _outlier_remover(blocks, means)
     scaling = {"values": _moments(blocks, lambda rows: mend(means(rows)))}
@@ -63,7 +62,7 @@ def measure_scaling(
         scaling["bands"] = _moments(blocks, lambda rows: log_powers(rows, floor)) | {"floor": floor}
     if isinstance(config, GridConfig):
         return scaling | {"change": _moments(blocks, change)}
-    return scaling | {"change": unit_moments(CHANGE_CHANNELS)}
+    return scaling | {"change": unit_moments(config.change_lags + 1)}
 
 
 def _outlier_remover(

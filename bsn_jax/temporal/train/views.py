@@ -6,7 +6,7 @@ import numpy as np
 
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.temporal.grid.scorer import GridScorer, TemInputs
-from bsn_jax.temporal.inputs import CHANGE_REACH, Rows
+from bsn_jax.temporal.inputs import Rows, change_reach
 from bsn_jax.temporal.scorer import Params
 from bsn_jax.temporal.train.corpus import reader_of
 from bsn_jax.temporal.train.examples import Example
@@ -25,7 +25,7 @@ def views_of(examples: list[Example], scorer: GridScorer, params: Params) -> lis
     def pooled(rows: np.ndarray) -> np.ndarray:
         return np.hstack(scorer.zoomed_out(split_inputs(rows, width), len(rows))[0])
 
-    read_finest = reader_of(finest, margin=CHANGE_REACH)
+    read_finest = reader_of(finest, margin=change_reach(scorer.config.change_lags))
     read_pooled, views = reader_of(pooled, factor), []
     for example in examples:
         shape = len(example.values), example.values.shape[1] + width
