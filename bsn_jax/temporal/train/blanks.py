@@ -10,43 +10,47 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features.sources import InputKind, Stored
+from bsn_jax.data.features.sources import InputKind
+from bsn_jax.temporal.config import Config, resolved
+from bsn_jax.temporal.train.corpus import examples_in_steps
 from bsn_jax.temporal.train.examples import Example
 
 _COUNT = 60
-_CUT_COUNTS = 0, 1, 2, 4, 6
+_CUT_COUNTS = 0, 1, 2, 4, 6, 8
 """A piece is cut in this many places, and every other part is overwritten."""
 _WEAKEST_NOISE, _STRONGEST_NOISE = 0.4, 7.0
 """These are multiples of the features' deviation."""
 
 
-def blanks(examples: list[Example], snippets: int, kind: InputKind, seed: int) -> list[Example]:
-    """Makes pieces of up to this many snippets, with some stretches of each overwritten."""
+def blanks(examples: list[Example], config: Config, kind: InputKind, seed: int) -> list[Example]:
+    """Makes pieces of up to a crop's length, with some stretches of each overwritten, in steps."""
+    if config.rescale_to:  # Such a model expects events in every video.
+        return []
+    snippets = resolved(config.tem.window) * resolved(config.downsample)
     rng, pieces = np.random.default_rng([seed, 2]), []
     lengths = np.array([len(example.values) for example in examples])
     for number, index in enumerate(rng.choice(len(examples), _COUNT, p=lengths / lengths.sum())):
         length = int(np.clip(snippets * rng.uniform(0.1, 3), 1, min(snippets, lengths[index])))
         first = int(rng.integers(lengths[index] - length + 1))
-        piece = examples[index].piece(first, first + length).with_rows(np.arange(0))
-        cuts = np.sort(rng.integers(length, size=_CUT_COUNTS[number % len(_CUT_COUNTS)]))
-        parts = list(itertools.pairwise([0, *cuts.tolist(), length]))
-        is_first_kept = int(len(parts) > 1 and rng.random() < 0.7)
-        key = piece.values, parts[is_first_kept::2], kind, [seed, 3, number]
-        kept = tuple((start, end, "") for start, end in parts[1 - is_first_kept :: 2])
-        values = Stored(piece.values.shape, _read, key)
-        pieces.append(dataclasses.replace(piece, values=values, unlabelled=kept))
+        piece = examples[index].piece(first, first + length)
+        blank = _overwritten(piece, _CUT_COUNTS[number % len(_CUT_COUNTS)], kind, rng)
+        [blank] = examples_in_steps([blank], config)
+        pieces.append(dataclasses.replace(blank, values=blank.values[:]))
     return pieces
 
 
-def _read(
-    key: tuple[np.ndarray | Stored, list[tuple[int, int]], InputKind, list[int]], rows: slice
-) -> Float[np.ndarray, "rows channels"]:
-    source, stretches, kind, seed = key
-    real, rng = np.asarray(source[:], np.float32), np.random.default_rng(seed)
-    values = real.copy()
-    for first, end in stretches:
+def _overwritten(piece: Example, cuts: int, kind: InputKind, rng: np.random.Generator) -> Example:
+    real = np.asarray(piece.values[:], np.float32)
+    edges = 0, *np.sort(rng.integers(len(real), size=cuts)).tolist(), len(real)
+    parts, values = list(itertools.pairwise(edges)), real.copy()
+    is_first_kept = int(cuts > 0 and rng.random() < 0.7)
+    for first, end in parts[is_first_kept::2]:
         values[first:end] = _blank_rows(real, first, end - first, rng)
-    return values[rows].clip(0, 1) if kind == "curves" else values[rows]
+    return dataclasses.replace(
+        piece.with_rows(np.arange(0)),
+        values=values.clip(0, 1) if kind == "curves" else values,
+        unlabelled=tuple((first, end, "") for first, end in parts[1 - is_first_kept :: 2]),
+    )
 
 
 def _blank_rows(

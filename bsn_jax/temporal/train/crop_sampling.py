@@ -12,7 +12,8 @@ OVERSHOOT = 0.25
 _CELLS_PER_CROP = 4
 _EVENT_SHARE = 0.5
 """The crops around instances, shared evenly among the classes, are at least this to all."""
-_BLANK_SHARE = 0.08
+_BLANK_SHARE, _BLANK_WEIGHT = 0.08, 4.0
+"""Blanks are easy, so few crops are spent on them. Each weighs more, so that none slips through."""
 
 
 class Places(NamedTuple):
@@ -73,7 +74,7 @@ class CropSampler(NamedTuple):
         drawn /= drawn.sum()
         numbers = np.arange(len(owners)) - firsts[owners]
         positions = (numbers[:, None] + np.array([[0, 1]])) / counts[owners, None]
-        weights = np.where(is_blank, 1, even / drawn)
+        weights = np.where(is_blank, _BLANK_WEIGHT, even / drawn)
         return cls(chosen[owners], positions, np.append(0, drawn.cumsum()), weights, total)
 
     def places(self, quantiles: Float[np.ndarray, "n"]) -> Places:

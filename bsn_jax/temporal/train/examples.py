@@ -1,5 +1,6 @@
 """`Example`: a training video, or a piece of one, with its instances in rows."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -165,13 +166,21 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
         facts = (
             e.id,
             e.values.shape,
-            checksums[e.recording],
+            checksums.get(e.id) or checksums.get(e.recording),
             e.instances.round(4).tolist(),
             e.labels,
         )
         facts += (e.unlabelled,) if e.unlabelled else ()
         digest.update(json.dumps(facts).encode())
     return digest.hexdigest()
+
+
+def by_recording(examples: list[Example]) -> list[list[Example]]:
+    """Groups the pieces of each recording, which must stay on one side of a split."""
+    groups = collections.defaultdict(list)
+    for example in examples:
+        groups[example.recording].append(example)
+    return list(groups.values())
 
 
 def cut_by_time(example: Example, count: int) -> list[Example]:

@@ -1,5 +1,6 @@
 """The default recipe's training: the prior, then TEM and PEM, checked on held-out videos."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.train.blanks import blanks
-from bsn_jax.temporal.train.corpus import Corpus, examples_in_steps
+from bsn_jax.temporal.train.corpus import Corpus
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid_tasks import GridTasks
 from bsn_jax.temporal.train.holding_out import Split, hold_out
@@ -47,10 +48,8 @@ def train_grid(
     model, tasks = _prepared(model, split, trainer, start)
     config = tasks.scorer.config.grid
     model = _with_prior(model, tasks, trainer)
-    task, optimizer = (
-        tasks.evidence_task("Validation run", model.params["prior"]),
-        _optimizers(config),
-    )
+    task = tasks.evidence_task("Validation run", model.params["prior"])
+    optimizer = _optimizers(config)
     steps, first = resolved(config.steps), model
     if split.held_out:
         videos = split.held_out[:: math.ceil(len(split.held_out) / _MAX_VIDEOS_TO_SCORE)]
@@ -81,27 +80,13 @@ def _prepared(
     """Chooses the settings and the first weights, and lays out the views to take crops from."""
     model, steps = prepared(model, split.training + split.held_out, trainer, len(split.held_out))
     # The first weights of the validation run must not have learned from its held-out videos.
-    model, count = (
-        continued(model, start, None if split.is_unseen else ["scaling"]),
-        len(split.training),
-    )
-    scorer, config, params = _scorer(model), model.config, jax.device_get(model.params)
-    snippets = resolved(config.tem.window) * resolved(config.downsample)
-    made = (
-        []
-        if config.rescale_to
-        else blanks(split.training, snippets, model.input_kind, trainer.seed)
-    )
-    blank, training, held_out = (
-        views_of(part, scorer, params)
-        for part in (
-            examples_in_steps(made, config),
-            steps.examples[:count],
-            steps.examples[count:],
-        )
-    )
+    model = continued(model, start, None if split.is_unseen else ["scaling"])
+    views = functools.partial(views_of, scorer=_scorer(model), params=jax.device_get(model.params))
+    blank = views(blanks(split.training, model.config, model.input_kind, trainer.seed))
+    count = len(split.training)
+    training, held_out = views(steps.examples[:count]), views(steps.examples[count:])
     corpus = Corpus.of(blank + training + held_out, trainer.memory)
-    return model, GridTasks.create(scorer, corpus, len(blank), len(held_out))
+    return model, GridTasks.create(_scorer(model), corpus, len(blank), len(held_out))
 
 
 def _compile_checks(model: Model, tasks: GridTasks, videos: list[Example]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bsn_jax.temporal.train.examples import Example, cut_by_time
+from bsn_jax.temporal.train.examples import Example, by_recording, cut_by_time
 
 _FEWEST_TO_HOLD_OUT = 2
 _INSTANCES_PER_PIECE, _MAX_PIECES = 4, 10
@@ -27,28 +27,27 @@ def hold_out(examples: list[Example], share: float, seed: int, seen: Collection[
         seed: It decides which.
         seen: The recordings that the first weights have learned from, and so cannot judge.
     """
-    is_lone = len({e.recording for e in examples if e.labels}) < _FEWEST_TO_HOLD_OUT
-    if share and is_lone:
-        examples = [piece for example in examples for piece in _pieces(example)]
-    groups: dict[str, list[Example]] = {}
-    for example in examples:
-        groups.setdefault(example.id if is_lone else example.recording, []).append(example)
-    eventful = [name for name, group in groups.items() if any(e.labels for e in group)]
-    if not share or len(eventful) < _FEWEST_TO_HOLD_OUT:
+    groups = by_recording(examples)
+    if share and sum(map(_has_events, groups)) < _FEWEST_TO_HOLD_OUT:
+        groups = [[piece] for example in examples for piece in _pieces(example)]
+    numbers, has_events = np.arange(len(groups)), np.array([*map(_has_events, groups)])
+    if not share or has_events.sum() < _FEWEST_TO_HOLD_OUT:
         return Split(examples, [])
-    count, rng = max(round(share * len(eventful)), 1), np.random.default_rng(seed)
-    unseen = {name for name, group in groups.items() if group[0].recording not in seen}
-    is_unseen = len(unseen.intersection(eventful)) >= max(count, _FEWEST_TO_HOLD_OUT)
-    empty, chosen = sorted(groups.keys() - eventful), set[str]()
-    for names in (eventful, empty):
-        free = [name for name in names if name in unseen or not is_unseen]
-        wanted = round(count * len(names) / len(eventful))
-        chosen.update(free[index] for index in rng.permutation(len(free))[:wanted])
+    count, rng = max(round(share * has_events.sum()), 1), np.random.default_rng(seed)
+    is_new = np.array([group[0].recording not in seen for group in groups])
+    is_unseen = bool((is_new & has_events).sum() >= max(count, _FEWEST_TO_HOLD_OUT))
+    is_held = np.zeros(len(groups), bool)
+    for is_of_kind in (has_events, ~has_events):
+        free = rng.permutation(numbers[is_of_kind & (is_new | (not is_unseen))])
+        is_held[free[: round(count * is_of_kind.sum() / has_events.sum())]] = True
     training, held_out = (
-        [e for name, group in groups.items() if (name in chosen) == is_held for e in group]
-        for is_held in (False, True)
+        [e for n in numbers[mask] for e in groups[n]] for mask in (~is_held, is_held)
     )
     return Split(training, held_out, is_unseen)
+
+
+def _has_events(group: list[Example]) -> bool:
+    return any(example.labels for example in group)
 
 
 def _pieces(example: Example) -> list[Example]:

@@ -76,7 +76,12 @@ def continued(model: Model, start: Model | None, parts: Sequence[str] | None = N
         return model
     params, old = (flatten_dict(jax.tree.map(np.array, m.params)) for m in (model, start))
     for path in params.keys() & old.keys():
-        if params[path].shape[:-1] != old[path].shape[:-1] or (parts and path[0] not in parts):
+        if parts and path[0] not in parts:
+            continue
+        if path[-2:] == ("change", "kernel"):  # Only a model with several tiers has the last row.
+            rows = min(len(params[path]), len(old[path]))
+            params[path][:rows] = old[path][:rows]
+        if params[path].shape[:-1] != old[path].shape[:-1]:
             continue
         if names := _class_columns(path, model.classes):
             old_names = _class_columns(path, respelled(start.classes, model.classes))

@@ -1,6 +1,7 @@
 """Scores a model during its training: for its calibration, on another subset, and in folds."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 from bsn_jax.temporal.train.blind import blind_results
-from bsn_jax.temporal.train.examples import Example, cut_by_time
+from bsn_jax.temporal.train.examples import Example, by_recording, cut_by_time
 from bsn_jax.training import hosts
 from bsn_jax.training.calibration import UNCUT, Calibration, fit_calibration
 
@@ -102,19 +103,21 @@ def score(
 
 
 def split_into_folds(examples: list[Example], count: int, seed: int) -> list[list[Example]]:
-    """Deals the videos out at random. Too few recordings are first cut by time."""
-    annotated = [example for example in examples if len(example.instances)]
-    if len(annotated) < count:
-        annotated = [
-            piece for e in annotated for piece in cut_by_time(e, -(-count // len(annotated)))
-        ]
-    if not 2 <= count <= len(annotated):
+    """Deals the recordings out at random. Too few are first cut by time."""
+    groups = by_recording(examples)
+    eventful = [group for group in groups if any(e.labels for e in group)]
+    empty = [group for group in groups if not any(e.labels for e in group)]
+    if len(eventful) < count:
+        annotated = [example for example in examples if example.labels]
+        pieces = (cut_by_time(example, -(-count // len(annotated))) for example in annotated)
+        eventful = [[piece] for piece in itertools.chain(*pieces)]
+        empty = [[example] for example in examples if not example.labels]
+    if not 2 <= count <= len(eventful):
         raise InputError(
-            f"`folds=` must be from 2 to {max(len(annotated), 2)} for this data, not {count}."
+            f"`folds=` must be from 2 to {max(len(eventful), 2)} for this data, not {count}."
         )
-    order = [annotated[index] for index in np.random.default_rng(seed).permutation(len(annotated))]
-    order += [example for example in examples if not len(example.instances)]
-    return [order[fold::count] for fold in range(count)]
+    order = [eventful[index] for index in np.random.default_rng(seed).permutation(len(eventful))]
+    return [[*itertools.chain(*(order + empty)[fold::count])] for fold in range(count)]
 
 
 def cross_validate(

@@ -18,6 +18,7 @@ from bsn_jax.temporal.train.crops import Cropper
 from bsn_jax.temporal.train.examples import make_examples
 from bsn_jax.temporal.train.expectation import expectation
 from bsn_jax.temporal.train.holding_out import hold_out
+from tests.helpers import PLAIN
 from tests.temporal.grid.test_training import videos_of
 
 
@@ -68,7 +69,7 @@ def test_a_blank_is_labelled_as_empty_exactly_where_it_is_overwritten():
     [example] = videos_of(900, [[50 * i, 50 * i + 30] for i in range(18)], count=1)
     example.values[:, 0] = np.arange(900) + 1
     shares = []
-    for piece in blanks([example], 256, "features", 0):
+    for piece in blanks([example], PLAIN.updated({"tem.window": 256}), "features", 0):
         is_kept, first = np.zeros(len(piece.values), bool), int(piece.id.split()[-1])
         for start, end, _ in piece.unlabelled:
             is_kept[start:end] = True
