@@ -7,19 +7,19 @@ from jaxtyping import Float
 
 from bsn_jax.ops.interpolation import Length, downsample
 
-BAND_REACH = 32
+BAND_REACH = 40
 """How many steps the slowest band reads on either side."""
 _SHORTEST_PERIOD = 2.4
 """In rows. At 2, the limit of sampling, half of the band would be folded back."""
 _STEPS_IN_LONGEST_PERIOD = 8
 """A slower oscillation is plain to see in the means of the steps."""
-_WIDTH_PER_OCTAVE, _WIDEST = 0.35, 0.7
-"""A band's deviation over its frequency. Neighbours then meet at about 40% of their power."""
+_WIDTH_PER_OCTAVE, _WIDEST = 0.5, 0.7
+"""A band's deviation over its frequency. Neighbours then meet at about 60% of their power."""
 
 
-def half_octaves(rows_per_step: int) -> int:
-    """Counts the bands that cover all that is too fast for steps, half an octave apart."""
-    return round(2 * _octaves(rows_per_step)) + 1
+def quarter_octaves(rows_per_step: int) -> int:
+    """Counts the bands that cover all that is too fast for steps, four to an octave."""
+    return round(4 * _octaves(rows_per_step)) + 1
 
 
 def band_powers(

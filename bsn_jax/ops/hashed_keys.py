@@ -39,9 +39,9 @@ def _counters(shape: Sequence[int]) -> UInt32[Array, "..."]:
 
 _HASHED = jax.extend.random.define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _mixed(_counters((2,)) * _GOLDEN + seed.astype("uint32")),
+    seed=lambda seed: _mixed(_counters((2,)) * _GOLDEN + jnp.uint32(seed)),
     split=lambda key, shape: _hash(key[::-1], _counters((*shape, 2))),
-    fold_in=lambda key, data: _hash(~key, _counters((2,)) + 2 * data.astype("uint32")),
+    fold_in=lambda key, data: _hash(~key, _counters((2,)) + 2 * jnp.uint32(data)),
     random_bits=lambda key, width, shape: _hash(key, _counters(shape)).astype(f"uint{width}"),
     name="hashed",
     tag="hash",

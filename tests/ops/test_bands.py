@@ -4,17 +4,17 @@ import pytest
 
 from bsn_jax import Config
 from bsn_jax.data.timing import Timeline
-from bsn_jax.ops.bands import band_powers, half_octaves
+from bsn_jax.ops.bands import band_powers, quarter_octaves
 from bsn_jax.temporal.train.corpus import examples_in_steps
 from bsn_jax.temporal.train.examples import Example
 from tests.helpers import padded
 
 
-@pytest.mark.parametrize("band", range(10))
+@pytest.mark.parametrize("band", range(18))
 def test_a_wave_is_strongest_in_the_band_of_its_period_whatever_the_offset(band):
-    period = np.geomspace(2.4, 48, half_octaves(6))[band]
+    period = np.geomspace(2.4, 48, quarter_octaves(6))[band]
     wave = np.sin(2 * np.pi * np.arange(1200) / period, dtype="f")[:, None]
-    plain, moved = (band_powers(rows, 1200, 6, 10)[50:150] for rows in (wave, wave + 100))
+    plain, moved = (band_powers(rows, 1200, 6, 18)[50:150] for rows in (wave, wave + 100))
     assert (plain.argmax(axis=1) == band).all()
     # Half of the amplitude is at positive frequencies, and a difference scales it by 2 sin(π/T).
     np.testing.assert_allclose(plain[:, band], np.sin(np.pi / period) ** 2, rtol=0.03)

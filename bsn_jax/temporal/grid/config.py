@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.errors import InputError
-from bsn_jax.ops.bands import half_octaves
+from bsn_jax.ops.bands import quarter_octaves
 from bsn_jax.settings import (
     Auto,
     Count,
@@ -34,6 +34,8 @@ _TIME_STEPS_PER_BATCH = 1536
 _KEPT_CHANNELS, _FEW_INSTANCES = 32, 256
 _POWERS_PER_SNIPPET = 32
 """Bands may make a step this much wider for each snippet that its mean replaces."""
+_LEAST_OFFSET = 0.4
+"""Any sensor's level differs from one recording to the next, in deviations."""
 _WEAK_SIGNAL = 0.15
 
 
@@ -147,14 +149,14 @@ class GridConfig(Config):
     def with_choices(self, steps: Statistics) -> Self:
         clips, factor = bool(self.rescale_to), resolved(self.downsample)
         config = Config.with_choices(self.filled({"grid.durations": 32 if clips else 16}), steps)
-        bands = min(half_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
+        bands = min(quarter_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
         # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
         dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
         deviation = round(max(2 * dropped - 0.7, 0.0), 2)
         noise = max(deviation, 0.2)
         # The gradients of less noisy inputs allow larger steps, and so fewer of them.
         pace = 1.8 - noise
-        hundreds = round(0.35 * math.sqrt(len(steps.durations)) / pace)
+        hundreds = round(0.29 * math.sqrt(len(steps.durations)) / pace)
         # A few instances show only some of the speeds at which things happen.
         stretch = 0.6 if len(steps.durations) < _FEW_INSTANCES else 0.3
         return config.filled(
@@ -170,7 +172,7 @@ class GridConfig(Config):
                 "grid.steps": max(100 * hundreds, 300),
                 "grid.learning_rate": round(3e-3 * pace, 4),
                 "grid.input_dropout": dropped,
-                "grid.input_offset": deviation,
+                "grid.input_offset": max(deviation, _LEAST_OFFSET),
                 "grid.noise": noise,
                 "detection.exclusive": not steps.has_overlaps,
             }

@@ -133,7 +133,7 @@ class GridScorer(Scorer):
         xp, scaling, grid = values.__array_namespace__(), params["scaling"], self.config.grid
         values = xp.where(xp.arange(len(values))[:, None] < steps, values, 0)
         content = standardise(values, scaling, self.input_kind)
-        change = rate_of_change(content, steps, grid.change_lags, grid.change_floor)
+        change = rate_of_change(content, steps, self.config.change_lags, grid.change_floor)
         change = scaled(change, scaling["change"]) * grid.change
         if bands := scaling.get("bands"):
             powers = scaled(log_powers(values, bands["floor"]), bands)
@@ -153,7 +153,7 @@ class GridScorer(Scorer):
         self, params: Params, inputs: TemInputs, steps: Length, key: Key[Array, ""] | None = None
     ) -> tuple[Float[Array, "size 3"], Float[Array, "size hidden"]]:
         """Returns TEM's logits and hidden features. A key adds noise and dropout."""
-        (content, change), rngs = inputs, {}
+        (content, change), rngs = map(jnp.asarray, inputs), {}
         if key is not None:
             content_key, change_key, rngs["dropout"], channel_key = jax.random.split(key, 4)
             grid = self.config.grid

@@ -58,9 +58,11 @@ class CropShape(NamedTuple):
         )
 
     def crop(self, truth: Truth, origin: Origin) -> Crop:
-        def in_crop(segments: Array) -> Array:
+        def in_crop(segments: np.ndarray | Array) -> Array:
             # A batch's padding has a speed of 0.
-            return segments[origin.video] / jnp.maximum(origin.speed, 1e-3) - origin.first
+            return (
+                jnp.asarray(segments)[origin.video] / jnp.maximum(origin.speed, 1e-3) - origin.first
+            )
 
         instances = in_crop(truth.instances)
         touches = truth.valid[origin.video] & (instances[:, 1] > 0) & (instances[:, 0] < self.size)

@@ -88,10 +88,9 @@ class Example(FeatureSequence):
     def as_video(self) -> Video:
         """Returns its annotations in seconds, to score on."""
         segments = self.timeline.to_seconds(self.instances)
-        unlabelled = tuple(
-            Unlabelled(*self.timeline.to_seconds(np.array([start, end])).tolist(), label)
-            for start, end, label in self.unlabelled
-        )
+        times = self.timeline.to_seconds(np.reshape([row[:2] for row in self.unlabelled], (-1, 2)))
+        rows = zip(times.tolist(), self.unlabelled, strict=True)
+        unlabelled = tuple(Unlabelled(start, end, row[2]) for (start, end), row in rows)
         timing = Timing(self.timeline.duration)
         return Video(self.id, None, timing, segments, self.labels, unlabelled=unlabelled)
 
@@ -163,15 +162,9 @@ def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:
     """Returns a digest of all the data that training reads, wherever that is stored."""
     digest = hashlib.sha256()
     for e in examples:
-        facts = (
-            e.id,
-            e.values.shape,
-            checksums.get(e.id) or checksums.get(e.recording),
-            e.instances.round(4).tolist(),
-            e.labels,
-        )
-        facts += (e.unlabelled,) if e.unlabelled else ()
-        digest.update(json.dumps(facts).encode())
+        checksum = checksums[e.id if e.id in checksums else e.recording]
+        facts = e.id, e.values.shape, checksum, e.instances.round(4).tolist(), e.labels
+        digest.update(json.dumps([*facts, *e.unlabelled]).encode())
     return digest.hexdigest()
 
 

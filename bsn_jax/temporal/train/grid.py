@@ -46,19 +46,19 @@ def train_grid(
     seen = set(start.facts.videos or [e.recording for e in examples]) if start else set()
     split = hold_out(examples, _scorer(model).config.grid.held_out, trainer.seed, seen)
     model, tasks = _prepared(model, split, trainer, start)
-    config = tasks.scorer.config.grid
-    model = _with_prior(model, tasks, trainer)
-    task = tasks.evidence_task("Validation run", model.params["prior"])
-    optimizer = _optimizers(config)
-    steps, first = resolved(config.steps), model
-    if split.held_out:
-        videos = split.held_out[:: math.ceil(len(split.held_out) / _MAX_VIDEOS_TO_SCORE)]
-        with meanwhile(lambda: _compile_checks(first, tasks, videos)):
+    config, optimizer = tasks.scorer.config.grid, _optimizers(tasks.scorer.config.grid)
+    videos = split.held_out[:: len(split.held_out) // (_MAX_VIDEOS_TO_SCORE + 1) + 1]
+    with meanwhile(functools.partial(_compile_checks, model, tasks, videos)):
+        first = model = _with_prior(model, tasks, trainer)
+        task = tasks.evidence_task("Validation run", model.params["prior"])
+        if videos:
             model, validation = validation_run(first, tasks, task, optimizer, trainer)
+    steps = resolved(config.steps)
+    if videos:
         model = calibrated(model, videos, predictions(uncalibrated(model), videos))
         steps = _final_steps(validation, config)
-        if not split.is_unseen:
-            model = model.with_params(**trained_params(continued(first, start)))
+    if not split.is_unseen:
+        model = model.with_params(**trained_params(continued(first, start)))
     log.info("Training on all videos for %d steps.", steps)
     task = tasks.on_all_videos(task, "TEM and PEM", model.params["prior"])
     params, _ = fit(task, trained_params(model), optimizer(steps), steps, trainer)
@@ -91,9 +91,10 @@ def _prepared(
 
 def _compile_checks(model: Model, tasks: GridTasks, videos: list[Example]) -> None:
     """Compiles on the cores that are idle while the training step is compiled and run."""
-    with matrix_precision(model.config.precision):
-        compile_check(model, tasks)
-        predictor_for(uncalibrated(model)).warm_up([len(video.values) for video in videos])
+    if videos:
+        with matrix_precision(model.config.precision):
+            compile_check(model, tasks)
+            predictor_for(uncalibrated(model)).warm_up([len(video.values) for video in videos])
 
 
 def _final_steps(validation: Validation, config: GridSettings) -> int:

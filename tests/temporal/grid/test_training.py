@@ -38,7 +38,7 @@ def with_choices(examples, config=SMALL):
     [
         (30, [[2, 12]], {"rescale_to": 64, "max_duration": 64, "grid.position": True}),
         (900, [[2, 12], [50, 70]], {"rescale_to": 0, "max_duration": 32, "grid.position": False}),
-        (9000, [[0, 160], [500, 900]], {"downsample": 23, "grid.bands": 14, "max_duration": 32}),
+        (9000, [[0, 160], [500, 900]], {"downsample": 23, "grid.bands": 26, "max_duration": 32}),
         (9000, [[0, 9], [20, 29], [500, 4500]], {"max_duration": 8192, "tem.window": 256}),
         (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "grid.bands": 0}),
         (900, [[2, 12], [5, 9], [40, 50]], {"detection.exclusive": False}),
