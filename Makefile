@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint bench bench-accelerator peers
+.PHONY: demo test test-slow lint bench bench-training bench-accelerator peers
 
 demo: $(VENV)/.installed
 	$(BIN)/bsn demo
@@ -17,6 +17,9 @@ test-slow: $(VENV)/.installed-dev
 
 bench: peers
 	$(BIN)/python -m benchmarks.speed $(FLAGS)
+
+bench-training: $(VENV)/.installed-lightning
+	$(BIN)/python -m benchmarks.speed --part=training_beside_peer $(FLAGS)
 
 # It uses PyTorch where that is installed, as by `make peers`.
 bench-accelerator: $(VENV)/.installed
@@ -43,4 +46,10 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 $(VENV)/.installed-peers: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet torch==2.13.0 transformers addict termcolor yapf
 	$(BIN)/pip install --quiet --no-deps mmaction2==1.2.0 mmengine==0.10.7
+	touch $@
+
+# For tables of features, lightning-action needs only these of its dependencies.
+$(VENV)/.installed-lightning: $(VENV)/.installed-peers
+	$(BIN)/pip install --quiet lightning pandas scikit-learn tensorboard
+	$(BIN)/pip install --quiet --no-deps lightning-action==1.1.0
 	touch $@

@@ -27,7 +27,8 @@ VIDEO = f"--videos={STORED}/clip.mkv", "--max_proposals=2"
         ("run_1_video", VIDEO),
         ("run_2_default", DATASET[:2]),
         ("run_2_video", VIDEO),
-        ("run_3_default", DATASET[:2]),
+        ("run_3_default", (*DATASET[:2], "--set=detection.longest=16")),
+        ("run_4_default", DATASET[:2]),
     ],
 )
 def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
@@ -68,6 +69,11 @@ def test_a_stored_object_detector_finds_the_same_box(bsn, tmp_path, run, more):
     assert (*found.labels, *found.scores) == pytest.approx(
         (*expected.labels, *expected.scores), abs=0.05
     )
+
+
+@pytest.mark.parametrize("run", ["run_2_default", "run_3_default"])
+def test_runs_that_never_saw_blanks_give_no_long_events(run):
+    assert load(STORED / run).config.detection.longest == 0
 
 
 def stored_features():

@@ -92,7 +92,7 @@ def _write_boxes(values: Values, **options: Any) -> None:
     objects.write_objects(detector, videos, max_boxes=values.max_proposals, **options)
 
 
-def _voc_or(values: Values, other: str, path: _Paths) -> objects.ImageSet | _Paths:
+def _voc_or(values: Values, other: str, path: _Paths | None) -> objects.ImageSet | _Paths:
     if path and not (values.voc or values.subset):
         return path
     if values.voc and not path:

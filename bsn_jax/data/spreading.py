@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
-_SAME, _SAME_AT_ANY_FPS = 1.1, 1.3
+_SAME, SAME_AT_ANY_FPS = 1.1, 1.3
 """Strides count as one within these factors. The second spans 24 to 30 frames a second."""
 _SPARE_SNIPPETS = 4
 """An encoder's window may add or lose this many snippets at the ends."""
@@ -39,7 +39,7 @@ def unlike_the_others(spans: Mapping[str, Span], fps: Mapping[str, float | None]
             return []
     if is_collection and not has_fps:
         return []
-    odd = _far_from_usual(spans, strides, _SAME if has_fps else _SAME_AT_ANY_FPS)
+    odd = _far_from_usual(spans, strides, _SAME if has_fps else SAME_AT_ANY_FPS)
     if has_fps:
         in_frames = {name: stride * (fps[name] or 1) for name, stride in strides.items()}
         odd = min(odd, _far_from_usual(spans, in_frames, _SAME), key=len)
@@ -50,17 +50,6 @@ def unlike_the_others(spans: Mapping[str, Span], fps: Mapping[str, float | None]
         f"There are usually {1 / usual:.3g} snippets a second, but not in {len(odd)} videos: "
         f"{listed}. {_CURE}" + ("" if has_fps else ' If frame rates differ, give each "fps".')
     ]
-
-
-def unlike_training(span: Span, known: tuple[float, float] | None) -> str | None:
-    """Compares a video with the range of strides in training, as the end of a sentence about it."""
-    if not known or known[1] > _SAME_AT_ANY_FPS * known[0]:
-        return None
-    stride = span[1].snippet_seconds
-    nearest = min(max(stride, known[0]), known[1])
-    if not _is_far(span, stride / nearest, _SAME_AT_ANY_FPS):
-        return None
-    return f"has {1 / stride:.3g} snippets a second, and training had {1 / nearest:.3g}. {_CURE}"
 
 
 def _far_from_usual(

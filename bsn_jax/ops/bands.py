@@ -1,11 +1,10 @@
 """The power of each channel in bands of frequency. It takes NumPy or JAX arrays."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-
-from bsn_jax.ops.interpolation import Length, downsample
 
 BAND_REACH = 40
 """How many steps the slowest band reads on either side."""
@@ -23,9 +22,9 @@ def quarter_octaves(rows_per_step: int) -> int:
 
 
 def band_powers(
-    rows: Float[Any, "time channels"], length: Length, rows_per_step: int, bands: int
-) -> Float[Any, "steps _"]:
-    """Measures the mean power in each step, for each band and then each channel.
+    rows: Float[Any, "time channels"], length: Any, rows_per_step: int, bands: int
+) -> Iterator[Float[Any, "time channels"]]:
+    """Yields the power at each row in one band after another, the fastest first.
 
     The filters are Morlet wavelets, evenly spaced in log frequency. They read the differences
     between rows, so an offset or a drift leaks into no band, and the recording's ends make no edge.
@@ -41,14 +40,12 @@ def band_powers(
     frequencies = xp.arange(padded, dtype="float32") / padded
     octaves = _octaves(rows_per_step)
     width = min(_WIDTH_PER_OCTAVE * octaves / max(bands - 1, 1), _WIDEST)
-    powers = []
     for share in np.linspace(0, 1, bands).tolist() if bands > 1 else [0.0]:
         centre = 2 ** -(share * octaves) / _SHORTEST_PERIOD
         distances = (frequencies - centre + 0.5) % 1 - 0.5
         gains = xp.exp(-0.5 * (distances / (width * centre)) ** 2)
         filtered = xp.fft.ifft(spectrum * gains[None])[:, :size].T
-        powers.append(downsample(filtered.real**2 + filtered.imag**2, length, rows_per_step)[0])
-    return xp.concatenate(powers, axis=1)
+        yield filtered.real**2 + filtered.imag**2
 
 
 def _octaves(rows_per_step: int) -> float:

@@ -39,14 +39,17 @@ class Statistics(NamedTuple):
     longest_video: int
     channels: int
     has_overlaps: bool
+    longest_stretch: float
+    """The longest time that one class lasts, or 0 if its instances often follow without a gap."""
     signal: float
     """How well a linear fit tells from the features when things happen in a clip, up to 1."""
 
     def in_steps(self, rescale_to: int, downsample: int) -> "Statistics":
-        """Converts the durations of the instances, and the longest video, from snippets."""
+        """Converts the durations, and the longest stretch and video, from snippets."""
         return self._replace(
             durations=self.durations
             * (rescale_to / self.lengths if rescale_to else 1 / downsample),
+            longest_stretch=self.longest_stretch / downsample,
             longest_video=rescale_to or math.ceil(self.longest_video / downsample),
         )
 

@@ -59,7 +59,9 @@ def in_steps(config: Config, snippets: Float[Any, "time channels"], length: Leng
     elif (factor := resolved(config.downsample)) > 1:
         values, steps = downsample(snippets, length, factor)
         if bands := config.band_count:
-            values = xp.concatenate([values, band_powers(snippets, length, factor, bands)], axis=1)
+            powers = band_powers(snippets, length, factor, bands)
+            pooled = [downsample(power, length, factor)[0] for power in powers]
+            values = xp.concatenate([values, *pooled], axis=1)
     scale = xp.asarray(snippets_per_step(config, length), dtype="float32")
     return Steps(values, xp.asarray(steps), scale)
 

@@ -45,10 +45,4 @@ class Metadata:
         return Metadata(stride=self.stride)
 
     def expected_input(self, channels: int) -> Expected:
-        return Expected(
-            self.stride,
-            channels,
-            self.facts.channel_names,
-            self.encoder.identity,
-            self.facts.snippet_seconds,
-        )
+        return Expected(self.stride, channels, self.facts.channel_names, self.encoder.identity)

@@ -84,7 +84,7 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
         ranked = description.get("ranked_calibration")
         network = Network(
             {},
-            _config(description["config"]),
+            _config(description),
             description["takes"],
             description["channels"],
             len(metadata.classes),
@@ -97,10 +97,11 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
     return network.replace(params=params), metadata
 
 
-def _config(stored: dict[str, Any]) -> Config:
-    values = _FORMAT_1_SETTINGS | _FORMAT_3_SETTINGS | stored
-    # Formats 2 and 3 name a rule for long events, which also found them where there were none.
-    values.pop("detection.longest", None)
+def _config(description: dict[str, Any]) -> Config:
+    values = _FORMAT_1_SETTINGS | _FORMAT_3_SETTINGS | description["config"]
+    if description["format_version"] < 4:
+        # These networks never learned that flat input and noise are no long event.
+        values["detection.longest"] = 0
     return Config().merged(values)
 
 

@@ -75,6 +75,9 @@ def test_all_problems_come_at_once_and_a_flag_skips_those_videos(data, bsn, refu
     np.save(data / "features/synthetic_001.npy", np.full((9, 8), np.nan))
     np.save(data / "features/synthetic_003.npy", np.ones((9, 5)))
     np.save(data / "features/synthetic_004.npy", np.ones((1, 8)))
+    content = json.loads((data / "annotations.json").read_text())
+    content["database"]["synthetic_004"]["duration"] = 0.5
+    (data / "annotations.json").write_text(json.dumps(content))
     bad = "synthetic_000", "synthetic_001", "synthetic_003"
     assert all(name in refusal("check", *flags(data)) for name in bad)
     quick = "--config=hapt_paper", "--set=tem.hidden=4", "--set=pem.enabled=false"

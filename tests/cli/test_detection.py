@@ -102,6 +102,12 @@ def test_an_event_longer_than_any_in_training_is_one_event(model, synthetic):
     np.testing.assert_allclose(found.segments, [[7, 57]], atol=1.5)
 
 
+def test_flat_input_and_strong_noise_hold_no_event(model, synthetic):
+    real, rng = arrays_of(synthetic)[0]["synthetic_003"], np.random.default_rng(0)
+    for rows in (0 * real, real[[30] * len(real)], rng.normal(0, 3 * real.std(), real.shape)):
+        assert model.detect(rows, snippet_seconds=0.5).labels == ()
+
+
 def test_a_model_that_relies_on_position_takes_a_long_video_in_windows(model, synthetic):
     features, annotations, _ = arrays_of(synthetic)
     long = joined(bsn_jax.Dataset.from_arrays(features, annotations, snippet_seconds=0.5))

@@ -22,8 +22,8 @@ def test_keywords_become_flags(message, expected):
 
 def test_one_error_names_a_keyword_in_python_and_a_flag_in_a_command(refusal, tmp_path):
     (path := tmp_path / "a.csv").write_text("a,1,2\nb,3,4\n")
-    with pytest.raises(InputError, match=r"`columns=\{'video': 1.*`fps=`") as error:
+    with pytest.raises(InputError, match=r"`columns=\{'start_seconds': 2, 'end") as error:
         Dataset.open(path)
     message = refusal("check", f"--annotations={path}")
     assert "--" not in str(error.value) and "`" not in message
-    assert "--columns=video=1,label=2,start=3,end=4" in message and "--fps" in message
+    assert "--columns=start_seconds=2,end_seconds=3" in message

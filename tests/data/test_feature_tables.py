@@ -177,5 +177,5 @@ def test_check_names_a_video_whose_duration_is_in_minutes(tmp_path):
 
 @pytest.mark.parametrize(("given", "is_said"), [(2.0, False), (1 / 60, True), (5.0, True)])
 def test_a_resampling_by_more_than_a_few_times_is_said(caplog, given, is_said):
-    assert known_stride(TrainingFacts(snippet_seconds=(1.0, 1.0)), given, "a") == 1
+    assert known_stride(TrainingFacts(snippet_seconds=(1.0, 1.0)), Timeline(given, 9.0), "a") == 1
     assert ("of 'a' are" in caplog.text and "resampled" in caplog.text) == is_said

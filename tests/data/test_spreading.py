@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from bsn_jax import Dataset
-from bsn_jax.data.features.sources import Expected
 from bsn_jax.data.spreading import unlike_the_others
 from bsn_jax.data.timing import Timing
+from bsn_jax.temporal.metadata import TrainingFacts
+from bsn_jax.temporal.predict import rates
 
 
 @pytest.mark.parametrize(
@@ -28,13 +29,12 @@ def test_an_odd_duration_is_refused_unless_strides_vary(counts, durations, fps, 
     assert ["not in 1 videos: c (" in error for error in errors] == [True] * is_refused
 
 
-@pytest.mark.parametrize(
-    ("stride", "known", "is_read"),
-    [(None, (0.5, 0.5), False), (0.25, (0.5, 0.5), True), (None, (0.5, 2.0), True)],
-)
-def test_a_duration_has_to_fit_the_stride_of_a_run(stride, known, is_read):
+@pytest.mark.parametrize("stride", [None, 0.25])
+def test_a_duration_that_does_not_fit_the_stride_of_a_run_is_said(stride, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(rates.log, "warning", lambda *parts: warnings.append(parts))
     features = {"a": np.zeros((600, 2))}
     data = Dataset.from_arrays(features, durations={"a": 150}, snippet_seconds=stride)
-    reader = data.reader(Expected(channels=2, snippet_seconds=known))
-    assert len(list(reader.stream(["a"]))) == is_read
-    assert is_read or "4 snippets a second, and training had 2" in reader.bad.problems["a"]
+    [video] = data.reader().scan()[0].values()
+    assert len(rates.at_known_rate(TrainingFacts((0.5, 0.5)), video).values) == 300
+    assert len(warnings) == (stride is None)

@@ -57,7 +57,8 @@ def test_gradients_at_real_widths(recipe, method, channels, length):
     if recipe == "default":
         changes |= {"rescale_to": 0, "min_duration": 1, "max_candidates": 4096}
         changes |= {"grid.durations": 16, "grid.position": False}
-        changes |= {"detection.exclusive": True, "grid.change_lags": 4}
+        changes |= {"detection.exclusive": True, "detection.longest": 102}
+        changes |= {"grid.change_lags": 4}
     model = Model.create(get_config(recipe).updated(changes), "features", channels, 0, ("a", "b"))
     model = model.replace(params=perturbed(model.params), calibration=UNCUT)
     features = np.random.default_rng(0).normal(size=(length, channels)).astype("f")

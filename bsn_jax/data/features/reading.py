@@ -20,7 +20,6 @@ from bsn_jax.data.features.sources import (
     rows_between,
 )
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.spreading import unlike_training
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.progress import Progress
@@ -157,8 +156,6 @@ def misfit(summary: InputSummary, expected: Expected, owner: str) -> str | None:
             if summary.encoder
             else f"Features from `bsn extract` need the {ENDING} file that it put beside them."
         )
-    if problem := unlike_training(summary.span, expected.snippet_seconds):
-        return problem
     if summary.names and expected.names:
         missing = some_of(sorted(set(expected.names) - set(summary.names)))
         found = f"It has: {some_of(summary.names)}."

@@ -76,8 +76,6 @@ class Expected(NamedTuple):
     channels: int | None = None
     names: tuple[str, ...] = ()
     encoder: str = ""
-    snippet_seconds: tuple[float, float] | None = None
-    """These are the shortest and the longest stride in training."""
 
 
 NOTHING_EXPECTED = Expected()

@@ -51,6 +51,8 @@ class GridTemConfig(TemConfig):
 class GridDetectionConfig(DetectionConfig):
     exclusive: bool | Auto = "auto"
     """Whether only one event can happen at a time."""
+    longest: CountOrZero | Auto = "auto"
+    """A class that TEM sees for more steps than this is one event. With 0, it is none."""
 
 
 @dataclass(frozen=True)
@@ -175,5 +177,6 @@ class GridConfig(Config):
                 "grid.input_offset": max(deviation, _LEAST_OFFSET),
                 "grid.noise": noise,
                 "detection.exclusive": not steps.has_overlaps,
+                "detection.longest": 0 if clips else math.ceil(steps.longest_stretch),
             }
         )

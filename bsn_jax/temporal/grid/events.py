@@ -15,6 +15,8 @@ _LEAST = 0.1
 """A row is worth its place if it is expected to find this number of instances."""
 _FAINT = 0.02
 """A chance of an action so low that ratios of it mean nothing."""
+_BRIDGED_STEPS = 2
+"""Chances are averaged over this many steps on either side, so that a dip ends no long event."""
 
 
 def sharing_time(
@@ -53,3 +55,53 @@ def choose_events(found: Detections, count: int, exclusive: bool) -> Detections:
     if exclusive:
         return best_disjoint(expected_recalls(found, *_IOUS), count, _LEAST)
     return cover(found, count, *_IOUS, least=_LEAST)
+
+
+def with_long_events(
+    events: Detections,
+    chances: Float[Array, "size classes"],
+    steps: Length,
+    longest: int,
+    exclusive: bool,
+) -> Detections:
+    """Adds a row for each class that lasts over `longest` steps, in place of the rows within.
+
+    Training had no such instance, so the grid lacks it or gives it no weight. `chances` are each
+    step's, with the background last. A row's score is the mean chance of its class.
+    """
+    size, index = len(chances), jnp.arange(len(chances))
+    around = range(-_BRIDGED_STEPS, _BRIDGED_STEPS + 1)
+    chances = jnp.stack([chances[(index + shift).clip(0, steps - 1)] for shift in around]).mean(
+        axis=0
+    )
+    # A lane holds one class at a time, or −1. Exclusive events all share one lane.
+    background, best = chances.shape[1] - 1, chances.max(axis=1, keepdims=True)
+    if exclusive:
+        lanes, lane = chances.argmax(axis=1, keepdims=True), jnp.zeros_like(events.labels)
+    else:
+        holds = (chances[:, :-1] > chances[:, -1:]) & (chances[:, :-1] > best / 2)
+        lanes, lane = jnp.where(holds, jnp.arange(background)[None], background), events.labels
+    lanes = jnp.where((lanes < background) & (index[:, None] < steps), lanes, -1)
+    changes = jnp.pad(lanes[1:] != lanes[:-1], ((1, 1), (0, 0)), constant_values=True)
+    firsts = jax.lax.cummax(jnp.where(changes[:-1], index[:, None], 0))
+    ends = jax.lax.cummin(jnp.where(changes[1:], index[:, None] + 1, size), reverse=True)
+    is_long = (lanes >= 0) & (ends - firsts > longest)
+
+    def at(times: Array) -> tuple[Array, Array]:
+        return times.astype("int32").clip(0, size - 1), lane
+
+    starts, stops = events.segments.T
+    kept = events.valid & ~is_long[at((starts + stops) / 2)]
+    starts = jnp.where(is_long[at(starts)], ends[at(starts)], starts)
+    stops = jnp.where(is_long[at(stops - 1e-3)], firsts[at(stops - 1e-3)], stops)
+    events = events._replace(segments=jnp.stack([starts, stops], axis=1), valid=kept)
+
+    begins = is_long & changes[:-1]
+    found = jnp.nonzero(begins, size=size // longest * lanes.shape[1])
+    segments = jnp.stack([firsts[found], ends[found]], axis=1).astype(events.segments.dtype)
+    labels = lanes[found].clip(0)
+    scores = mean_inside(chances, segments, steps)[jnp.arange(len(labels)), labels]
+    if not exclusive:  # Classes that hold at once share a step's chance.
+        scores = mean_inside(1 - chances[:, -1:], segments, steps)[:, 0]
+    long = Detections(segments, scores, jnp.arange(len(scores)) < begins.sum(), labels)
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), events, long)

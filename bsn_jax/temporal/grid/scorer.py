@@ -22,6 +22,7 @@ from bsn_jax.temporal.grid.events import (
     choose_events,
     shared_among_classes,
     sharing_time,
+    with_long_events,
 )
 from bsn_jax.temporal.grid.networks import ClassHead, DilatedTEM, GridPEM, Place, Prior
 from bsn_jax.temporal.grid.segments import Grid, Level, Tier, make_grid, pyramid, tiers_of, within
@@ -110,7 +111,8 @@ class GridScorer(Scorer):
         inputs = max(change_reach(config.change_lags), BAND_REACH * bool(config.band_count))
         # Each level's convolution, and the segments' ends, read a stride or two further.
         networks = sum(config.tem.dilations) + 4 * stride
-        return Extent(inputs + zoom * networks, resolved(config.max_duration), zoom * stride)
+        longest = max(resolved(config.max_duration), resolved(config.detection.longest))
+        return Extent(inputs + zoom * networks, longest, zoom * stride)
 
     def init(self, key: Key[Array, ""], channels: int) -> Params:
         tem_key, pem_key, prior_key = jax.random.split(key, 3)
@@ -250,4 +252,12 @@ class GridScorer(Scorer):
     def events(
         self, params: Params, video: Steps, encoded: Encoded, found: Detections
     ) -> Detections:
-        return choose_events(found, len(video.values), self.events_exclude_each_other)
+        exclusive, size = self.events_exclude_each_other, len(video.values)
+        chosen = choose_events(found, size, exclusive)
+        if not 0 < (longest := resolved(self.config.detection.longest)) < size or self.classifier:
+            return chosen
+        chances = jnp.stack([encoded.curves.action, 1 - encoded.curves.action], axis=1)
+        if self.head:
+            inputs = encoded.hidden[:size], jnp.zeros((1, 2)), video.length
+            chances = jax.nn.softmax(forward(self.head, params["head"], *inputs)[1])
+        return with_long_events(chosen, chances, video.length, longest, exclusive)

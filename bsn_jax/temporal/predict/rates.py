@@ -10,6 +10,8 @@ from jaxtyping import Float
 from bsn_jax.data.advice import OTHER_RATE
 from bsn_jax.data.features.arrays import MAX_SNIPPETS
 from bsn_jax.data.features.sources import FeatureSequence, Stored
+from bsn_jax.data.spreading import SAME_AT_ANY_FPS
+from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import InputError
 from bsn_jax.ops.interpolation import means_around
 from bsn_jax.temporal.metadata import TrainingFacts
@@ -20,18 +22,21 @@ SAME_RATE = 1.1
 _MAX_ROWS_PER_SNIPPET = 1000
 
 
-def known_stride(facts: TrainingFacts, given: float, video: str = "") -> float:
+def known_stride(facts: TrainingFacts, timeline: Timeline, video: str = "") -> float:
     """Chooses the stride to run at: that of the features, or the nearest one from training."""
-    known = facts.snippet_seconds
+    known, given = facts.snippet_seconds, timeline.snippet_seconds
     if not known or known[0] / SAME_RATE <= given <= known[1] * SAME_RATE:
         return given
     if given > _MAX_ROWS_PER_SNIPPET * known[1]:
         raise _too_sparse(given, known[1])
     stride = float(np.clip(given, *known))
-    if (factor := max(given / stride, stride / given)) > OTHER_RATE:
+    # A stride that only follows from a duration is more often wrong than one that was stated.
+    doubtful = SAME_AT_ANY_FPS if timeline.is_spread else OTHER_RATE
+    if (factor := max(given / stride, stride / given)) > doubtful:
         log.warning(
             "The snippets%s are %.3g s apart, and those in training %.3g s, so they are resampled "
-            "by a factor of %.3g. Check the stride, and that the duration is in seconds.",
+            "by a factor of %.3g. Check the stride, and that the duration is that of the whole "
+            "recording, in seconds.",
             *(f" of {video!r}" * bool(video), given, stride, factor),
         )
     return stride
@@ -39,7 +44,7 @@ def known_stride(facts: TrainingFacts, given: float, video: str = "") -> float:
 
 def at_known_rate(facts: TrainingFacts, video: FeatureSequence) -> FeatureSequence:
     given, (length, channels) = video.timeline.snippet_seconds, video.values.shape
-    if (stride := known_stride(facts, given, video.id)) == given:
+    if (stride := known_stride(facts, video.timeline, video.id)) == given:
         return video
     if (size := max(round(length * given / stride), 1)) > MAX_SNIPPETS:
         raise _too_sparse(given, stride)

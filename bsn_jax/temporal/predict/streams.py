@@ -50,7 +50,7 @@ class Stream:
         if not (delay_seconds is None or delay_seconds >= 0):
             raise InputError(f"`delay_seconds=` must be at least 0, not {delay_seconds}.")
         given, self._step = timing.of_even_snippets(1), resolved(network.config.downsample)
-        stride = known_stride(facts, given.snippet_seconds)
+        stride = known_stride(facts, given)
         self._scale = stride / given.snippet_seconds
         self._timeline = Timeline(stride, math.inf, given.offset)
         self._margins = margins = margins_of(network, facts, stride)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from bsn_jax.temporal.config import resolved
@@ -45,6 +46,7 @@ def train_grid(
     """Trains a model that has no weights yet, from `start` if there is one."""
     seen = set(start.facts.videos or [e.recording for e in examples]) if start else set()
     split = hold_out(examples, _scorer(model).config.grid.held_out, trainer.seed, seen)
+    checks_long_events = _scorer(model).config.detection.longest == "auto"
     model, tasks = _prepared(model, split, trainer, start)
     config, optimizer = tasks.scorer.config.grid, _optimizers(tasks.scorer.config.grid)
     videos = split.held_out[:: len(split.held_out) // (_MAX_VIDEOS_TO_SCORE + 1) + 1]
@@ -55,8 +57,12 @@ def train_grid(
             model, validation = validation_run(first, tasks, task, optimizer, trainer)
     steps = resolved(config.steps)
     if videos:
-        model = calibrated(model, videos, predictions(uncalibrated(model), videos))
-        steps = _final_steps(validation, config)
+        model, steps = (
+            _calibrated(model, videos, checks_long_events),
+            _final_steps(validation, config),
+        )
+    elif checks_long_events:
+        model = _without_long_events(model)
     if not split.is_unseen:
         model = model.with_params(**trained_params(continued(first, start)))
     log.info("Training on all videos for %d steps.", steps)
@@ -95,6 +101,25 @@ def _compile_checks(model: Model, tasks: GridTasks, videos: list[Example]) -> No
         with matrix_precision(model.config.precision):
             compile_check(model, tasks)
             predictor_for(uncalibrated(model)).warm_up([len(video.values) for video in videos])
+
+
+def _calibrated(model: Model, videos: list[Example], checks_long_events: bool) -> Model:
+    """Calibrates the scores. TEM's long events stay only if it makes none up in these videos."""
+    found, config = predictions(uncalibrated(model), videos), _scorer(model).config
+    longest = resolved(config.detection.longest) * resolved(config.downsample)
+    # No instance is that long, held out or not, but a right row's ends may lie a little outside.
+    has_false_ones = any(
+        (np.diff(video.timeline.to_snippets(found.events[video.id].segments)) > 1.2 * longest).any()
+        for video in videos
+    )
+    if checks_long_events and longest and has_false_ones:
+        log.info("Long stretches of one class were wrong on held-out videos: detection.longest=0")
+        return _calibrated(_without_long_events(model), videos, False)
+    return calibrated(model, videos, found)
+
+
+def _without_long_events(model: Model) -> Model:
+    return model.replace(config=model.config.merged({"detection.longest": 0}))
 
 
 def _final_steps(validation: Validation, config: GridSettings) -> int:

@@ -13,18 +13,23 @@ from bsn_jax.temporal.train.examples import Example
 
 _FEWEST_IN_A_CLASS = 3
 """A class with fewer instances may be a slip, and sets no step size."""
+_NO_GAP = 0.25
+"""Instances of one class look like one if their gap is under this share of the usual duration."""
 _PROBED_CLIPS, _SHARES, _PROBE_FOLDS = 48, 32, 4
 _RIDGES = 1.0, 10.0, 100.0
 
 
-def statistics(examples: list[Example]) -> Statistics:
+def statistics(examples: list[Example], by_class: bool = True) -> Statistics:
+    """Measures them in snippets. Unless `by_class`, the model will not tell the labels apart."""
     durations = np.concatenate([np.diff(example.instances).ravel() for example in examples])
     sizes = np.array([len(example.values) for example in examples], float)
     lengths = sizes.repeat([len(example.instances) for example in examples])
-    by_class = collections.defaultdict(list)
+    of_classes = collections.defaultdict(list)
     for label, duration in zip((k for e in examples for k in e.labels), durations, strict=True):
-        by_class[label].append(duration)
-    medians = [np.median(some) for some in by_class.values() if len(some) >= _FEWEST_IN_A_CLASS]
+        of_classes[label].append(duration)
+    medians = [np.median(some) for some in of_classes.values() if len(some) >= _FEWEST_IN_A_CLASS]
+    least_gap = _NO_GAP * float(np.median(durations))
+    stretches = [length for e in examples for length in _stretches(e, least_gap, by_class)]
     return Statistics(
         durations,
         lengths,
@@ -32,8 +37,21 @@ def statistics(examples: list[Example]) -> Statistics:
         int(sizes.max()),
         examples[0].values.shape[1],
         happen_at_once((example.instances, example.labels) for example in examples),
+        max(stretches) if len(stretches) > 0.9 * len(durations) else 0,
         linear_signal(examples) if are_clips(durations, lengths) else 1.0,
     )
+
+
+def _stretches(example: Example, least_gap: float, by_class: bool) -> list[float]:
+    """Measures how long each class lasts. Instances that follow without a gap count as one."""
+    by_label: dict[str, list[list[float]]] = {}
+    for (start, end), label in zip(example.instances.tolist(), example.labels, strict=True):
+        stretches = by_label.setdefault(label if by_class else "", [])
+        if stretches and start < stretches[-1][1] + least_gap:
+            stretches[-1][1] = max(stretches[-1][1], end)
+        else:
+            stretches.append([start, end])
+    return [end - start for stretches in by_label.values() for start, end in stretches]
 
 
 def linear_signal(clips: list[Example]) -> float:

@@ -15,6 +15,7 @@ SMALL = {"tem.hidden": 8, "tem.dilations": [1, 4], "pem.hidden": 8}
 SMALL |= {"rescale_to": 0, "downsample": 1, "min_duration": 1, "max_duration": 32}
 SMALL |= {"max_candidates": 1024, "grid.durations": 8, "grid.position": False}
 SMALL |= {"detection.exclusive": False, "grid.bands": 0, "grid.change_lags": 4}
+SMALL |= {"detection.longest": 20}
 KINDS = {
     "own_length": {},
     "exclusive": {"detection.exclusive": True},

@@ -40,7 +40,8 @@ def with_choices(examples, config=SMALL):
         (900, [[2, 12], [50, 70]], {"rescale_to": 0, "max_duration": 32, "grid.position": False}),
         (9000, [[0, 160], [500, 900]], {"downsample": 23, "grid.bands": 26, "max_duration": 32}),
         (9000, [[0, 9], [20, 29], [500, 4500]], {"max_duration": 8192, "tem.window": 256}),
-        (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "grid.bands": 0}),
+        (900, [[2, 12], [12, 20]], {"detection.exclusive": True, "detection.longest": 0}),
+        (900, [[2, 12], [40, 51]], {"grid.bands": 0, "detection.longest": 11}),
         (900, [[2, 12], [5, 9], [40, 50]], {"detection.exclusive": False}),
     ],
 )
