@@ -77,6 +77,7 @@ def tem_loss(
     valid: Bool[Array, "batch time"],
     config: TemConfig,
     axis_name: str | None = None,
+    emphasis: Float[Array, "batch time"] | None = None,
 ) -> Float[Array, ""]:
     """Computes the logistic loss (equations 1 and 2), with classes balanced over the batch.
 
@@ -89,13 +90,15 @@ def tem_loss(
         valid: False for padding.
         config: The `tem` part of a recipe.
         axis_name: The device axis, if the batch is spread over one.
+        emphasis: How many times each step counts among the positives. By default, once.
     """
 
-    def mean_over(members: Array, losses: Array) -> Array:
-        count = batch_sum(members.sum((0, 1), dtype=logits.dtype), axis_name)
-        return jnp.where(members, losses, 0).sum((0, 1)) / jnp.maximum(count, 1)
+    def mean_over(members: Array, losses: Array, repeats: Array | int = 1) -> Array:
+        count = batch_sum((repeats * members).sum((0, 1), dtype=logits.dtype), axis_name)
+        return jnp.where(members, repeats * losses, 0).sum((0, 1)) / jnp.maximum(count, 1)
 
-    positives = mean_over(labels & valid[..., None], jax.nn.softplus(-logits))
+    repeats = 1 if emphasis is None else emphasis[..., None]
+    positives = mean_over(labels & valid[..., None], jax.nn.softplus(-logits), repeats)
     negatives = mean_over(~labels & valid[..., None], jax.nn.softplus(logits))
     weights = config.class_weight * jnp.array([config.action_weight, 1, 1])
     return (weights * (positives + negatives)).sum()

@@ -158,7 +158,10 @@ class GridConfig(Config):
         noise = max(deviation, 0.2)
         # The gradients of less noisy inputs allow larger steps, and so fewer of them.
         pace = 1.8 - noise
-        hundreds = round(0.29 * math.sqrt(len(steps.durations)) / pace)
+        # Instances that are split between the finest tier and the others are up to two tasks.
+        long = np.mean(steps.durations > config.longest_in_window(resolved(config.max_duration)))
+        tasks = 1 + 4 * float(long * (1 - long))
+        hundreds = round(0.29 * tasks * math.sqrt(len(steps.durations)) / pace)
         # A few instances show only some of the speeds at which things happen.
         stretch = 0.6 if len(steps.durations) < _FEW_INSTANCES else 0.3
         return config.filled(

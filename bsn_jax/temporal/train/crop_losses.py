@@ -26,6 +26,8 @@ _SHAKE = 0.25
 """How far the ends of an instance move before it is classified, in durations."""
 _SMOOTHING = 0.15
 """The share of a label that is spread over all classes."""
+_BRIEF, _MOST_EMPHASIS = 1 / 8, 32
+"""An instance is brief below this share of the usual duration. Its steps then count for more."""
 _NEVER = -1e4
 """The logit of a class that is out of the question."""
 
@@ -43,6 +45,7 @@ class CurveTerms(NamedTuple):
     logits: Float[Array, "*batch size 3"]
     labels: Bool[Array, "*batch size 3"]
     valid: Bool[Array, "*batch size"]
+    emphasis: Float[Array, "*batch size"]
 
 
 class _Scene(NamedTuple):
@@ -62,6 +65,8 @@ class CropLosses:
     shape: CropShape
     step_weight: float
     """The weight of one step's class against one instance's."""
+    usual_duration: float
+    """That of the median instance, in the steps of the finest tier."""
     lacks_classes: bool
     """Whether any stretch was labelled for only some of the classes."""
 
@@ -93,7 +98,8 @@ class CropLosses:
             loss += self._class_loss(params["head"], hidden, scene, class_key)
         labels = tem_labels(crop.instances, crop.valid, len(logits), scorer.config.tem)
         is_known = labels.any(axis=1) | ~self._unlabelled(crop, self._steps).any(axis=1)
-        return origin.weight * loss, CurveTerms(logits, labels, is_known & self._counts(crop))
+        valid = is_known & self._counts(crop)
+        return origin.weight * loss, CurveTerms(logits, labels, valid, self._emphasis(scene))
 
     def likelihood_terms(
         self,
@@ -128,6 +134,13 @@ class CropLosses:
     @property
     def _steps(self) -> Float[Array, "size 2"]:
         return jnp.arange(self.shape.size, dtype="float32")[:, None] + jnp.array([[0, 1]])
+
+    def _emphasis(self, scene: _Scene) -> Float[Array, "size"]:
+        """Keeps the few steps of brief instances from being outvoted by those of long ones."""
+        crop = scene.crop
+        durations = jnp.maximum(jnp.diff(crop.instances)[:, 0] * scene.tier.zoom, 1)
+        extra = ((_BRIEF * self.usual_duration / durations) ** 2).clip(1, _MOST_EMPHASIS) - 1
+        return 1 + intersection(self._steps, crop.instances) @ jnp.where(crop.valid, extra, 0)
 
     def _counts(self, crop: Crop) -> Bool[Array, "size"]:
         """Marks the steps of the video in which any class was looked for."""
@@ -193,7 +206,8 @@ class CropLosses:
                 self._unlabelled(crop, self._steps), ((0, 0), (0, 1)), constant_values=1
             )
             log_outside = jax.nn.logsumexp(jnp.where(may_be, log_chances, _NEVER), axis=1)
-        step_losses = -(shares @ labels * log_chances[:, :-1]).sum(axis=1) - outside * log_outside
+        step_losses = -(shares @ labels * log_chances[:, :-1]).sum(axis=1)
+        step_losses = self._emphasis(scene) * step_losses - outside * log_outside
         return losses.sum(where=whole) + self.step_weight * step_losses.sum(
             where=self._counts(crop)
         )

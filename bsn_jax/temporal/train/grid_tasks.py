@@ -46,9 +46,15 @@ class GridTasks:
     def losses(self) -> CropLosses:
         # Together, a crop's steps weigh as much as its instances.
         steps = min(self.cropper.size, self.cropper.corpus.lengths[self.videos].mean())
-        lacks_classes = bool((self.cropper.corpus.truth.unlabelled_classes >= 0).any())
-        weight = float(self._usual_instances / steps)
-        return CropLosses(self.scorer, self.cropper.shape, weight, lacks_classes)
+        truth = self.cropper.corpus.truth
+        durations = np.diff(truth.instances)[..., 0][truth.valid & (truth.tiers[:, None] == 0)]
+        return CropLosses(
+            self.scorer,
+            self.cropper.shape,
+            float(self._usual_instances / steps),
+            float(np.median(durations)),
+            bool((truth.unlabelled_classes >= 0).any()),
+        )
 
     def sampler(self, videos: range, blanks: range = range(0)) -> CropSampler:
         return CropSampler.of(self.cropper.corpus, self.cropper.size, self._targets, videos, blanks)
@@ -74,8 +80,9 @@ class GridTasks:
         def loss(params: Params, fixed: Fixed, batch: Batch) -> Float[Array, ""]:
             mapped = jax.vmap(self.losses.of_networks, (None, None, 0, 0, 0))
             losses, curves = mapped(params, fixed, batch.rows, batch.details, batch.keys)
-            curves = curves._replace(valid=curves.valid & batch.valid[:, None])
-            return self._per_instance(losses, batch) + tem_loss(*curves, config, AXIS)
+            valid = curves.valid & batch.valid[:, None]
+            on_curves = tem_loss(curves.logits, curves.labels, valid, config, AXIS, curves.emphasis)
+            return self._per_instance(losses, batch) + on_curves
 
         corpus, config = self.cropper.corpus, self.scorer.config.tem
         fixed = Fixed(corpus.truth, prior)

@@ -24,6 +24,8 @@ from bsn_jax.training.tasks import Params, Task
 
 _WEIGHTS = np.linspace(0, 1, 11, dtype=np.float32)
 _CHECKS, _PATIENCE = 20, 4
+_NEARLY_BEST = 0.9
+"""Above this share of the best gain, a dip may be the noise of a high learning rate."""
 _MAX_HELD_OUT_CROPS, _CROPS_PER_CALL = 256, 8
 
 
@@ -70,7 +72,8 @@ def validation_run(
             if not record.best.gain:
                 record = record._replace(params=params)
             # Evidence that still earns a high weight is not learned by heart, and may yet improve.
-            count = 0 if now.weight >= 0.8 else record.checks_without_gain + 1
+            is_hopeful = now.weight >= 0.8 or now.gain > _NEARLY_BEST * record.best.gain
+            count = 0 if is_hopeful else record.checks_without_gain + 1
             record = record._replace(checks_without_gain=np.array(count))
         is_over = record.checks_without_gain >= _PATIENCE and 3 * step >= steps
         return record, {"held_out_gain": now.gain}, bool(is_over)
