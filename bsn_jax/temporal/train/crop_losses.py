@@ -26,8 +26,7 @@ _SHAKE = 0.25
 """How far the ends of an instance move before it is classified, in durations."""
 _SMOOTHING = 0.15
 """The share of a label that is spread over all classes."""
-_BRIEF, _MOST_EMPHASIS = 1 / 8, 32
-"""An instance is brief below this share of the usual duration. Its steps then count for more."""
+_MOST_EMPHASIS = 6
 _NEVER = -1e4
 """The logit of a class that is out of the question."""
 
@@ -48,6 +47,22 @@ class CurveTerms(NamedTuple):
     emphasis: Float[Array, "*batch size"]
 
 
+class BriefClass(NamedTuple):
+    """Makes brief segments count for more, where long instances would outvote a class of them.
+
+    The weight goes by duration alone, for instances and other segments alike, so it biases no rate.
+    """
+
+    limit: float
+    """Segments of fewer steps than this are brief."""
+    duration: float
+    """The median duration of the briefest class. Shorter segments weigh as much as this one."""
+
+    def weights(self, segments: Float[Array, "n 2"], zoom: Float[Array, ""]) -> Float[Array, "n"]:
+        durations = jnp.maximum(jnp.diff(segments)[:, 0] * zoom, self.duration)
+        return (self.limit / durations).clip(1, _MOST_EMPHASIS)
+
+
 class _Scene(NamedTuple):
     """All that is known of a crop before its features are read."""
 
@@ -65,8 +80,7 @@ class CropLosses:
     shape: CropShape
     step_weight: float
     """The weight of one step's class against one instance's."""
-    usual_duration: float
-    """That of the median instance, in the steps of the finest tier."""
+    brief: BriefClass
     lacks_classes: bool
     """Whether any stretch was labelled for only some of the classes."""
 
@@ -90,7 +104,9 @@ class CropLosses:
             scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
         )
         log_rates = self._log_prior(fixed.prior, scene) + evidence.log_ratio
-        loss = poisson_loss(log_rates, targets, self._exposure(params, hidden, scene))
+        weights = self.brief.weights(scene.grid.segments, scene.tier.zoom)
+        targets = targets._replace(mass=weights * targets.mass)
+        loss = poisson_loss(log_rates, targets, weights * self._exposure(params, hidden, scene))
         if scorer.config.grid.shifts:
             errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
             loss += _SHIFT_WEIGHT * (targets.mass * errors).sum()
@@ -138,8 +154,8 @@ class CropLosses:
     def _emphasis(self, scene: _Scene) -> Float[Array, "size"]:
         """Keeps the few steps of brief instances from being outvoted by those of long ones."""
         crop = scene.crop
-        durations = jnp.maximum(jnp.diff(crop.instances)[:, 0] * scene.tier.zoom, 1)
-        extra = ((_BRIEF * self.usual_duration / durations) ** 2).clip(1, _MOST_EMPHASIS) - 1
+        # They are few twice over: as instances, and as steps.
+        extra = self.brief.weights(crop.instances, scene.tier.zoom) ** 2 - 1
         return 1 + intersection(self._steps, crop.instances) @ jnp.where(crop.valid, extra, 0)
 
     def _counts(self, crop: Crop) -> Bool[Array, "size"]:
@@ -195,6 +211,7 @@ class CropLosses:
         is_out = self._unlabelled(crop, crop.instances) & (labels == 0)
         wanted = jnp.where(is_out, 0, optax.smooth_labels(labels, _SMOOTHING))
         losses = optax.softmax_cross_entropy(jnp.where(is_out, _NEVER, logits), wanted)
+        losses *= self.brief.weights(crop.instances, tier.zoom)
 
         shares = intersection(self._steps, crop.instances)
         # A step in several instances counts for each; one in an unlabelled instance, for none.

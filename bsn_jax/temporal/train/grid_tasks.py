@@ -13,10 +13,14 @@ from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.curves import tem_loss
 from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.train.corpus import Corpus, Truth
-from bsn_jax.temporal.train.crop_losses import CropLosses, Fixed
+from bsn_jax.temporal.train.crop_losses import BriefClass, CropLosses, Fixed
 from bsn_jax.temporal.train.crop_sampling import CropSampler
 from bsn_jax.temporal.train.crops import Cropper, Origin
+from bsn_jax.temporal.train.statistics import briefest_class
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
+
+_BRIEF = 1 / 8
+"""A segment is brief below this share of the median instance."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,15 +50,12 @@ class GridTasks:
     def losses(self) -> CropLosses:
         # Together, a crop's steps weigh as much as its instances.
         steps = min(self.cropper.size, self.cropper.corpus.lengths[self.videos].mean())
-        truth = self.cropper.corpus.truth
-        durations = np.diff(truth.instances)[..., 0][truth.valid & (truth.tiers[:, None] == 0)]
-        return CropLosses(
-            self.scorer,
-            self.cropper.shape,
-            float(self._usual_instances / steps),
-            float(np.median(durations)),
-            bool((truth.unlabelled_classes >= 0).any()),
-        )
+        corpus, weight = self.cropper.corpus, float(self._usual_instances / steps)
+        finest = [view for view in corpus.examples if not view.tier]
+        durations = np.concatenate([np.diff(view.instances)[:, 0] for view in finest])
+        brief = BriefClass(_BRIEF * float(np.median(durations)), briefest_class(finest))
+        lacks_classes = bool((corpus.truth.unlabelled_classes >= 0).any())
+        return CropLosses(self.scorer, self.cropper.shape, weight, brief, lacks_classes)
 
     def sampler(self, videos: range, blanks: range = range(0)) -> CropSampler:
         return CropSampler.of(self.cropper.corpus, self.cropper.size, self._targets, videos, blanks)

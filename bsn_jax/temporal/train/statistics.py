@@ -24,22 +24,28 @@ def statistics(examples: list[Example], by_class: bool = True) -> Statistics:
     durations = np.concatenate([np.diff(example.instances).ravel() for example in examples])
     sizes = np.array([len(example.values) for example in examples], float)
     lengths = sizes.repeat([len(example.instances) for example in examples])
-    of_classes = collections.defaultdict(list)
-    for label, duration in zip((k for e in examples for k in e.labels), durations, strict=True):
-        of_classes[label].append(duration)
-    medians = [np.median(some) for some in of_classes.values() if len(some) >= _FEWEST_IN_A_CLASS]
     least_gap = _NO_GAP * float(np.median(durations))
     stretches = [length for e in examples for length in _stretches(e, least_gap, by_class)]
     return Statistics(
         durations,
         lengths,
-        float(min(medians, default=math.inf)),
+        briefest_class(examples),
         int(sizes.max()),
         examples[0].values.shape[1],
         happen_at_once((example.instances, example.labels) for example in examples),
         max(stretches) if len(stretches) > 0.9 * len(durations) else 0,
         linear_signal(examples) if are_clips(durations, lengths) else 1.0,
     )
+
+
+def briefest_class(examples: list[Example]) -> float:
+    """Finds the shortest of the classes' median durations, in rows."""
+    by_label = collections.defaultdict(list)
+    for example in examples:
+        for (start, end), label in zip(example.instances.tolist(), example.labels, strict=True):
+            by_label[label].append(end - start)
+    medians = (np.median(some) for some in by_label.values() if len(some) >= _FEWEST_IN_A_CLASS)
+    return float(min(medians, default=math.inf))
 
 
 def _stretches(example: Example, least_gap: float, by_class: bool) -> list[float]:

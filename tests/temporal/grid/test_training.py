@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from bsn_jax import Config, Model
+from bsn_jax import Config, Dataset, Model, train_and_evaluate
 from bsn_jax.data.timing import Timeline
 from bsn_jax.temporal.train.blind import blind_results
 from bsn_jax.temporal.train.corpus import Corpus
@@ -163,3 +163,20 @@ def test_training_on_keeps_each_old_classs_weights_under_its_name():
     np.testing.assert_allclose(after[0][:, [1, 3]], before[0], atol=1e-5)
     np.testing.assert_allclose(after[1][:, [1, 3, 4]], before[1], atol=1e-5)
     jax.tree.map(np.testing.assert_array_equal, new.params["tem"], old.params["tem"])
+
+
+@pytest.mark.slow
+def test_a_rare_brief_oscillation_is_found_beside_states_beyond_the_finest_tier():
+    rng, features, rows = np.random.default_rng(0), {}, {}
+    for name in "abcdef":
+        features[name], rows[name] = rng.normal(size=(12_000, 2)).astype("f"), []
+        for start in range(100, 11_000, 1300):
+            features[name][start : (end := start + rng.integers(700, 1000)), 0] += 3
+            rows[name].append((start, end, "rest"))
+        features[name][1200:1220, 1] += 6 * np.sin(np.pi / 2 * np.arange(20) + 1)
+        rows[name].append((1200, 1220, "burst"))
+    subsets = {name: "validation" if name > "d" else "training" for name in features}
+    data = Dataset.from_arrays(features, rows, subsets=subsets, snippet_seconds=1)
+    model, scores = train_and_evaluate(data, Config().updated({"tem.hidden": 24, "pem.hidden": 16}))
+    assert model.config.band_count and len(model.scorer.tiers) == 2
+    assert scores["recall/burst"] == 100 and scores["F1@0.5"] > 90
