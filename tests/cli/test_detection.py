@@ -104,7 +104,12 @@ def test_an_event_longer_than_any_in_training_is_one_event(model, synthetic):
 
 def test_flat_input_and_strong_noise_hold_no_event(model, synthetic):
     real, rng = arrays_of(synthetic)[0]["synthetic_003"], np.random.default_rng(0)
-    for rows in (0 * real, real[[30] * len(real)], rng.normal(0, 3 * real.std(), real.shape)):
+    for rows in (
+        0 * real,
+        0 * real + 1,
+        real[[30] * len(real)],
+        rng.normal(0, 3 * real.std(), real.shape),
+    ):
         assert model.detect(rows, snippet_seconds=0.5).labels == ()
 
 

@@ -260,4 +260,9 @@ class GridScorer(Scorer):
         if self.head:
             inputs = encoded.hidden[:size], jnp.zeros((1, 2)), video.length
             chances = jax.nn.softmax(forward(self.head, params["head"], *inputs)[1])
+        # Blanks cannot show TEM every level at which a sensor may freeze.
+        means = video.values[:, : video.values.shape[1] // (1 + self.config.band_count)]
+        is_frozen = (means == jnp.roll(means, 1, axis=0)).all(axis=1, keepdims=True)
+        background = jnp.arange(chances.shape[1])[None] == chances.shape[1] - 1
+        chances = jnp.where(is_frozen, background, chances)
         return with_long_events(chosen, chances, video.length, longest, exclusive)

@@ -57,10 +57,8 @@ def train_grid(
             model, validation = validation_run(first, tasks, task, optimizer, trainer)
     steps = resolved(config.steps)
     if videos:
-        model, steps = (
-            _calibrated(model, videos, checks_long_events),
-            _final_steps(validation, config),
-        )
+        model = _calibrated(model, videos, checks_long_events)
+        steps = _final_steps(validation, config)
     elif checks_long_events:
         model = _without_long_events(model)
     if not split.is_unseen:
