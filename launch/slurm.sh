@@ -27,7 +27,7 @@ done
 if [ "${SLURM_RESTART_COUNT:-0}" -ge "${BSN_MAX_REQUEUES:-20}" ]; then
   no_requeue="it has reached BSN_MAX_REQUEUES"
 fi
-[ -z "$no_requeue" ] || scontrol update JobId="$SLURM_JOB_ID" Requeue=0
+[ -z "$no_requeue" ] || [ -z "${SLURM_JOB_ID:-}" ] || scontrol update JobId="$SLURM_JOB_ID" Requeue=0
 
 # Slurm requeues a job that is preempted, but not one whose time is up. Without --batch, scancel
 # signals only the tasks.

@@ -21,7 +21,7 @@ class _Policy(NamedTuple):
     has_changed: Bool[Array, ""]
 
 
-def best_disjoint(found: Found, count: int, cost: float) -> Found:
+def best_disjoint(found: Found, count: int, cost: Float[Array, "n"] | float) -> Found:
     """Finds the rows with the highest sum of score − `cost` whose cores are apart.
 
     This is weighted interval scheduling. Its usual recurrence takes a step for each row, so it is

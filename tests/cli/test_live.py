@@ -1,6 +1,7 @@
 """A live stream never gives up, and what was found comes out however it ends."""
 
 import csv
+import functools
 import os
 import signal
 import subprocess
@@ -182,7 +183,9 @@ def test_a_signal_in_a_stall_ends_the_command_with_its_files_written(
         is_over.wait()
 
     with piped(part.read_bytes(), stop):
-        started.append(subprocess.Popen(command, stdin=sys.stdin))
+        # A shell makes its background jobs ignore Ctrl-C, and their children with them.
+        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        started.append(subprocess.Popen(command, stdin=sys.stdin, preexec_fn=heed))
         try:
             assert started[0].wait(120) == status
         finally:

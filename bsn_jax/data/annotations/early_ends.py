@@ -11,6 +11,8 @@ from bsn_jax.errors import some_of
 
 _UNLIKELY = 0.03
 """Events that could lie anywhere would all end as early with at most this chance."""
+_HABIT = 0.25
+"""If this share of the recordings stops early, so do those with too few events to tell."""
 _LONGER_THAN_ANY_WAIT = 3
 """The rest is also this many times as long as nearly any wait for an event, in any recording."""
 
@@ -26,12 +28,15 @@ def with_early_ends(
     if not judged:
         return videos, []
     longest_wait = np.quantile(np.concatenate([_waits(video) for video in judged]), 0.99)
-    ends = {}
+    ends, unlikely = {}, set()
     for video in judged:
         end, duration = float(video.segments.max()), durations[video.id]
-        is_unlikely = min(end / duration, 1) ** len(video.labels) < _UNLIKELY
-        if is_unlikely and duration - end > _LONGER_THAN_ANY_WAIT * longest_wait:
+        if duration - end > _LONGER_THAN_ANY_WAIT * longest_wait:
             ends[video.id] = end
+            if (end / duration) ** len(video.labels) < _UNLIKELY:
+                unlikely.add(video.id)
+    if len(unlikely) < max(_HABIT * len(judged), 2):
+        ends = {name: end for name, end in ends.items() if name in unlikely}
     if not ends:
         return videos, []
     places = (f"{name} (after {end:g} of {durations[name]:g} s)" for name, end in ends.items())

@@ -13,6 +13,8 @@ _IOUS = 0.3, 0.8
 """An event is right from tIoU 0.5. A ramp around that still favours the best boundaries."""
 _LEAST = 0.1
 """A row is worth its place if it is expected to find this number of instances."""
+_TIE_BREAK = 0.01
+"""Of rows that would find the same instances, the likeliest wins, and rounding doesn't decide."""
 _FAINT = 0.02
 """A chance of an action so low that ratios of it mean nothing."""
 _BRIDGED_STEPS = 2
@@ -53,7 +55,8 @@ def shared_among_classes(
 def choose_events(found: Detections, count: int, exclusive: bool) -> Detections:
     """Chooses up to `count` events, and scores each by the instances that it alone should find."""
     if exclusive:
-        return best_disjoint(expected_recalls(found, *_IOUS), count, _LEAST)
+        costs = _LEAST - _TIE_BREAK * found.scores
+        return best_disjoint(expected_recalls(found, *_IOUS), count, costs)
     return cover(found, count, *_IOUS, least=_LEAST)
 
 
@@ -67,7 +70,7 @@ def with_long_events(
     """Adds a row for each class that lasts over `longest` steps, in place of the rows within.
 
     Training had no such instance, so the grid lacks it or gives it no weight. `chances` are each
-    step's, with the background last. A row's score is the mean chance of its class.
+    step's, with the background last.
     """
     size, index = len(chances), jnp.arange(len(chances))
     around = range(-_BRIDGED_STEPS, _BRIDGED_STEPS + 1)
@@ -99,9 +102,8 @@ def with_long_events(
     begins = is_long & changes[:-1]
     found = jnp.nonzero(begins, size=size // longest * lanes.shape[1])
     segments = jnp.stack([firsts[found], ends[found]], axis=1).astype(events.segments.dtype)
-    labels = lanes[found].clip(0)
-    scores = mean_inside(chances, segments, steps)[jnp.arange(len(labels)), labels]
-    if not exclusive:  # Classes that hold at once share a step's chance.
-        scores = mean_inside(1 - chances[:, -1:], segments, steps)[:, 0]
-    long = Detections(segments, scores, jnp.arange(len(scores)) < begins.sum(), labels)
+    scores = mean_inside(1 - chances[:, -1:], segments, steps)[:, 0]
+    long = Detections(
+        segments, scores, jnp.arange(len(scores)) < begins.sum(), lanes[found].clip(0)
+    )
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), events, long)

@@ -86,3 +86,15 @@ def test_the_expectation_has_ranges_and_names_the_classes_that_failed():
     text = expectation(Model(Network({}, Config(), "features", 1, 3), metadata))
     assert "precision of 80% (49% to 94%) and a recall of 40% (22% to 61%)" in text
     assert "hardly learned: jump." in text and "no held-out instance to check: rear." in text
+
+
+@pytest.mark.parametrize(("stopped", "rows"), [(1, 200), (3, 8)])
+def test_a_recording_with_few_labels_stops_early_only_if_many_others_do(stopped, rows):
+    counts = {"few": 1, **dict.fromkeys("abc"[:stopped], 8), "whole": 25}
+    videos = [
+        video_of(name, [(4 * i, 4 * i + 4, "dig") for i in range(count)], None, Timing(100.0))
+        for name, count in counts.items()
+    ]
+    sequences = [FeatureSequence(name, np.zeros((200, 1)), Timeline(0.5, 100.0)) for name in counts]
+    lengths = {e.recording: len(e.values) for e in make_examples(videos, sequences)}
+    assert (lengths["a"], lengths["few"], lengths["whole"]) == (64, rows, 200)
