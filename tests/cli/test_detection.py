@@ -16,7 +16,7 @@ from benchmarks.events import joined
 from bsn_jax.cli.main import main
 from tests.helpers import arrays_of, compiler_work
 
-QUICK = ["tem.hidden=24", "tem.dilations=[1, 4]", "tem.window=64", "max_duration=32"]
+QUICK = ["tem.hidden=24", "tem.dilations=[1, 2]", "tem.window=64", "max_duration=32"]
 QUICK += ["grid.steps=200", "grid.prior_steps=60", "max_candidates=800"]
 
 

@@ -1,7 +1,6 @@
 """A live stream never gives up, and what was found comes out however it ends."""
 
 import csv
-import functools
 import os
 import signal
 import subprocess
@@ -182,10 +181,11 @@ def test_a_signal_in_a_stall_ends_the_command_with_its_files_written(
         started[0].send_signal(number)
         is_over.wait()
 
+    # A shell makes its background jobs ignore Ctrl-C, and their children with them.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     with piped(part.read_bytes(), stop):
-        # A shell makes its background jobs ignore Ctrl-C, and their children with them.
-        heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-        started.append(subprocess.Popen(command, stdin=sys.stdin, preexec_fn=heed))
+        started.append(subprocess.Popen(command, stdin=sys.stdin))
+        signal.signal(signal.SIGINT, inherited)
         try:
             assert started[0].wait(120) == status
         finally:

@@ -17,8 +17,8 @@ _TIE_BREAK = 0.01
 """Of rows that would find the same instances, the likeliest wins, and rounding doesn't decide."""
 _FAINT = 0.02
 """A chance of an action so low that ratios of it mean nothing."""
-_BRIDGED_STEPS = 2
-"""Chances are averaged over this many steps on either side, so that a dip ends no long event."""
+_MOST_BRIDGED = 4
+"""Chances are averaged over up to this many steps on either side, so a dip ends no long event."""
 
 
 def sharing_time(
@@ -73,7 +73,8 @@ def with_long_events(
     step's, with the background last.
     """
     size, index = len(chances), jnp.arange(len(chances))
-    around = range(-_BRIDGED_STEPS, _BRIDGED_STEPS + 1)
+    bridged = min(longest // 7, _MOST_BRIDGED)
+    around = range(-bridged, bridged + 1)
     chances = jnp.stack([chances[(index + shift).clip(0, steps - 1)] for shift in around]).mean(
         axis=0
     )
