@@ -155,6 +155,7 @@ def test_files_whose_owner_is_unknown_are_read(bsn, monkeypatch, tmp_path):
     assert Clip(tmp_path / "a.csv").stamp()
 
 
+@pytest.mark.slow
 def test_printing_survives_a_closed_pipe_and_an_ascii_terminal(tmp_path):
     (tmp_path / "a.txt").write_text("0\t2\t猫", encoding="utf-8")
     command = [sys.executable, "-m", "bsn_jax", "check", f"--annotations={tmp_path}/a.txt"]

@@ -189,6 +189,7 @@ def test_a_label_outside_the_locales_alphabet_is_printed(evaluate_flags, tmp_pat
     assert r"labels (\xeb)" in python("-m", "bsn_jax", "evaluate", *evaluate_flags).stdout
 
 
+@pytest.mark.slow
 def test_launch_scripts_take_a_flagfile(evaluate_flags, tmp_path):
     (tmp_path / "flags").write_text("\n".join(evaluate_flags))
     assert "AUC" in python("-m", "launch.evaluate", f"--flagfile={tmp_path}/flags").stdout
