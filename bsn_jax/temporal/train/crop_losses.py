@@ -58,7 +58,7 @@ class BriefClass(NamedTuple):
     duration: float
     """The median duration of the briefest class. Shorter segments weigh as much as this one."""
 
-    def weights(self, segments: Float[Array, "n 2"], zoom: Float[Array, ""]) -> Float[Array, "n"]:
+    def weights(self, segments: Float[Array, "n 2"], zoom: Array | int) -> Float[Array, "n"]:
         durations = jnp.maximum(jnp.diff(segments)[:, 0] * zoom, self.duration)
         return (self.limit / durations).clip(1, _MOST_EMPHASIS)
 
