@@ -274,6 +274,9 @@ def test_a_stream_gives_each_event_once_and_in_time(model, long_recording, count
         delays = stride * first - parts[-1].segments[:, 1]
         assert (delays < 2 * stream.delay_seconds).all()
     found = bsn_jax.Result.joined([*parts, stream.close()])
+    if count < len(long_recording):
+        # In one piece, the long action would take the places of the others' faint candidates.
+        model = model.replace(config=model.config.updated({"max_candidates": 2**17}))
     expected = model.detect(long_recording, snippet_seconds=0.5)
     assert agreement(found, expected, 0.9) > 98 and np.diff(found.segments).max() > 600
     assert len(stream._given) < 5000 and not len(stream.close().scores)
