@@ -13,7 +13,7 @@ from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.curves import tem_labels
 from bsn_jax.temporal.grid.losses import Targets, poisson_loss
 from bsn_jax.temporal.grid.networks import ClassHead
-from bsn_jax.temporal.grid.scorer import GridScorer
+from bsn_jax.temporal.grid.scorer import GridScorer, TemInputs
 from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.train.corpus import Truth
@@ -98,8 +98,7 @@ class CropLosses:
     ) -> tuple[Float[Array, ""], CurveTerms]:
         scorer, (tem_key, pem_key, class_key) = self.scorer, jax.random.split(hashed(key), 3)
         crop, _, _, targets = scene = self._scene(fixed.truth, origin)
-        inputs = split_inputs(self.shape.values(rows, origin), scorer.change_width)
-        logits, hidden = scorer.run_tem(params, inputs, crop.length, tem_key)
+        logits, hidden = scorer.run_tem(params, self._inputs(rows, origin), crop.length, tem_key)
         evidence = forward(
             scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
         )
@@ -127,8 +126,7 @@ class CropLosses:
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
         """Gives a crop's instances, their evidence, and the number expected under each weight."""
         crop, _, _, targets = scene = self._scene(fixed.truth, origin)
-        inputs = split_inputs(self.shape.values(rows, origin), self.scorer.change_width)
-        _, hidden = self.scorer.run_tem(params, inputs, crop.length)
+        _, hidden = self.scorer.run_tem(params, self._inputs(rows, origin), crop.length)
         log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
         prior = self._log_prior(fixed.prior, scene)
         rates = jnp.exp(prior[None] + weights[:, None] * log_ratio[None])
@@ -136,6 +134,9 @@ class CropLosses:
         expected = jnp.where(targets.valid[None], rates * exposure[None], 0)
         terms = targets.mass.sum(), (targets.mass * log_ratio).sum(), expected.sum(axis=1)
         return jax.tree.map(lambda term: origin.weight * term, terms)
+
+    def _inputs(self, rows: Float[Array, "window width"], origin: Origin) -> TemInputs:
+        return split_inputs(self.shape.values(rows, origin), self.scorer.change_width)
 
     def _scene(self, truth: Truth, origin: Origin) -> _Scene:
         crop = self.shape.crop(truth, origin)

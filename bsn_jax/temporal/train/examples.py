@@ -176,6 +176,10 @@ def by_recording(examples: list[Example]) -> list[list[Example]]:
     return list(groups.values())
 
 
+def any_events(examples: list[Example]) -> bool:
+    return any(example.labels for example in examples)
+
+
 def cut_by_time(example: Example, count: int) -> list[Example]:
     """Cuts a recording between its instances, into up to `count` pieces with a like share each."""
     starts, ends = example.instances.T

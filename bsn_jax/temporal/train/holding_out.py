@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bsn_jax.temporal.train.examples import Example, by_recording, cut_by_time
+from bsn_jax.temporal.train.examples import Example, any_events, by_recording, cut_by_time
 
 _FEWEST_TO_HOLD_OUT = 2
 _INSTANCES_PER_PIECE, _MAX_PIECES = 4, 10
@@ -28,9 +28,9 @@ def hold_out(examples: list[Example], share: float, seed: int, seen: Collection[
         seen: The recordings that the first weights have learned from, and so cannot judge.
     """
     groups = by_recording(examples)
-    if share and sum(map(_has_events, groups)) < _FEWEST_TO_HOLD_OUT:
+    if share and sum(map(any_events, groups)) < _FEWEST_TO_HOLD_OUT:
         groups = [[piece] for example in examples for piece in _pieces(example)]
-    numbers, has_events = np.arange(len(groups)), np.array([*map(_has_events, groups)])
+    numbers, has_events = np.arange(len(groups)), np.array([*map(any_events, groups)])
     if not share or has_events.sum() < _FEWEST_TO_HOLD_OUT:
         return Split(examples, [])
     count, rng = max(round(share * has_events.sum()), 1), np.random.default_rng(seed)
@@ -44,10 +44,6 @@ def hold_out(examples: list[Example], share: float, seed: int, seen: Collection[
         [e for n in numbers[mask] for e in groups[n]] for mask in (~is_held, is_held)
     )
     return Split(training, held_out, is_unseen)
-
-
-def _has_events(group: list[Example]) -> bool:
-    return any(example.labels for example in group)
 
 
 def _pieces(example: Example) -> list[Example]:

@@ -20,7 +20,7 @@ from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 from bsn_jax.temporal.train.blind import blind_results
-from bsn_jax.temporal.train.examples import Example, by_recording, cut_by_time
+from bsn_jax.temporal.train.examples import Example, any_events, by_recording, cut_by_time
 from bsn_jax.training import hosts
 from bsn_jax.training.calibration import UNCUT, Calibration, fit_calibration
 
@@ -105,8 +105,8 @@ def score(
 def split_into_folds(examples: list[Example], count: int, seed: int) -> list[list[Example]]:
     """Deals the recordings out at random. Too few are first cut by time."""
     groups = by_recording(examples)
-    eventful = [group for group in groups if any(e.labels for e in group)]
-    empty = [group for group in groups if not any(e.labels for e in group)]
+    eventful = [group for group in groups if any_events(group)]
+    empty = [group for group in groups if not any_events(group)]
     if len(eventful) < count:
         annotated = [example for example in examples if example.labels]
         pieces = (cut_by_time(example, -(-count // len(annotated))) for example in annotated)
