@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 
 import av
 import numpy as np
@@ -36,12 +37,32 @@ class Converter:
         self._origin, self._stored = origin, (first.width, first.height)
         self._scaler = functools.cache(lambda *_: VideoReformatter())
 
+    @property
+    def size(self) -> Size:
+        """The size of the upright pictures."""
+        return self.stored_size(self._stored)
+
+    def stored_size(self, size: Size) -> Size:
+        """Returns the size that a picture has before it is turned upright."""
+        return (size[1], size[0]) if self.swaps_axes else size
+
+    def stored_shares(self, box: Sequence[int]) -> Float[np.ndarray, "4"]:
+        """Returns where a box of the upright picture lies in the stored one, in shares of that."""
+        corners = np.divide(box, self.size * 2).reshape(2, 2)
+        for axis in self._flips:
+            corners[:, 1 - axis] = 1 - corners[::-1, 1 - axis]
+        return (corners[:, ::-1] if self.swaps_axes else corners).ravel()
+
+    def upright(self, image: np.ndarray) -> np.ndarray:
+        image = image.swapaxes(0, 1) if self.swaps_axes else image
+        return np.ascontiguousarray(np.flip(image, self._flips))
+
     def __call__(self, picture: av.VideoFrame, size: Size | None) -> Image:
-        size = (size[::-1] if self.swaps_axes else size) if size else self._stored
+        size = self.stored_size(size or self.size)
         try:
             if picture.interlaced_frame and picture.height > 1:
-                # FFmpeg scales the two fields apart, and they show different moments. One is kept.
-                both = self._rgb(picture, (size[0], min(2 * size[1], picture.height)))
+                # The two fields show different moments, so one is kept before scaling mixes them.
+                both = self._rgb(picture, (size[0], picture.height))
                 image = resized(np.ascontiguousarray(both[::2]), size)
             else:
                 image = self._rgb(picture, size)
@@ -50,8 +71,7 @@ class Converter:
                 f"Cannot convert the colours of {self._origin}: {picture.format.name}, with the "
                 f"matrix {picture.colorspace} of ITU-T H.273. Export it as BT.709."
             ) from None
-        image = image.swapaxes(0, 1) if self.swaps_axes else image
-        return np.ascontiguousarray(np.flip(image, self._flips))
+        return self.upright(image)
 
     def _rgb(self, picture: av.VideoFrame, size: Size) -> Image:
         def scaled(pixels: str) -> np.ndarray:

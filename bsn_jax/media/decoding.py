@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger, decoded
 from bsn_jax.media.images import Image, Size, read_image
 from bsn_jax.media.live import intact_pictures
 from bsn_jax.media.pipes import Pipe, opened_pipe
+from bsn_jax.media.pixels import ImagePixels, Pixels, VideoPixels
 
 SQUARE = Fraction(1)
 _LONGEST_LAST_FRAME = 3600
@@ -30,10 +30,13 @@ class Frame(NamedTuple):
 
     start: float
     end: float
-    rgb: Callable[[Size | None], Image]
-    """Converts the frame at this size, or unscaled for None. Until then it costs nothing."""
+    pixels: Pixels
     pixel_aspect: Fraction = SQUARE
     """A pixel's width over its height, as a player shows it."""
+
+    def rgb(self, size: Size | None) -> Image:
+        """Converts the frame at this size, or unscaled for None. Until then it costs nothing."""
+        return self.pixels.rgb(size)
 
 
 class Stretch(NamedTuple):
@@ -153,7 +156,7 @@ def _image_frames(clip: Clip, images: list[Picture]) -> Iterator[Frame]:
     if not clip.fps:
         raise InputError(f"{clip.path} is made of images, which have no times. Give `fps=`.")
     for index, path in enumerate(images):
-        yield Frame(*Timing(fps=clip.fps).frame_span(index), functools.partial(read_image, path))
+        yield Frame(*Timing(fps=clip.fps).frame_span(index), ImagePixels(path))
 
 
 def _frame_step(clip: Clip, container: Any, stream: Any) -> float:
@@ -195,7 +198,7 @@ def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
         length = picture.duration * tick if picture.duration and not is_raw else step
         end = round(start + min(length, _LONGEST_LAST_FRAME), 9)
         last, was_corrupt = (
-            Frame(start, end, functools.partial(convert, picture), aspect),
+            Frame(start, end, VideoPixels(picture, convert), aspect),
             picture.is_corrupt,
         )
     if not last:
@@ -214,7 +217,7 @@ def _live_frames(clip: Clip) -> Iterator[Frame | None]:
                 yield None
                 continue
             convert = convert or Converter(clip.path, shown.picture)
-            rgb = functools.partial(convert, shown.picture)
-            yield Frame(shown.start, shown.end, rgb, _pixel_aspect(stream, convert))
+            pixels = VideoPixels(shown.picture, convert)
+            yield Frame(shown.start, shown.end, pixels, _pixel_aspect(stream, convert))
         if not convert:
             raise InputError(f"{clip.path} has no frames that can be decoded.")

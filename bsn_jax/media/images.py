@@ -44,7 +44,7 @@ def _check_pixels(content: bytes, path: AnyPath) -> None:
         raise InputError(f"{path} has over {MAX_IMAGE_PIXELS:,} pixels, the limit. Scale it down.")
 
 
-def resized(image: Image, size: Size) -> Image:
+def resized(image: np.ndarray, size: Size) -> np.ndarray:
     """Scales an image, averaging over areas when it shrinks so that it does not alias."""
     shrinks = size[0] < image.shape[1] and size[1] < image.shape[0]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)

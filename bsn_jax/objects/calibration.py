@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 import logging
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import numpy as np
 
 from bsn_jax.data.boxes import Boxes, Still
 from bsn_jax.media.decoding import Frame
-from bsn_jax.media.images import read_image
+from bsn_jax.media.pixels import ImagePixels
 from bsn_jax.metrics.boxes import evaluate_boxes
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.finding import find_in_images
@@ -63,7 +62,7 @@ def calibrated(detector: Detector, stills: Sequence[Still]) -> Detector:
     uncut = dataclasses.replace(detector, calibration=UNCUT)
 
     def find(batch: Sequence[Still]) -> list[Boxes]:
-        frames = (Frame(0.0, 0.0, functools.partial(read_image, still.image)) for still in batch)
+        frames = (Frame(0.0, 0.0, ImagePixels(still.image)) for still in batch)
         found = find_in_images(uncut, frames, Query(min_score=_MIN_SCORE / 2))
         # Without a calibration, a chance is score / (1 + score).
         found = [boxes._replace(scores=boxes.scores / (1 - boxes.scores)) for boxes in found]

@@ -13,13 +13,14 @@ from tests.media import texture
 pytest.importorskip("av")
 from benchmarks import transitions
 from bsn_jax.media.decoding import Frame, read_frames
-from bsn_jax.media.images import read_image, resized
+from bsn_jax.media.images import read_image
+from bsn_jax.media.pixels import ImagePixels
 from bsn_jax.objects import find_all_shots
 from bsn_jax.objects.shots import find_shots
 
 
 def shots_of(images, **settings):
-    frames = (Frame(0, 1, lambda size, i=i: resized(i, size) if size else i) for i in images)
+    frames = (Frame(0, 1, ImagePixels(i)) for i in images)
     return find_shots(frames, ShotConfig(**settings))
 
 
