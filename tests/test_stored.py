@@ -116,12 +116,6 @@ def test_a_prepared_set_of_format_2_keeps_its_names_gaps_and_details():
     assert sequences["a"].values[:][8].tolist() == [100, -100]
 
 
-def test_a_run_of_format_2_knows_its_footage():
-    footage = load(STORED / "run_2_video").facts.footage
-    assert len(footage.mean) == load_encoder(STORED / "run_2_video").scene_channels
-    assert footage.limit == pytest.approx(0.985, abs=0.001)
-
-
 def test_a_warm_model_takes_a_videos_path_as_the_command_does(tmp_path):
     pytest.importorskip("av")
     model, clip = load(STORED / "run_2_video"), STORED / "clip.mkv"

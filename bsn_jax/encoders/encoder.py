@@ -125,11 +125,6 @@ class Encoder:
         """How many seconds from a snippet's centre its features look, give or take a frame."""
         return max(stream.reach for stream in self.streams)
 
-    @property
-    def scene_channels(self) -> int:
-        """How many of the first channels are known to tell kinds of footage apart."""
-        return self.streams[0].scene_channels
-
     def encode(self, video: Any, fps: float | None = None) -> tuple[Features, float]:
         """Returns a video's features, and its duration in seconds.
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING
 
-from bsn_jax.data.features.encoder_folder import EncoderHome, LoadedEncoder, copy_encoder, holds
+from bsn_jax.data.features.encoder_folder import EncoderHome, LoadedEncoder, copy_encoder
 from bsn_jax.data.files import AnyPath
 from bsn_jax.errors import InputError
 
@@ -40,10 +40,6 @@ class EncoderLink:
                 "from. Give it features, or train with `videos=`."
             )
         return encoder
-
-    def is_at_hand(self) -> bool:
-        """Says whether the encoder is where the link points, without loading it."""
-        return holds(self.home, self.identity)
 
     def copy_to(self, owner: AnyPath, overwrite: bool = False) -> None:
         """Gives a folder a copy of the encoder, so that it depends on no other folder."""

@@ -5,7 +5,6 @@ import dataclasses
 from bsn_jax.data.features.sources import Expected
 from bsn_jax.data.timing import UNKNOWN, Timing
 from bsn_jax.encoders.link import EncoderLink
-from bsn_jax.temporal.familiarity import Footage
 
 # Every field is compared, since `jit` hands back the static parts of an earlier, equal argument.
 # The long ones are only left out of the hash.
@@ -27,8 +26,6 @@ class TrainingFacts:
     videos: tuple[str, ...] = dataclasses.field(default=(), hash=False, repr=False)
     channel_names: tuple[str, ...] = dataclasses.field(default=(), hash=False, repr=False)
     """If the features had named columns, the columns of later ones are matched to these."""
-    footage: Footage | None = dataclasses.field(default=None, hash=False, repr=False)
-    """For features of the default encoder, what the training videos look like."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,6 @@ from bsn_jax.data.timing import Timing
 from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.familiarity import Footage
 from bsn_jax.temporal.metadata import Metadata, TrainingFacts
 from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.scorer import Params
@@ -111,8 +110,7 @@ def _plain(calibration: Calibration | None) -> dict[str, float] | None:
 
 def _facts(stored: dict[str, Any]) -> TrainingFacts:
     facts: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
-    if footage := facts.get("footage"):
-        facts["footage"] = Footage(tuple(footage[0]), footage[1])
+    facts.pop("footage", None)  # Earlier runs described their pictures, for a rule that is gone.
     return TrainingFacts(**facts)
 
 

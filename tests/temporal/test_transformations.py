@@ -9,7 +9,6 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from bsn_jax import Model, get_config
-from bsn_jax.temporal.familiarity import Footage
 from bsn_jax.training.calibration import UNCUT
 from tests.helpers import assert_same_when_sharded, padded, perturbed
 from tests.temporal.grid import test_model as grid
@@ -74,7 +73,6 @@ def test_models_that_differ_only_in_what_they_remember_stay_apart_through_jit():
         {"channel_names": ("z", "y", "x")},
         {"videos": ("a",)},
         {"held_out": {"F1@0.5": 1.0}},
-        {"footage": Footage((1.0,), 0.5)},
     ):
         returned = identity(model.with_facts(**facts)).facts
         assert {name: getattr(returned, name) for name in facts} == facts

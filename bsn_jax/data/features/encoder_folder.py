@@ -70,7 +70,7 @@ def check_replaceable(owner: AnyPath, identity: str, overwrite: bool) -> None:
         )
 
 
-def holds(home: EncoderHome, identity: str) -> bool:
+def _holds(home: EncoderHome, identity: str) -> bool:
     """Says whether the encoder with this identity can be had from this home."""
     if isinstance(home, LoadedEncoder):
         return home.identity == identity
@@ -81,7 +81,7 @@ def copy_encoder(identity: str, home: EncoderHome, owner: AnyPath, overwrite: bo
     """Gives a folder a copy of the encoder, so that it depends on no other folder."""
     if not identity or stored_identity(owner) == identity:
         return
-    if home is None or not holds(home, identity):
+    if home is None or not _holds(home, identity):
         log.warning("The features lack their encoder, so what is saved cannot read videos.")
     elif isinstance(home, LoadedEncoder):
         home.save(owner, overwrite)

@@ -27,10 +27,6 @@ class Backbone(Protocol):
     def patch(self) -> int:
         """The sides of its images are multiples of this."""
 
-    @property
-    def scene_channels(self) -> int:
-        """How many of the first channels of `pooled` are known to tell kinds of footage apart."""
-
     def _asdict(self) -> dict[str, Any]:
         """Returns the fields that make this network again."""
 

@@ -19,10 +19,6 @@ class CustomBackbone(NamedTuple):
     function: Callable[[Params, Array], Array] | None = None
     patch: int = 1
 
-    @property
-    def scene_channels(self) -> int:
-        return 0
-
     def parameter_shapes(self) -> Params:
         return None
 

@@ -31,10 +31,6 @@ class Shape(NamedTuple):
     """The patches along a side of the images that it was trained on."""
     epsilon: float = 1e-6
 
-    @property
-    def scene_channels(self) -> int:
-        return 0
-
     def parameter_shapes(self) -> Params:
         return build_params(self, lambda _, *sizes: np.zeros(sizes, np.float32))
 

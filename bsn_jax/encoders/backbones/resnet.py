@@ -46,10 +46,6 @@ class Shape(NamedTuple):
     def patch(self) -> int:
         return 1
 
-    @property
-    def scene_channels(self) -> int:
-        return self.channels()
-
     def parameter_shapes(self, channels: int = 3) -> Params:
         image = jax.ShapeDtypeStruct((1, 32, 32, channels), np.float32)
         return jax.eval_shape(ResNet(self).init, jax.random.key(0), image)["params"]

@@ -28,11 +28,6 @@ class Appearance(NetworkStream):
     def depth(self) -> int:
         return 3
 
-    @property
-    def scene_channels(self) -> int:
-        config = self.parts.config
-        return 0 if config.flows or config.fine_tune else self.parts.backbone.scene_channels
-
     def reader(self) -> Reader:
         return _CentreFrames(self.settings.size)
 

@@ -121,11 +121,6 @@ class Stream(abc.ABC):
     def reach(self) -> float:
         """How many seconds from a snippet's centre its row looks, give or take a frame."""
 
-    @property
-    def scene_channels(self) -> int:
-        """How many of its first channels are known to tell kinds of footage apart."""
-        return 0
-
     @abc.abstractmethod
     def reader(self) -> Reader:
         """Returns a new reader, for one video."""

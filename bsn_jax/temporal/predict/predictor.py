@@ -96,7 +96,6 @@ class Predictor:
                 network = network.replace(
                     calibration=network.calibration._replace(cut=query.min_score)
                 )
-        self.cut = network.calibration.cut
         # A Python number would be a weak type, and so need another program.
         self.network = jax.tree.map(
             lambda x: np.array(x, np.float32) if np.isscalar(x) else x, network
@@ -268,8 +267,6 @@ class Predictor:
                 usual = _usual_rows(step_count(self.network.config, snippets))
                 count = query.max_proposals or (None if facts.longest_video else usual)
                 result = windows.joined_list(pieces, found).best(count)
-            if query.kind == "events" and facts.footage:
-                result = facts.footage.doubted(video, result, self.cut)
             results.append(result.at_least(query.min_score) if query.min_score else result)
         curves = [part.curves for part in parts if part.curves]
         return Prediction(video, results, joined_curves(curves) if curves else None)

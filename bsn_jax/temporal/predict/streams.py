@@ -115,11 +115,7 @@ class Stream:
         offset = self._timeline.offset + start * self._timeline.snippet_seconds
         window = FeatureSequence("", values, dataclasses.replace(self._timeline, offset=offset))
         [found] = self._predictor.predict_window(window, self._size)
-        final, footage = (
-            self._joiner.add(window, found, wait),
-            self._predictor.metadata.facts.footage,
-        )
-        return footage.doubted(window, final, self._predictor.cut) if footage else final
+        return self._joiner.add(window, found, wait)
 
 
 def takes_streams(network: Network, metadata: Metadata) -> bool:

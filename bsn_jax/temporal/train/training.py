@@ -17,7 +17,6 @@ from bsn_jax.errors import InputError
 from bsn_jax.metrics.recall import check_scorable
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.config import Config
-from bsn_jax.temporal.familiarity import Footage
 from bsn_jax.temporal.model import Model, load
 from bsn_jax.temporal.recipes import get_config
 from bsn_jax.temporal.run_folder import write_run
@@ -138,14 +137,11 @@ def _fit(
 
     def train() -> Model:
         model = fit_model(job.config, examples, job.input_kind, trainer, job.tem, job.start)
-        link = prepared.encoder
-        channels = link.load().scene_channels if link.is_at_hand() else 0
         model = model.replace(stride=prepared.stride).with_facts(
-            channel_names=prepared.channel_names,
-            footage=Footage.of(examples, channels) if channels else None,
+            channel_names=prepared.channel_names
         )
         # A fold's model only reads features, and so needs no copy of the encoder.
-        return model.replace(encoder=link) if examples is prepared.examples else model
+        return model.replace(encoder=prepared.encoder) if examples is prepared.examples else model
 
     def write(model: Model, folder: AnyPath) -> None:
         write_run(model.network, model.metadata, folder)
