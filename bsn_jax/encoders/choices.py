@@ -16,8 +16,9 @@ def choose_settings(config: EncoderConfig, data: Dataset | None = None) -> Encod
     """Replaces every `auto`. Only the videos that `train` would train on count."""
     footage = data.footage() if data else Footage()
     config = config.filled({"snippet_seconds": footage.snippet_seconds(), "flows": 0})
+    config = config.filled({"framing": not config.flows})
     side = np.median(footage.sides) if footage.sides else math.inf
-    size = _LARGE_PICTURE if side >= 2 * _LARGE_PICTURE else _SMALL_PICTURE
+    size = _LARGE_PICTURE if side >= 2 * _LARGE_PICTURE and not config.framing else _SMALL_PICTURE
     size = max(int(min(size, side)) // _SIZE_STEP, 1) * _SIZE_STEP
     spacing = min(float(config.snippet_seconds) / (int(config.flows) or 2), _MAX_FLOW_SECONDS)
     return config.filled({"size": size, "flow_seconds": max(round(spacing, 4), 0.001)})

@@ -12,6 +12,7 @@ PREFIX = "encoder."
 Precision = Literal["float32", "bfloat16"]
 """The type in which a backbone multiplies. Its outputs are float32 either way."""
 ImageSize = Annotated[int, Range(32, 1024)]
+_FRAMING_SNIPPETS = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class ChosenSettings(NamedTuple):
     size: int
     flows: int
     """How many flows a snippet's stack has, or 0 if there is no stack."""
+    framing: bool = False
+
+    @property
+    def framing_seconds(self) -> float:
+        """How far ahead the framing looks. It holds the frames of this time, at most about 60."""
+        return _FRAMING_SNIPPETS * min(self.snippet_seconds, 2 * self.flow_seconds)
 
     @property
     def min_flow_seconds(self) -> float:
@@ -54,7 +61,7 @@ class EncoderConfig(Settings):
     streams: Literal["both", "spatial", "temporal"] = "both"
     snippet_seconds: Annotated[float, Range(0.001, 3600)] | Auto = "auto"
     size: ImageSize | Auto = "auto"
-    """The whole frame is scaled to a square with this side, in pixels."""
+    """The backbone reads squares with this side, in pixels."""
     flows: Annotated[int, Range(0, 32)] | Auto = "auto"
     """The backbone reads this many optical flows. With 0, histograms describe the motion."""
     flow_seconds: Annotated[float, Range(0.001, 10)] | Auto = "auto"
@@ -63,6 +70,8 @@ class EncoderConfig(Settings):
     tuning: TuningConfig = TuningConfig()
     precision: Precision = "float32"
     """The type in which the backbone multiplies. bfloat16 is meant for accelerators."""
+    framing: bool | Auto = "auto"
+    """Whether the streams describe a square that follows what moves, or else the whole frame."""
 
     def disabled_by(self, key: str) -> str | None:
         if key == "precision" and self.streams == "temporal" and self.flows in (0, "auto"):
@@ -71,11 +80,14 @@ class EncoderConfig(Settings):
 
     def chosen(self) -> ChosenSettings:
         """Returns the settings that decide the sampling. None of them may still be "auto"."""
-        values: Any = self.snippet_seconds, self.flow_seconds, self.size, self.flows
+        values: Any = self.snippet_seconds, self.flow_seconds, self.size, self.flows, self.framing
         if "auto" in values:
             raise InputError("These settings still hold 'auto'. Make an encoder from them first.")
-        stride, spacing, size, flows = values
-        return ChosenSettings(stride, spacing, size, 0 if self.streams == "spatial" else flows)
+        stride, spacing, size, flows, framing = values
+        if flows and framing:
+            raise InputError("Stacks of flow show the whole frame. Leave out encoder.framing.")
+        flows = 0 if self.streams == "spatial" else flows
+        return ChosenSettings(stride, spacing, size, flows, framing)
 
 
 def encoder_config(changes: Mapping[str, Any]) -> EncoderConfig:

@@ -21,6 +21,7 @@ from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.encoders.storage import StoredEncoder, read_encoder, write_encoder
 from bsn_jax.encoders.streams.selection import implied_versions, wanted_streams
 from bsn_jax.encoders.streams.stream import Features, Parts, Stream
+from bsn_jax.encoders.views import View
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clip, require_video_extra
 from bsn_jax.platforms import inference_devices
@@ -122,8 +123,14 @@ class Encoder:
 
     @property
     def reach(self) -> float:
-        """How many seconds from a snippet's centre its features look, give or take a frame."""
+        """How many seconds past a snippet's centre its features look, give or take a frame."""
         return max(stream.reach for stream in self.streams)
+
+    def viewed(self, features: Features, view: View) -> Features:
+        """Returns about the features that the video would give in another view."""
+        parts = np.split(features, np.cumsum([s.channels for s in self.streams])[:-1], axis=1)
+        viewed = [s.viewed(rows, view) for s, rows in zip(self.streams, parts, strict=True)]
+        return np.hstack(viewed, dtype=np.float32)
 
     def encode(self, video: Any, fps: float | None = None) -> tuple[Features, float]:
         """Returns a video's features, and its duration in seconds.

@@ -13,6 +13,7 @@ from bsn_jax.encoders.streams.stream import Picture, Reader, Sample, Span
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
 from bsn_jax.media.decoding import Frame, read_frames
+from bsn_jax.media.framing import framed
 from bsn_jax.threads import map_ahead
 
 
@@ -71,15 +72,24 @@ class Sampler:
         yield from filling.values()
 
     def _pictures(self) -> Iterator[Picture]:
+        """With framing, a frame that no snippet shows comes only if it begins or ends a flow."""
+        settings, spans = self._settings, self._spans()
+        if not settings.framing:
+            return (Picture(span, frame.rgb) for frame, span in spans)
+        frames = ((frame, span, bool(span.snippets)) for frame, span in spans)
+        delayed = framed(frames, settings.min_flow_seconds, settings.framing_seconds)
+        return (Picture(span, subject.pixels.rgb, subject) for subject, span in delayed)
+
+    def _spans(self) -> Iterator[tuple[Frame, Span]]:
         for frame in self._frames:
             if (total := self._centres_before(frame.end)) > self._limit:
                 raise InputError(f"{self._clip.path} has over {MAX_SNIPPETS:,} snippets. Split it.")
             span = Span(frame.start, frame.end, range(self.snippets, total))
             self.duration, self.snippets = frame.end, total
-            yield Picture(span, frame.rgb)
+            yield frame, span
         if not self.snippets:  # The video is shorter than half a snippet, and still gets one.
             self.snippets = 1
-            yield Picture(span._replace(snippets=range(1)), frame.rgb)
+            yield frame, span._replace(snippets=range(1))
 
     def _centres_before(self, time: float) -> int:
         stride = self._settings.snippet_seconds

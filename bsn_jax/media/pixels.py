@@ -54,7 +54,7 @@ class ImagePixels(Pixels):
     def rgb(self, size: Size | None = None, box: Box | None = None) -> Image:
         if not box:
             return resized(self._image, size) if size else self._image
-        return _scaled_part(self._image, np.divide(box, self.size * 2), size or size_of(box))
+        return scaled_part(self._image, np.divide(box, self.size * 2), size or size_of(box))
 
 
 class VideoPixels(Pixels):
@@ -104,7 +104,7 @@ class VideoPixels(Pixels):
         # The two fields of an interlaced frame show different moments, so one is kept.
         plane = _plane(self._picture, index)[:: 1 + self._picture.interlaced_frame]
         shares = self._convert.stored_shares(box)
-        return _scaled_part(plane, shares, self._convert.stored_size(size))
+        return scaled_part(plane, shares, self._convert.stored_size(size))
 
 
 def size_of(box: Box) -> Size:
@@ -122,7 +122,7 @@ def _plane(picture: av.VideoFrame, index: int) -> Shaped[np.ndarray, "_height _w
     return values.reshape(plane.height, -1)[:, : plane.width]
 
 
-def _scaled_part(image: np.ndarray, shares: np.ndarray, size: Size) -> np.ndarray:
+def scaled_part(image: np.ndarray, shares: np.ndarray, size: Size) -> np.ndarray:
     """Cuts out a box whose edges are shares of the image, and scales it."""
     height, width = image.shape[:2]
     left, top, right, bottom = (round(edge) for edge in shares * (width, height, width, height))

@@ -18,7 +18,7 @@ class Appearance(NetworkStream):
 
     @staticmethod
     def is_wanted(config: EncoderConfig) -> bool:
-        return config.streams != "temporal"
+        return config.streams != "temporal" and not config.chosen().framing
 
     @property
     def reach(self) -> float:
@@ -45,6 +45,23 @@ class Appearance(NetworkStream):
         return Program(_pooled, (backbone,)), params
 
 
+class SubjectAppearance(Appearance):
+    """The same of the subject's square. The backbone hardly tells a mirrored one from it."""
+
+    name, version = "subject_appearance", 1
+
+    @staticmethod
+    def is_wanted(config: EncoderConfig) -> bool:
+        return config.streams != "temporal" and config.chosen().framing
+
+    @property
+    def reach(self) -> float:
+        return self.settings.framing_seconds
+
+    def reader(self) -> Reader:
+        return _CentreSquares(self.settings.size)
+
+
 class _CentreFrames(Reader):
     def __init__(self, size: int) -> None:
         self._size = size
@@ -52,6 +69,12 @@ class _CentreFrames(Reader):
     def samples(self, picture: Picture) -> Iterator[Sample]:
         if picture.span.snippets:
             yield Sample(picture.span, functools.partial(picture.square, self._size))
+
+
+class _CentreSquares(_CentreFrames):
+    def samples(self, picture: Picture) -> Iterator[Sample]:
+        if picture.span.snippets:
+            yield Sample(picture.span, functools.partial(picture.framed.rgb, self._size))
 
 
 def _pooled(backbone: Backbone, variables: Variables, images: Images) -> Float[Array, "n channels"]:

@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 
 from bsn_jax.encoders.config import EncoderConfig
-from bsn_jax.encoders.streams.appearance import Appearance
+from bsn_jax.encoders.streams.appearance import Appearance, SubjectAppearance
 from bsn_jax.encoders.streams.flow_stacks import FlowStacks
 from bsn_jax.encoders.streams.motion import Motion
+from bsn_jax.encoders.streams.place import Place
 from bsn_jax.encoders.streams.stream import Stream
+from bsn_jax.encoders.streams.subject_motion import SubjectMotion
 from bsn_jax.errors import InputError
 
-STREAMS: tuple[type[Stream], ...] = (Appearance, Motion, FlowStacks)
+STREAMS: tuple[type[Stream], ...] = (
+    *(SubjectAppearance, SubjectMotion, Place),
+    *(Appearance, Motion, FlowStacks),
+)
 """All streams, in the order of their channels.
 
 To keep stored encoders working after a stream has changed, leave its earlier version here as a

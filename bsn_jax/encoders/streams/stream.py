@@ -8,13 +8,17 @@ then gets the vectors in order, and turns them into one row for each snippet.
 import abc
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from bsn_jax.encoders.backbones.backbone import Backbone, Params
 from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.views import View
+
+if TYPE_CHECKING:  # An encoder can be loaded without the `video` extra.
+    import bsn_jax.media.framing
 
 Features = Float[np.ndarray, "_snippets _channels"]
 
@@ -47,10 +51,21 @@ class Picture:
         span: When the frame is shown, and the snippets whose centres lie in that time.
     """
 
-    def __init__(self, span: Span, scale: Callable[[tuple[int, int]], np.ndarray]) -> None:
-        self.span, self._scale = span, scale
+    def __init__(
+        self,
+        span: Span,
+        scale: Callable[[tuple[int, int]], np.ndarray],
+        framed: "bsn_jax.media.framing.Framed | None" = None,
+    ) -> None:
+        self.span, self._scale, self._framed = span, scale, framed
         self._by_side: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
+
+    @property
+    def framed(self) -> "bsn_jax.media.framing.Framed":
+        """The frame with its subject's square, if the encoder has `framing`."""
+        assert self._framed
+        return self._framed
 
     def square(self, side: int) -> UInt8[np.ndarray, "{side} {side} 3"]:
         """Returns the whole frame in RGB, squashed to a square."""
@@ -119,7 +134,11 @@ class Stream(abc.ABC):
     @property
     @abc.abstractmethod
     def reach(self) -> float:
-        """How many seconds from a snippet's centre its row looks, give or take a frame."""
+        """How many seconds past a snippet's centre its row looks, give or take a frame."""
+
+    def viewed(self, rows: Features, view: View) -> Features:
+        """Returns about the rows that the video would give in this view. By default, the same."""
+        return rows
 
     @abc.abstractmethod
     def reader(self) -> Reader:

@@ -92,6 +92,12 @@ class GridSettings(Settings):
     """The share of the input's channels that a crop goes without."""
     input_offset: NonNegative | Auto = "auto"
     """The deviation of a constant that is added to each channel of a crop."""
+    views: Annotated[int, Range(0, 63)] | Auto = "auto"
+    """Training sees this many more views of each video, if its encoder framed the subject."""
+    mirror: bool | Auto = "auto"
+    """Whether every other view is mirrored."""
+    move: bool | Auto = "auto"
+    """Whether the scene lies elsewhere in each view's picture."""
     held_out: Annotated[float, Range(0, 0.5)] = 0.2
     """This share of the training videos decides when to stop, and how much weight PEM gets."""
     prior_steps: Count = 2000

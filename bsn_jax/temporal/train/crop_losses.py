@@ -18,7 +18,7 @@ from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between
 from bsn_jax.temporal.layers import forward
 from bsn_jax.temporal.train.corpus import Truth
 from bsn_jax.temporal.train.crops import Crop, CropShape, Origin, crop_targets
-from bsn_jax.temporal.train.views import split_inputs
+from bsn_jax.temporal.train.tiers import split_inputs
 from bsn_jax.training.tasks import Params
 
 _SHIFT_WEIGHT = 4.0

@@ -35,6 +35,8 @@ class Example(FeatureSequence):
     """The stretches in which a class was not looked for, as start, end and class, or "" for all."""
     snippets_per_step: float = 1.0
     tier: int = 0
+    is_view: bool = False
+    """Whether it is another view of a video that is among the examples too."""
 
     @property
     def recording(self) -> str:

@@ -13,6 +13,7 @@ from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid import train_grid
 from bsn_jax.temporal.train.paper import train_in_stages
+from bsn_jax.temporal.train.views import Viewer
 from bsn_jax.training.fitting import Trainer
 
 
@@ -23,6 +24,7 @@ def fit_model(
     trainer: Trainer | None = None,
     tem: nn.Module | None = None,
     start: Model | None = None,
+    viewer: Viewer | None = None,
 ) -> Model:
     """Runs the recipe's stages, from the weights of `start` if there is one."""
     classes = classes_of(label for example in examples for label in example.labels)
@@ -32,7 +34,7 @@ def fit_model(
     model, trainer = Model(network, Metadata(classes)), trainer or Trainer()
     with matrix_precision(config.precision):
         if isinstance(config, GridConfig):
-            model = train_grid(model, examples, trainer, start)
+            model = train_grid(model, examples, trainer, start, viewer)
         else:
             model = train_in_stages(model, examples, trainer, start)
     strides = [example.timeline.snippet_seconds for example in examples]

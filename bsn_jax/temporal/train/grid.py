@@ -1,5 +1,6 @@
 """The default recipe's training: the prior, then TEM and PEM, checked on held-out videos."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -29,7 +30,8 @@ from bsn_jax.temporal.train.validation import (
     trained_params,
     validation_run,
 )
-from bsn_jax.temporal.train.views import views_of
+from bsn_jax.temporal.train.tiers import in_tiers
+from bsn_jax.temporal.train.views import Viewer, choose_views, with_views
 from bsn_jax.threads import meanwhile
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.tasks import Params
@@ -41,13 +43,15 @@ _TELLING_WEIGHT, _FEWEST_FINAL_STEPS = 0.5, 300
 
 
 def train_grid(
-    model: Model, examples: list[Example], trainer: Trainer, start: Model | None
+    model: Model, examples: list[Example], trainer: Trainer, start: Model | None, viewer: Viewer | None
 ) -> Model:
     """Trains a model that has no weights yet, from `start` if there is one."""
     seen = set(start.facts.videos or [e.recording for e in examples]) if start else set()
     split = hold_out(examples, _scorer(model).config.grid.held_out, trainer.seed, seen)
     checks_long_events = _scorer(model).config.detection.longest == "auto"
-    model, tasks = _prepared(model, split, trainer, start)
+    grid = choose_views(_scorer(model).config.grid, examples, viewer, trainer.seed)
+    model = model.replace(config=dataclasses.replace(_scorer(model).config, grid=grid))
+    model, tasks = _prepared(model, with_views(split, grid, viewer, trainer.seed), trainer, start)
     config, optimizer = tasks.scorer.config.grid, _optimizers(tasks.scorer.config.grid)
     videos = split.held_out[:: len(split.held_out) // (_MAX_VIDEOS_TO_SCORE + 1) + 1]
     with meanwhile(functools.partial(_compile_checks, model, tasks, videos)):
@@ -81,14 +85,14 @@ def _scorer(model: Model) -> GridScorer:
 def _prepared(
     model: Model, split: Split, trainer: Trainer, start: Model | None
 ) -> tuple[Model, GridTasks]:
-    """Chooses the settings and the first weights, and lays out the views to take crops from."""
+    """Chooses the settings and the first weights, and lays out the sequences to take crops from."""
     model, steps = prepared(model, split.training + split.held_out, trainer, len(split.held_out))
     # The first weights of the validation run must not have learned from its held-out videos.
     model = continued(model, start, None if split.is_unseen else ["scaling"])
-    views = functools.partial(views_of, scorer=_scorer(model), params=jax.device_get(model.params))
-    blank = views(blanks(split.training, model.config, model.input_kind, trainer.seed))
+    tiered = functools.partial(in_tiers, scorer=_scorer(model), params=jax.device_get(model.params))
+    blank = tiered(blanks(split.training, model.config, model.input_kind, trainer.seed))
     count = len(split.training)
-    training, held_out = views(steps.examples[:count]), views(steps.examples[count:])
+    training, held_out = tiered(steps.examples[:count]), tiered(steps.examples[count:])
     corpus = Corpus.of(blank + training + held_out, trainer.memory)
     return model, GridTasks.create(_scorer(model), corpus, len(blank), len(held_out))
 

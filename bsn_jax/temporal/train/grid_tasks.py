@@ -25,7 +25,7 @@ _BRIEF = 1 / 8
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GridTasks:
-    """Makes the tasks on a corpus of views: the blanks, the videos to train on, and the rest."""
+    """Makes the tasks on a corpus of sequences: the blanks, the videos to train on, and the rest."""
 
     scorer: GridScorer
     cropper: Cropper
@@ -51,8 +51,8 @@ class GridTasks:
         # Together, a crop's steps weigh as much as its instances.
         steps = min(self.cropper.size, self.cropper.corpus.lengths[self.videos].mean())
         corpus, weight = self.cropper.corpus, float(self._usual_instances / steps)
-        finest = [view for view in corpus.examples if not view.tier]
-        durations = np.concatenate([np.diff(view.instances)[:, 0] for view in finest])
+        finest = [sequence for sequence in corpus.examples if not sequence.tier]
+        durations = np.concatenate([np.diff(sequence.instances)[:, 0] for sequence in finest])
         brief = BriefClass(_BRIEF * float(np.median(durations)), briefest_class(finest))
         lacks_classes = bool((corpus.truth.unlabelled_classes >= 0).any())
         return CropLosses(self.scorer, self.cropper.shape, weight, brief, lacks_classes)
@@ -124,7 +124,7 @@ class GridTasks:
 
     @functools.cached_property
     def _targets(self) -> Bool[np.ndarray, "videos slots"]:
-        """Marks the instances that belong to the tier of their view."""
+        """Marks the instances that belong to the tier of their sequence."""
         truth = self.cropper.corpus.truth
         _, low, high = np.array(self.scorer.tiers)[truth.tiers].T
         durations = np.diff(truth.instances)[..., 0]

@@ -1,5 +1,6 @@
 """What a training is asked to do, and its data once that is encoded, read and checked."""
 
+import contextlib
 import dataclasses
 import re
 import zlib
@@ -24,6 +25,7 @@ from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.train.examples import Example, fingerprint, make_examples
 from bsn_jax.temporal.train.scoring import split_into_folds
+from bsn_jax.temporal.train.views import Viewer
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.run import Run
@@ -79,6 +81,14 @@ class Prepared(NamedTuple):
     encoder: EncoderLink
     stride: Timing
     channel_names: tuple[str, ...]
+
+    @property
+    def viewer(self) -> Viewer | None:
+        """Gives other views of the features, if they are those of a framing encoder."""
+        with contextlib.suppress(InputError):  # Features serve without their encoder too.
+            encoder = self.encoder.load()
+            return encoder.viewed if encoder.config.framing else None
+        return None
 
 
 def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:

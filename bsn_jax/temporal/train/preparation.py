@@ -38,7 +38,8 @@ def prepared(
     The weights of the channels learn nothing from the labels of the last `held_out` examples.
     """
     given = model.config.flat()
-    config = model.config.chosen_for(statistics(examples, len(model.classes) > 1))
+    videos = [example for example in examples if not example.is_view]
+    config = model.config.chosen_for(statistics(videos, len(model.classes) > 1))
     corpus = Corpus.of(examples_in_steps(examples, config), trainer.memory)
     model = Model(model.network.replace(config=config).initialised(trainer.seed), model.metadata)
     model = model.with_facts(usual_steps=usual_steps(corpus.lengths.tolist()))

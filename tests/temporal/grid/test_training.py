@@ -16,7 +16,7 @@ from bsn_jax.temporal.train.grid_tasks import GridTasks
 from bsn_jax.temporal.train.preparation import continued
 from bsn_jax.temporal.train.statistics import statistics
 from bsn_jax.temporal.train.validation import best_weight
-from bsn_jax.temporal.train.views import views_of
+from bsn_jax.temporal.train.tiers import in_tiers
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 
@@ -80,7 +80,7 @@ def test_a_step_is_the_same_on_1_and_4_devices(stage):
         with_choices(examples, SMALL.updated(changes)), "features", 4, 0, ("a", "b")
     )
     params = jax.device_get(perturbed(model.params))
-    tasks = GridTasks.create(model.scorer, Corpus.of(views_of(examples, model.scorer, params)))
+    tasks = GridTasks.create(model.scorer, Corpus.of(in_tiers(examples, model.scorer, params)))
     if stage == "evidence":
         task = tasks.evidence_task("", params["prior"])
         own = {k: params[k] for k in ("tem", "pem", "head")}

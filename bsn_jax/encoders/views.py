@@ -1,0 +1,64 @@
+"""`View`: another way to film the same events, which framed streams apply to finished features.
+
+So training can draw any number of views, from extracted features too, and encodes nothing again.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+Grid = Float[np.ndarray, "_snippets _cells _cells _depth"]
+
+
+class Placing(NamedTuple):
+    """A zoom about the centre of a square, and then a shift in shares of its side."""
+
+    zoom: float = 1.0
+    shift: tuple[float, float] = (0.0, 0.0)
+
+    @classmethod
+    def random(
+        cls, rng: np.random.Generator, zooms: tuple[float, float], shift: float
+    ) -> "Placing":
+        x, y = rng.uniform(-shift, shift, 2).tolist()
+        return cls(math.exp(rng.uniform(*np.log(zooms))), (x, y))
+
+
+class View(NamedTuple):
+    """The default changes nothing."""
+
+    is_mirrored: bool = False
+    quarter_turns: int = 0
+    """The picture is turned clockwise this many times, after any mirroring."""
+    subject: Placing = Placing()
+    """Where the subject lies in its square."""
+    picture: Placing = Placing()
+    """Where the scene lies in the picture."""
+
+    def vectors(self, vectors: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
+        """Mirrors and turns vectors whose parts point right and down."""
+        x, y = vectors[..., 0] * (-1 if self.is_mirrored else 1), vectors[..., 1]
+        for _ in range(self.quarter_turns):
+            x, y = -y, x
+        return np.stack([x, y], axis=-1)
+
+    def directions(self, count: int) -> np.ndarray:
+        """For directions that go clockwise from the right, says which each one was before."""
+        turned_back = np.arange(count) - self.quarter_turns * count // 4
+        return (count // 2 - turned_back if self.is_mirrored else turned_back) % count
+
+    def grid(self, grid: Grid, placing: Placing) -> Grid:
+        """Moves the cells of a map. What comes in from beyond its edges is 0."""
+        grid = np.rot90(grid[:, :, ::-1] if self.is_mirrored else grid, self.quarter_turns, (2, 1))
+        across, down = (_overlaps(grid.shape[1], placing.zoom, shift) for shift in placing.shift)
+        return np.einsum("ij,njkd,lk->nild", down, grid, across, optimize=True)
+
+
+def _overlaps(cells: int, zoom: float, shift: float) -> Float[np.ndarray, "cells cells"]:
+    """Finds the share of each cell that each of the zoomed and shifted cells covers."""
+    fixed = np.arange(cells + 1, dtype=np.float32)
+    moved = (fixed - cells / 2) * zoom + cells * (0.5 + shift)
+    ends = np.minimum.outer(fixed[1:], moved[1:])
+    return np.maximum(ends - np.maximum.outer(fixed[:-1], moved[:-1]), 0)
