@@ -17,6 +17,7 @@ from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clip, as_clips
 from bsn_jax.media.decoding import Frame, declared_timing, read_frames
+from bsn_jax.media.pixels import ImagePixels
 from bsn_jax.objects.config import ObjectsConfig, get_config
 from bsn_jax.objects.detector import Detector
 from bsn_jax.objects.finding import TimedBoxes, find_in_clip, find_in_images, with_usual_rate
@@ -227,8 +228,7 @@ def _find_each(
     def read_image(name: str) -> Frame:
         check(name)
         frame = next(read_frames(with_usual_rate(clips[name])))
-        image = frame.rgb(None)
-        return frame._replace(rgb=lambda _: image)
+        return frame._replace(pixels=ImagePixels(frame.rgb(None)))
 
     def find_images(names: Sequence[str], group_bad: BadVideos) -> dict[str, TimedBoxes]:
         times = {}
