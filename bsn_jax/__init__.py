@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from bsn_jax import objects
-from bsn_jax.data.results.reading import Result, read_results
+from bsn_jax.data.results.reading import read_results
+from bsn_jax.data.results.result import Result, Results
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.errors import BadVideosError, InputError
@@ -58,6 +59,7 @@ __all__ = [
     "Prior",
     "Proposals",
     "Result",
+    "Results",
     "Scores",
     "Stream",
     "bsp_features",

@@ -27,6 +27,7 @@ _PAGE = (
     required("output", "The HTML file to write."),
     _RESULTS,
     flags.VIDEOS,
+    flags.REGIONS,
     Flag("curves", "The --curves_output of `propose`, or other curves of TEM."),
     Flag("boxes", "The CSV of `bsn objects detect`, for the timelines and the pictures."),
     switch("bundle", "Makes --output a folder with the page and its videos, to send to someone."),
@@ -35,7 +36,7 @@ _PAGE = (
 )
 
 
-@command(*flags.DATA, flags.VIDEOS, flags.SUBSET)
+@command(*flags.DATA, flags.VIDEOS, flags.REGIONS, flags.SUBSET)
 def check(values: Values) -> None:
     """Says what it understands of the annotations and inputs, and lists all their problems."""
     errors, notes = (data := flags.open_data(values)).subset(values.subset).check()
@@ -51,7 +52,7 @@ def check(values: Values) -> None:
     required("output", f"The file to write: {flags.ENDINGS}."),
     flags.VIDEOS._replace(help="The video files, for their frame rates, lengths and paths."),
     flags.OVERWRITE._replace(help="Replaces files that are there."),
-    *(flags.COLUMNS, flags.FPS, flags.SUBSET),
+    *(flags.REGIONS, flags.COLUMNS, flags.FPS, flags.SUBSET),
 )
 def convert(values: Values) -> None:
     """Writes annotations, or results, in another tool's form."""
@@ -67,6 +68,7 @@ def prepare(values: Values) -> None:
 
 @command(
     flags.VIDEOS._replace(is_required=True),
+    flags.REGIONS,
     required("output", "The folder for the features."),
     Flag("model", "A run folder, whose encoder is used in place of the settings."),
     flags.ANNOTATIONS._replace(

@@ -98,6 +98,11 @@ VIDEOS = listing(
     "A video file, a folder of frames, or a folder of either.",
     has_commas=False,
 )
+REGIONS = Flag(
+    "regions",
+    "A table of region,x0,y0,x1,y1 in pixels and, if they differ, video. Each becomes a video "
+    "VIDEO@REGION.",
+)
 MIN_SCORE = number("min_score", "Leaves out rows with a lower score.", 0, 0, 1)
 FPS = number("fps", "Frames a second, in place of what the annotations say.")
 STRIDE = number("snippet_seconds", "Seconds from one snippet to the next.")
@@ -153,7 +158,9 @@ def keywords(values: Values, *parts: Flag | str) -> dict[str, Any]:
 
 def open_data(values: Values, *chosen: Flag) -> Dataset:
     """Opens a data set from these flags or, if none is named, from all the command has for data."""
-    given = keywords(values, *(flag for flag in chosen or (*DATA, VIDEOS) if flag.name in values))
+    given = keywords(
+        values, *(flag for flag in chosen or (*DATA, VIDEOS, REGIONS) if flag.name in values)
+    )
     given["annotations"] = [path for path in given.get("annotations", ()) if path]
     given["columns"] = dict(pair for text in given.get("columns", ()) for pair in _columns(text))
     # One flag may list several paths, with commas between.

@@ -44,9 +44,13 @@ _RESULTS = (
     number(
         "min_score", "Leaves out rows with a lower score, in place of the run's cut.", None, 0, 1
     ),
+    number("speed", "The share of real speed at which it plays: 0.25 for slow motion.", 1),
     flags.OVERWRITE,
 )
-_INFERENCE = flags.MODEL, *flags.DATA, flags.VIDEOS, flags.SUBSET, flags.SET, *flags.CLUSTER
+_INFERENCE = (
+    *(flags.MODEL, *flags.DATA, flags.VIDEOS, flags.REGIONS),
+    *(flags.SUBSET, flags.SET, *flags.CLUSTER),
+)
 _EXPORT = (
     required("output", "The file to write."),
     switch(
@@ -65,7 +69,7 @@ _EXPORT = (
 @command(
     *_TRAINING,
     Flag("config", f"One of {', '.join(RECIPES)}; or a .py file.", "default"),
-    *(flags.SET, *flags.DATA, flags.VIDEOS, *flags.CLUSTER),
+    *(flags.SET, *flags.DATA, flags.VIDEOS, flags.REGIONS, *flags.CLUSTER),
 )
 def train(values: Values) -> None:
     """Trains on annotated videos, and scores on another subset. Run again, it continues."""

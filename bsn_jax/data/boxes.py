@@ -15,8 +15,11 @@ from bsn_jax.data.sheets import as_text
 from bsn_jax.data.tables import Table, read_table
 from bsn_jax.errors import InputError, some_of
 
-_CORNERS = ("x0", "y0", "x1", "y1")
-_HEADER = f"video,frame,track,label,score,{','.join(_CORNERS)}\r\n"
+CORNERS = ("x0", "y0", "x1", "y1")
+CORNER_ALIASES = {
+    f"{x}{i}": [f"{x}{end}", f"{x}_{end}"] for x in "xy" for i, end in enumerate(("min", "max"))
+}
+_HEADER = f"video,frame,track,label,score,{','.join(CORNERS)}\r\n"
 BOXES_FORM = begins_like(rf'{_HEADER}("|\Z)')
 _ALIASES = {
     "video": ["image", *VIDEO_COLUMNS],
@@ -24,9 +27,7 @@ _ALIASES = {
     "label": ["class", "category"],
     "track": ["track_id"],
     "score": ["confidence"],
-    **{
-        f"{x}{i}": [f"{x}{end}", f"{x}_{end}"] for x in "xy" for i, end in enumerate(("min", "max"))
-    },
+    **CORNER_ALIASES,
 }
 
 
@@ -87,8 +88,8 @@ def read_boxes(source: PathName | Mapping[str, Boxes]) -> dict[str, Boxes]:
     """Reads the boxes by video. A file needs only `video`, `frame` and the corners."""
     if isinstance(source, Mapping):
         return {name: boxes for name, boxes in source.items() if len(boxes.frames)}
-    table = read_table(as_path(source), ["video", "frame", *_CORNERS], _ALIASES)
-    corners = np.stack([table.numbers(name) for name in _CORNERS], axis=1)
+    table = read_table(as_path(source), ["video", "frame", *CORNERS], _ALIASES)
+    corners = np.stack([table.numbers(name) for name in CORNERS], axis=1)
     in_order = (corners[:, 2:] - corners[:, :2]).min(axis=1) >= 0
     table.require(in_order, lambda _: "x1, y1 is the far corner, not a width and a height")
     labels = [parse_label(cell) for cell in table.cells("label")]

@@ -17,6 +17,7 @@ _SOUND_ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".aif", ".aiff", ".m4a")
 MEDIA_ENDING = re.compile(
     f"({'|'.join(map(re.escape, VIDEO_ENDINGS + _SOUND_ENDINGS))})$", re.IGNORECASE
 )
+REGION_MARK = "@"
 _CODE, _FIRST_CODE = "(?:25)*(?:2F|5C|00)", r"(?:25)*(?:2E|7E\$|5F_MACOSX)"
 _UNSAFE = re.compile(rf"[/\\\0]|%(?={_CODE})|^(?:\.|~(?=\$)|_(?=_MACOSX)|%(?={_FIRST_CODE}))")
 """These would leave the folder, hide the file, or be mistaken for an escape."""
@@ -32,6 +33,17 @@ def parts_of(path: str) -> Parts:
     """Splits a path from any operating system into its parts."""
     plain = MEDIA_ENDING.sub("", unicodedata.normalize("NFC", path).strip())
     return tuple(part for part in re.split(r"[/\\]", plain) if part not in ("", ".")) or (plain,)
+
+
+def region_id(video: str, region: str) -> str:
+    """Returns VIDEO@REGION, or the video's id if the region is blank or is named in it already."""
+    ending = f"{REGION_MARK}{region}" if region else ""
+    return video.removesuffix(ending) + ending
+
+
+def video_in(name: str) -> str:
+    """Returns the VIDEO of an id VIDEO@REGION, and any other id as it is."""
+    return name.rpartition(REGION_MARK)[0] or name
 
 
 def told_apart(paths: Sequence[Parts]) -> list[str]:
@@ -99,6 +111,8 @@ def _as_stored(video: str) -> str:
 
 def _compared(name: str) -> Parts:
     *folders, last = parts_of(name)
+    video = video_in(last)
+    last = MEDIA_ENDING.sub("", video) + last[len(video) :]
     return (*folders, last.removeprefix("v_").removesuffix("_labels"))
 
 

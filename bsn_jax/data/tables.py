@@ -10,7 +10,14 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.files import AnyPath, read_text
-from bsn_jax.data.sheets import TOP_ROWS, Sheet, parse_sheet, unescaped
+from bsn_jax.data.sheets import (
+    TOP_ROWS,
+    WORKBOOK_ENDINGS,
+    Sheet,
+    parse_sheet,
+    read_workbook,
+    unescaped,
+)
 from bsn_jax.errors import InputError, some_of
 
 SECONDS_IN = {
@@ -150,13 +157,14 @@ def read_table(
 
     A column that is missing is taken from the first of its `aliases` that is there.
     """
-    sheet = parse_sheet(read_text(path), path)
-    for number, names in top_rows(sheet):
-        for name, others in (aliases or {}).items():
-            if found := next((other for other in (name, *others) if other in names), None):
-                names = [name if title == found else title for title in names]
-        if set(required) <= set(names):
-            return table_of(sheet, names, number)
+    is_workbook = path.suffix.lower() in WORKBOOK_ENDINGS
+    for sheet in read_workbook(path) if is_workbook else [parse_sheet(read_text(path), path)]:
+        for number, names in top_rows(sheet):
+            for name, others in (aliases or {}).items():
+                if found := next((other for other in (name, *others) if other in names), None):
+                    names = [name if title == found else title for title in names]
+            if set(required) <= set(names):
+                return table_of(sheet, names, number)
     raise InputError(f"{path} needs a header line with the columns {', '.join(required)}.")
 
 

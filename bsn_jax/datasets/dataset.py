@@ -34,12 +34,14 @@ from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_new_folder, check_outputs
 from bsn_jax.data.prepared import open_prepared, write_prepared
+from bsn_jax.data.regions import RegionSource, check_regions_agree
 from bsn_jax.data.timing import Timing, resolve_timing
 from bsn_jax.datasets import inspection
 from bsn_jax.datasets.footage import Footage, blank_source, measure_footage
 from bsn_jax.datasets.opening import header_timing, open_annotations, open_inputs
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips
+from bsn_jax.media.regions import in_regions, videos_of_regions
 from bsn_jax.threads import map_ahead
 
 log = logging.getLogger(__name__)
@@ -79,6 +81,7 @@ class Dataset:
         *,
         curves: PathName | None = None,
         videos: PathName | Sequence[PathName] | None = None,
+        regions: RegionSource | None = None,
         dataset: PathName | None = None,
         columns: Mapping[str, str | int] | None = None,
         skip_bad: bool = False,
@@ -94,6 +97,9 @@ class Dataset:
                 channel.
             curves: A folder of CSV files with the outputs of a temporal evaluation module (TEM).
             videos: A video file, a folder of frames, or a folder of either; or a list of these.
+            regions: Parts of the videos' pictures, each of which becomes a video VIDEO@REGION. Give
+                a table of region, x0, y0, x1, y1 and perhaps video; or a mapping of region →
+                (x0, y0, x1, y1) in pixels; or a mapping of video → such a mapping.
             dataset: A folder from `Dataset.save` or `bsn prepare`, in place of all the above.
             columns: By role, such as "label" or "start_frame", the header of a table's column or,
                 in a table without headers, its position from 1.
@@ -103,20 +109,23 @@ class Dataset:
         """
         given = Timing(**timing)
         if dataset:
-            if annotations or features or curves or videos or columns or given.given():
+            if annotations or features or curves or videos or regions or columns or given.given():
                 raise InputError(
                     "`dataset=` holds annotations, features and timing. Give it alone."
                 )
             truth, prepared, stride = open_prepared(path := as_path(dataset))
             return cls(in_one_spelling(truth), path, prepared, {}, stride, skip_bad)
-        source, clips, is_one_video = open_inputs(features, curves, videos)
+        source, whole, is_one_video = open_inputs(features, curves, videos)
+        clips = in_regions(whole, regions)
         if not annotations:
             if columns:
                 raise InputError("`columns=` needs `annotations=`.")
             return cls._of(None, None, source, clips, given, skip_bad)
-        truth, origin, paths, notes = open_annotations(annotations, columns or {}, given.fps, clips)
+        truth, origin, paths, notes = open_annotations(annotations, columns or {}, given.fps, whole)
         data = cls._of(truth, origin, source, clips, given, skip_bad)
-        data = dataclasses.replace(data, annotation_paths=paths, notes=notes)
+        data = dataclasses.replace(
+            data, annotation_paths=paths, notes=(*notes, *data._on_regions())
+        )
         if not is_one_video:
             return data
         if not (matches := match_ids(input_ids := data._input_ids(), data.ids)):
@@ -132,6 +141,7 @@ class Dataset:
         subsets: Mapping[str, str] | None = None,
         durations: Mapping[str, float] | None = None,
         kind: Literal["features", "curves", "videos"] = "features",
+        regions: RegionSource | None = None,
         skip_bad: bool = False,
         **timing: float | None,
     ) -> "Dataset":
@@ -148,6 +158,7 @@ class Dataset:
             durations: By id, the seconds in the video. Without a stride, the snippets span them.
             kind: What the arrays hold. Curves are snippets × 3, for action, start and end. Videos
                 are uint8 frames × height × width × 3, and need `fps`.
+            regions: As in `open`.
             skip_bad: As in `open`.
             **timing: As in `open`.
         """
@@ -155,7 +166,12 @@ class Dataset:
             raise InputError(f"kind must be 'features', 'curves' or 'videos', not {kind!r}.")
         arrays = {str(name): array for name, array in (features or {}).items()}
         source = array_source(kind, arrays) if arrays and kind != "videos" else None
-        rows = annotations if annotations is not None else dict.fromkeys(features or (), ())
+        clips = in_regions(as_clips(arrays) if kind == "videos" else {}, regions)
+        rows = (
+            annotations
+            if annotations is not None
+            else dict.fromkeys(clips if regions else features or (), ())
+        )
         videos = [
             video_of(str(n), instances, (subsets or {}).get(n), Timing((durations or {}).get(n)))
             for n, instances in rows.items()
@@ -163,7 +179,6 @@ class Dataset:
         videos = list(map(with_markers_read, videos))
         check_subsets(videos, "subsets")
         origin = None if annotations is None else "The mapping of annotations"
-        clips = as_clips(arrays) if kind == "videos" else {}
         return cls._of(videos, origin, source, clips, Timing(**timing), skip_bad)
 
     @classmethod
@@ -177,7 +192,10 @@ class Dataset:
         skip_bad: bool,
     ) -> "Dataset":
         ids = source.ids if source else list(clips)
-        if timing.duration and len(ids) > 1:
+        if annotations and videos:
+            check_regions_agree([video.id for video in videos], ids, "inputs")
+        video_of_region = videos_of_regions(clips)
+        if timing.duration and len({video_of_region.get(name, name) for name in ids}) > 1:
             raise InputError(
                 f"`duration=` describes one video, but there are {len(ids)}. "
                 "Give `snippet_seconds=` or `annotations=`."
@@ -382,6 +400,7 @@ class Dataset:
         yield from self.annotation_files()
         yield from self.source.files() if self.source else ()
         yield from (file for clip in self.clips.values() for file in clip.files())
+        yield from {clip.region.table for clip in self.clips.values() if clip.region}
 
     def annotation_files(self) -> list[AnyPath]:
         return [file for path in self.annotation_paths for file in annotation_files(path)]
@@ -403,6 +422,22 @@ class Dataset:
         if not self.source:
             raise InputError("Give either `features=` or `curves=`, or `videos=`, or `dataset=`.")
         return self.source
+
+    def _on_regions(self) -> list[str]:
+        """Names the regions without labels in videos that have some, since they may be a slip."""
+        videos, labelled = (
+            videos_of_regions(self.clips),
+            set(match_ids(self.ids, self.clips).values()),
+        )
+        begun = {videos.get(name) for name in labelled}
+        if not (
+            rest := [name for name in videos if name not in labelled and videos[name] in begun]
+        ):
+            return []
+        return [
+            f"These regions have no labels, and are left out: {some_of(rest)}. A row without "
+            "times says that nothing happens in one."
+        ]
 
     def _is_all(self, subset: str) -> bool:
         """Says whether this name stands for all videos of annotations that name no subsets."""

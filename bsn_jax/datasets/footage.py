@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.sources import Loaded, Source
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.timing import Timeline, Timing
+from bsn_jax.datasets.video_sources import SOURCE_NAME, video_source
 from bsn_jax.errors import InputError, blamed_on
 from bsn_jax.media.clips import Clip
 
@@ -60,17 +61,23 @@ def measure_footage(videos: Sequence[Video], clips: Mapping[str, Clip]) -> Foota
 
 def blank_source(clips: Mapping[str, Clip], snippet_seconds: float, given: Timing) -> Source:
     """Makes a source for checks, which decodes each video and gives it rows without channels."""
-    from bsn_jax.media.decoding import read_frames, with_rate
+    from bsn_jax.media.decoding import Frame
+    from bsn_jax.media.sharing import map_together
 
-    with blamed_on("The videos"):
+    with blamed_on(SOURCE_NAME):
         encoder_timeline(snippet_seconds, 1, given)
 
-    def load(name: str, timing: Timing, _: object) -> Loaded:
-        has_images = bool((clip := clips[name]).images())
-        for frame in read_frames(with_rate(clip, timing)):
-            if has_images:  # An image is decoded only when it is asked for.
-                frame.rgb((8, 8))
-        timeline = Timeline(snippet_seconds, frame.end)
-        return Loaded(np.zeros((timeline.snippets_inside(), 0), np.float32), timeline)
+    def load_all(group: dict[str, Clip]) -> list[Loaded]:
+        regions = list(group.values())
+        has_images = bool(regions[0].images())
 
-    return Source("features", "The videos", list(clips), load, str, is_timed=True, is_video=True)
+        def blank(_: int, frames: Iterator[Frame]) -> Loaded:
+            for frame in frames:
+                if has_images:  # An image is decoded only when it is asked for.
+                    frame.rgb((8, 8))
+            timeline = Timeline(snippet_seconds, frame.end)
+            return Loaded(np.zeros((timeline.snippets_inside(), 0), np.float32), timeline)
+
+        return map_together(regions, blank)
+
+    return video_source(clips, load_all)

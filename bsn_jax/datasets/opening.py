@@ -11,7 +11,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.folders import open_source
 from bsn_jax.data.features.sources import Source
 from bsn_jax.data.files import AnyPath, PathName, as_path
-from bsn_jax.data.ids import match_ids
+from bsn_jax.data.ids import match_ids, video_in
 from bsn_jax.data.timing import UNKNOWN, FrameTimes, Timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clips, require_video_extra
@@ -60,23 +60,28 @@ def open_annotations(
 ) -> Annotations:
     """Reads annotations. The videos give the times of any that count frames."""
 
-    def clip_of(video_id: str) -> Clip | None:
-        clip_id = video_id if video_id in clips else match_ids([video_id], clips).get(video_id)
-        return clips[clip_id] if clip_id else None
+    @functools.cache
+    def clip_id(name: str) -> str | None:
+        """Finds the video itself or, for a region's id, the video that it is in."""
+        found = (n if n in clips else match_ids([n], clips).get(n) for n in (name, video_in(name)))
+        return next(filter(None, found), None)
 
     @functools.cache
-    def declared(video_id: str) -> Timing:
-        return header_timing(clip) if (clip := clip_of(video_id)) else UNKNOWN
+    def declared(stored: str | None) -> Timing:
+        return header_timing(clips[stored]) if stored else UNKNOWN
 
     @functools.cache
-    def timestamps(video_id: str) -> FrameTimes | None:
-        if not (clip := clip_of(video_id)):
+    def timestamps(stored: str | None) -> FrameTimes | None:
+        if not stored:
             return None
         from bsn_jax.media.timestamps import frame_times
 
-        return frame_times(clip)
+        return frame_times(clips[stored])
 
-    paths, context = _as_paths(names), Context(check_roles(columns), fps, declared, timestamps)
+    paths = _as_paths(names)
+    context = Context(
+        check_roles(columns), fps, lambda n: declared(clip_id(n)), lambda n: timestamps(clip_id(n))
+    )
     videos = read_annotations(paths, context)
     origin = paths[0] if len(paths) == 1 else " with ".join(map(str, paths))
     return Annotations(videos, origin, paths, tuple(dict.fromkeys(context.notes)))

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -25,6 +25,9 @@ from bsn_jax.encoders.views import View
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clip, require_video_extra
 from bsn_jax.platforms import inference_devices
+
+if TYPE_CHECKING:
+    from bsn_jax.media.decoding import Frame
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -142,6 +145,15 @@ class Encoder:
         parts, durations = zip(*self.encode_in_parts(as_clip(video, fps)), strict=True)
         return np.concatenate(parts), durations[-1]
 
+    def encode_regions(self, clips: Sequence[Clip]) -> list[tuple[Features, float]]:
+        """Works as `encode` for each of these regions of one video, which is decoded once."""
+        parts: list[list[Features]] = [[] for _ in clips]
+        duration = 0.0
+        for index, (rows, seconds) in self.encode_together(clips):
+            parts[index].append(rows)
+            duration = max(duration, seconds)
+        return [(np.concatenate(rows), duration) for rows in parts]
+
     def encode_in_parts(
         self, clip: Clip, is_live: bool = False
     ) -> Iterator[tuple[Features, float]]:
@@ -157,19 +169,26 @@ class Encoder:
 
         return encode_streams(self.streams, clip, self.config.chosen(), is_live)
 
-    def encode_stretches(
-        self, clip: Clip, is_live: bool = False
-    ) -> Iterator[tuple[float, Iterator[tuple[Features, float]]]]:
-        """Yields the start of each intact stretch, and its parts, as if it were a whole video.
+    def encode_together(
+        self, clips: Sequence[Clip], is_live: bool = False, frames: Iterator["Frame"] | None = None
+    ) -> Iterator[tuple[int, tuple[Features, float]]]:
+        """Yields the parts of several regions of one video, each after its region's index.
 
-        Only a live stream has more than one. The arguments are those of `encode_in_parts`.
+        Args:
+            clips: The regions, for all of which the video is decoded once.
+            is_live: As in `encode_in_parts`.
+            frames: Frames of the whole picture, to encode in place of the video's.
         """
         require_video_extra()
         from bsn_jax.encoders.encoding import encode_streams
-        from bsn_jax.media.decoding import read_stretches
+        from bsn_jax.media.sharing import read_together
 
-        for start, frames in read_stretches(clip):
-            yield start, encode_streams(self.streams, clip, self.config.chosen(), is_live, frames)
+        streams, settings = self.streams, self.config.chosen()
+        return read_together(
+            clips,
+            lambda i, part: encode_streams(streams, clips[i], settings, is_live, part),
+            frames,
+        )
 
     def warm_up(self) -> None:
         """Compiles now, so that encoding a video or a live stream never does."""

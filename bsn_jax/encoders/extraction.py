@@ -28,18 +28,20 @@ from bsn_jax.data.ids import file_name, match_ids
 from bsn_jax.data.outputs import OVERWRITE_HINT, check_distinct, check_writable
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.datasets.dataset import Dataset
+from bsn_jax.datasets.video_sources import SOURCE_NAME, video_source
 from bsn_jax.encoders.choices import choose_settings
 from bsn_jax.encoders.config import PREFIX, EncoderConfig
 from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.encoders.streams.stream import Features
-from bsn_jax.errors import InputError, blamed_on
+from bsn_jax.errors import InputError, blamed_on, some_of
 from bsn_jax.media.clips import Clip
 from bsn_jax.threads import usable_cores
 from bsn_jax.training import hosts, run_files
 
 log = logging.getLogger(__name__)
 
-_SOURCE_NAME = "The videos"
+Encoded = tuple[Features, float]
+"""A video's features, and its duration."""
 
 
 def extract(
@@ -83,7 +85,7 @@ def extract(
 
     source = Source(
         "features",
-        _SOURCE_NAME,
+        SOURCE_NAME,
         list(sequences),
         load,
         str,
@@ -140,9 +142,14 @@ def config_for(
     return config
 
 
-def with_unsaved_encoder(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Dataset:
-    """Does as `with_encoder` for a private folder, which is not checked and gets no encoder."""
-    return dataclasses.replace(data, source=_source(data, encoder, folder))
+def with_unsaved_encoder(
+    data: Dataset, encoder: Encoder, folder: AnyPath | None, speed: float
+) -> Dataset:
+    """Does as `with_encoder` for a private folder, which is not checked and gets no encoder.
+
+    The videos play at this share of real speed.
+    """
+    return dataclasses.replace(data, source=_source(data, encoder, folder, speed))
 
 
 def with_encoder(
@@ -155,35 +162,32 @@ def with_encoder(
     return dataclasses.replace(data, source=source)
 
 
-def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None) -> Source:
-    from bsn_jax.media.decoding import with_rate
-
+def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None, speed: float = 1.0) -> Source:
     stride = encoder.config.chosen().snippet_seconds
-    with blamed_on(_SOURCE_NAME):
+    with blamed_on(SOURCE_NAME):
         encoder_timeline(stride, 1, data.timing)
 
-    def load(name: str, timing: Timing, _: object) -> Loaded:
-        clip = with_rate(data.clips[name], timing)
+    def load_all(group: dict[str, Clip]) -> list[Loaded]:
+        clip = next(iter(group.values()))
         try:
-            features, duration = (
-                _kept_or_encoded(encoder, clip, _file_of(folder, name))
-                if folder
-                else _encode(encoder, clip)
+            encoded = (
+                _kept_or_encoded(encoder, group, folder) if folder else _encode(encoder, group)
             )
         except OSError as error:
             raise InputError(f"Cannot read {clip.path}: {error.strerror}.") from None
-        return Loaded(features, Timeline(stride, duration), encoder.identity)
+        # The encoder counts real time, and a timeline the player's.
+        return [
+            Loaded(features, Timeline(stride / speed, seconds / speed), encoder.identity)
+            for features, seconds in map(encoded.__getitem__, group)
+        ]
 
-    return Source(
-        "features",
-        _SOURCE_NAME,
-        list(data.clips),
-        load,
-        lambda name: str(data.clips[name].path),
-        (lambda name, rows: read_array(_file_of(folder, name), None, rows)) if folder else None,
-        is_timed=True,
+    return video_source(
+        {name: dataclasses.replace(clip, speed=speed) for name, clip in data.clips.items()},
+        load_all,
+        read_rows=(lambda name, rows: read_array(_file_of(folder, name), None, rows))
+        if folder
+        else None,
         encoder_home=encoder,
-        is_video=True,
         # A video keeps two cores busy: one decodes while the other computes.
         threads=usable_cores(32) // 2 if usable_cores() >= 4 else 0,
     )
@@ -229,25 +233,36 @@ def _described(features: AnyPath) -> Provenance | None:
         return None
 
 
-def _kept_or_encoded(encoder: Encoder, clip: Clip, path: AnyPath) -> tuple[Features, float]:
-    """Reads the features at `path` if they are this video's and encoder's, or else makes them."""
-    stamp, digest = clip.stamp(), functools.cache(clip.digest)
-    if old := _described(path):
-        is_same_video = old.video_stamp == stamp or old.video_digest == digest()
-        if is_same_video and old.encoder == encoder.identity and (kept := _kept(path, old)):
-            if old.video_stamp != stamp:
-                write_provenance(path, old._replace(video_stamp=stamp))
-            return kept
-    video = stamp, digest()
-    features, duration = _encode(encoder, clip)
-    stride, checksum = encoder.config.chosen().snippet_seconds, provenance.checksum(features)
-    with replacing(path) as scratch:
-        np.save(scratch, features)
-        write_provenance(path, Provenance(stride, duration, encoder.identity, checksum, *video))
-    return features, duration
+def _kept_or_encoded(
+    encoder: Encoder, group: dict[str, Clip], folder: AnyPath
+) -> dict[str, Encoded]:
+    """Reads the kept features that are these clips' and this encoder's, and makes the rest."""
+    stamps, ready = {name: clip.stamp() for name, clip in group.items()}, {}
+    content = functools.cache(next(iter(group.values())).digest)
+
+    def digest(name: str) -> str:
+        return group[name].qualified(content())
+
+    for name, stamp in stamps.items():
+        if old := _described(path := _file_of(folder, name)):
+            is_same_video = old.video_stamp == stamp or old.video_digest == digest(name)
+            if is_same_video and old.encoder == encoder.identity and (kept := _kept(path, old)):
+                if old.video_stamp != stamp:
+                    write_provenance(path, old._replace(video_stamp=stamp))
+                ready[name] = kept
+    if not (videos := {name: (stamps[name], digest(name)) for name in group if name not in ready}):
+        return ready
+    made = _encode(encoder, {name: group[name] for name in videos})
+    stride = encoder.config.chosen().snippet_seconds
+    for name, (features, duration) in made.items():
+        facts = stride, duration, encoder.identity, provenance.checksum(features), *videos[name]
+        with replacing(path := _file_of(folder, name)) as scratch:
+            np.save(scratch, features)
+            write_provenance(path, Provenance(*facts))
+    return ready | made
 
 
-def _kept(path: AnyPath, described: Provenance) -> tuple[Features, float] | None:
+def _kept(path: AnyPath, described: Provenance) -> Encoded | None:
     """Returns the stored features and their duration, or None if they are missing or damaged."""
     try:
         features = read_array(path)
@@ -256,10 +271,15 @@ def _kept(path: AnyPath, described: Provenance) -> tuple[Features, float] | None
         return None
 
 
-def _encode(encoder: Encoder, clip: Clip) -> tuple[Features, float]:
-    began = time.monotonic()
-    features, duration = encoder.encode(clip)
+def _encode(encoder: Encoder, group: dict[str, Clip]) -> dict[str, Encoded]:
+    began, clips = time.monotonic(), list(group.values())
+    encoded = encoder.encode_regions(clips) if clips[0].region else [encoder.encode(clips[0])]
+    regions = [clip.region.name for clip in clips if clip.region]
     log.info(
-        "Encoded %s: %.1f s of video in %.1f s.", clip.path, duration, time.monotonic() - began
+        "Encoded %s%s: %.1f s of video in %.1f s.",
+        clips[0].path,
+        f" ({some_of(regions)})" if regions else "",
+        encoded[0][1] / clips[0].speed,
+        time.monotonic() - began,
     )
-    return features, duration
+    return dict(zip(group, encoded, strict=True))

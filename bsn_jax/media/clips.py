@@ -22,6 +22,7 @@ from bsn_jax.data.files import (
     visible_children,
 )
 from bsn_jax.data.ids import VIDEO_ENDINGS, told_apart
+from bsn_jax.data.regions import Region
 from bsn_jax.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
@@ -48,12 +49,20 @@ class Clip:
     """The rate of separate frames, or of a raw stream. Other video files carry their times."""
     frames: tuple[Picture, ...] = ()
     """The frames in order. This is empty if the path alone says what the video is."""
+    region: Region | None = None
+    """The part of the picture that is read, if not all of it."""
+    speed: float = 1.0
+    """The video plays at this share of real speed. Its frames are read in real time."""
 
     @property
     def is_piped(self) -> bool:
         """Whether it is standard input or a named pipe, which can be read only once."""
         path = self.path
         return not self.frames and (path == _PIPE or (isinstance(path, Path) and path.is_fifo()))
+
+    def whole(self) -> "Clip":
+        """Returns the video of which this is a region."""
+        return dataclasses.replace(self, region=None)
 
     def images(self) -> list[Picture]:
         """Returns the frames in order, with file 9 before file 10. A video file gives none."""
@@ -76,7 +85,7 @@ class Clip:
             raise InputError("Only `detect` and `propose` read a live stream. Give a file.")
         facts = [size_and_time(file) for file in self.files()]
         text = repr([self.fps, *facts])
-        return hashlib.sha256(text.encode()).hexdigest() if facts else self.digest()
+        return self.qualified(hashlib.sha256(text.encode()).hexdigest() if facts else self.digest())
 
     def digest(self) -> str:
         """Returns a hash of the content and the frame rate, for which every file is read."""
@@ -90,6 +99,13 @@ class Clip:
                 while block := file.read(2**20):
                     digest.update(block)
         return digest.hexdigest()
+
+    def qualified(self, video_hash: str) -> str:
+        """Makes a hash of the whole video differ for each region's box, and for each speed."""
+        if not self.region and self.speed == 1:
+            return video_hash
+        text = repr((video_hash, self.region and self.region.box, float(self.speed)))
+        return hashlib.sha256(text.encode()).hexdigest()
 
 
 def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Clip:
@@ -113,6 +129,13 @@ def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Cl
     )
 
 
+def id_of(clip: Clip) -> str:
+    """Returns the id of a video that is read alone."""
+    return (
+        "stdin" if clip.path == _PIPE else clip.path.name if clip.path.is_dir() else clip.path.stem
+    )
+
+
 def as_clips(videos: PathName | Sequence[PathName] | Mapping[str, Any]) -> dict[str, Clip]:
     """Returns the clips under one path or several, or of a mapping from ids to paths or arrays."""
     if isinstance(videos, Mapping):
@@ -128,7 +151,7 @@ def find_clips(*paths: AnyPath) -> dict[str, Clip]:
     if _PIPE in paths:
         if len(set(paths)) > 1:
             raise InputError("Standard input is read alone, and not with other `videos=`.")
-        return {"stdin": Clip(_PIPE)}
+        return {id_of(clip := Clip(_PIPE)): clip}
     named = (pair for path in paths for pair in _clips_named(path))
     # Two paths may lead to one video, as a folder and a file in it do.
     found = [*{(name, str(clip.path.resolve())): (name, clip) for name, clip in named}.values()]

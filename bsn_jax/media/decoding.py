@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, Picture
 from bsn_jax.media.conversion import Converter
+from bsn_jax.media.cropping import RegionPixels
 from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger, decoded
 from bsn_jax.media.images import Image, Size, read_image
 from bsn_jax.media.live import intact_pictures
 from bsn_jax.media.pipes import Pipe, opened_pipe
-from bsn_jax.media.pixels import ImagePixels, Pixels, VideoPixels
+from bsn_jax.media.pixels import ImagePixels, Pixels, VideoPixels, size_of
 
 SQUARE = Fraction(1)
 _LONGEST_LAST_FRAME = 3600
@@ -26,7 +27,10 @@ _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ 
 
 
 class Frame(NamedTuple):
-    """A picture that is shown from `start` to `end`, in seconds on a player's clock."""
+    """A picture that is shown from `start` to `end`, in seconds on a player's clock.
+
+    If its clip declares a speed, they are seconds of real time.
+    """
 
     start: float
     end: float
@@ -48,6 +52,27 @@ class Stretch(NamedTuple):
 
 def read_frames(clip: Clip) -> Iterator[Frame]:
     """Yields a video's frames, of which there is at least one. Each ends where the next starts."""
+    with contextlib.closing(_stored_frames(clip)) as frames:
+        for frame in frames:
+            yield _as_declared(frame, clip)
+
+
+def in_region(frame: Frame, clip: Clip) -> Frame:
+    """Narrows a frame of the whole video to the clip's region, if it has one."""
+    if not clip.region:
+        return frame
+    return frame._replace(pixels=RegionPixels(frame.pixels, clip.region, clip.path))
+
+
+def _as_declared(frame: Frame, clip: Clip) -> Frame:
+    """Applies the clip's speed and its region."""
+    if clip.speed != 1:
+        start, end = (round(time * clip.speed, 9) for time in (frame.start, frame.end))
+        frame = frame._replace(start=start, end=end)
+    return in_region(frame, clip)
+
+
+def _stored_frames(clip: Clip) -> Generator[Frame, None, None]:
     if clip.is_piped:  # The picture before a gap stands still in it.
         frames = filter(None, _live_frames(clip))
         last = next(frames)._replace(start=0.0)
@@ -70,7 +95,7 @@ def read_stretches(clip: Clip) -> Iterator[Stretch]:
     if not clip.is_piped:
         yield Stretch(0.0, read_frames(clip))
         return
-    live = _live_frames(clip)
+    live = (frame and _as_declared(frame, clip) for frame in _live_frames(clip))
     for first in filter(None, live):
         yield Stretch(first.start, _from_zero(first, live))
 
@@ -94,6 +119,8 @@ def declared_timing(clip: Clip) -> Timing:
 
 def declared_size(clip: Clip) -> Size:
     """Returns the sides of the stored pictures, which a player may still turn upright."""
+    if clip.region:
+        return size_of(clip.region.box)
     if images := clip.images():
         height, width, _ = read_image(images[0]).shape
         return width, height

@@ -1,10 +1,12 @@
 """Tells which videos a browser can show, and writes small copies of the others."""
 
+from collections.abc import Iterable
+
 import av
 
 from bsn_jax.data.files import AnyPath
 from bsn_jax.media.clips import Clip
-from bsn_jax.media.decoding import opened, read_frames
+from bsn_jax.media.decoding import Frame, opened
 from bsn_jax.media.writing import video_writer
 
 _CODECS = {
@@ -17,7 +19,7 @@ _LATEST_START, _LONGEST_SIDE = 0.05, 640
 
 def plays_in_browsers(clip: Clip) -> bool:
     """Says whether browsers can play and seek the file, at the times that `read_frames` gives."""
-    if clip.images() or not (known := _CODECS.get(clip.path.suffix.lower())):
+    if clip.region or clip.images() or not (known := _CODECS.get(clip.path.suffix.lower())):
         return False
     form, pictures, sounds = known
     with opened(clip.path) as (container, stream):
@@ -35,11 +37,11 @@ def plays_in_browsers(clip: Clip) -> bool:
         )
 
 
-def write_preview(path: AnyPath, clip: Clip) -> None:
+def write_preview(path: AnyPath, frames: Iterable[Frame]) -> None:
     """Writes a small H.264 copy without sound, in which every frame keeps its time."""
     size = None
     with video_writer(path, quality=26) as write:
-        for frame in read_frames(clip):
+        for frame in frames:
             if not size:
                 height, width, _ = frame.rgb(None).shape
                 scale = min(_LONGEST_SIDE / max(height, width), 1)

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 
 import av
@@ -11,8 +11,7 @@ import numpy as np
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.ids import file_name, shortened
 from bsn_jax.data.results.reading import Result
-from bsn_jax.media.clips import Clip
-from bsn_jax.media.decoding import SQUARE, read_frames
+from bsn_jax.media.decoding import SQUARE, Frame
 from bsn_jax.media.images import Image, resized
 
 _TICK = Fraction(1, 90_000)
@@ -62,14 +61,14 @@ def _clip_name(video: str, number: int, label: str) -> str:
     return f"{shortened(file_name(video), _ID_BYTES)}_{number:03}{ending}.mp4"
 
 
-def write_event_clips(folder: AnyPath, name: str, clip: Clip, events: Result) -> None:
-    """Writes NAME_NUMBER_LABEL.mp4 for each event, without sound. The video is decoded once."""
+def write_event_clips(folder: AnyPath, name: str, frames: Iterable[Frame], events: Result) -> None:
+    """Writes NAME_NUMBER_LABEL.mp4 for each event, without sound, in one pass over the frames."""
     waiting = collections.deque(
         enumerate(zip(events.segments.tolist(), events.labels or (), strict=True), start=1)
     )
     writing: list[tuple[contextlib.ExitStack, Callable[..., None], float, float]] = []
     with contextlib.ExitStack() as all_files:
-        for frame in read_frames(clip):
+        for frame in frames:
             while waiting and waiting[0][1][0][0] < frame.end:
                 number, ((_, end), label) = waiting.popleft()
                 path = folder / _clip_name(name, number, label)

@@ -13,6 +13,7 @@ from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of, resp
 from bsn_jax.data.checks import likely_unit, wrong_unit
 from bsn_jax.data.files import PathName, optional_path, write_json
 from bsn_jax.data.outputs import check_outputs
+from bsn_jax.data.regions import check_regions_agree
 from bsn_jax.data.results.reading import read_results
 from bsn_jax.data.results.result import Result
 from bsn_jax.datasets.dataset import Dataset
@@ -73,9 +74,10 @@ def evaluate(
     data.require_annotations()
     # A video that isn't annotated is not scored, so any rate will do.
     found = read_results(results, {video.id: video.timing.fps for video in data.videos}, 1.0)
-    videos, found = truth_and_results(data, found)
-    scores = score_results(videos, found, protocol, budget, iou)
-    scores = dataclasses.replace(scores, notes=[*data.notes, *scores.notes])
+    videos, rows = truth_and_results(data, found)
+    scores = score_results(videos, rows, protocol, budget, iou)
+    notes = [*data.notes, *scores.notes, *on_unjudged(videos, found.unjudged)]
+    scores = dataclasses.replace(scores, notes=notes)
     if plot_file:
         check_scorable(videos, typing.cast(Protocol, protocol))
         write_plots(plot_file, scores.recall)
@@ -88,6 +90,7 @@ def truth_and_results(
     data: Dataset, found: Mapping[str, Result]
 ) -> tuple[list[Video], dict[str, Result]]:
     """Returns the videos of the subsets with any results, and the results in their spelling."""
+    check_regions_agree(data.ids, found, "results")
     subsets = {video.subset for video in data.videos if video.id in found}
     videos = [video for video in data.videos if video.subset in subsets or not subsets]
     classes = classes_of(label for video in videos for label in video.labels)
@@ -98,6 +101,13 @@ def truth_and_results(
     }
     _check_units(videos, found)
     return videos, chosen_rows(found, data.class_choice, videos)
+
+
+def on_unjudged(videos: Sequence[Video], unjudged: Mapping[str, str]) -> list[str]:
+    """Names the videos that count as without results, since they could not be judged."""
+    names = [video.id for video in videos if video.id in unjudged]
+    note = f"{len(names)} videos could not be judged, so their instances count as missed"
+    return [f"{note}: {some_of(names)}."] if names else []
 
 
 def chosen_rows(

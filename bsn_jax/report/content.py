@@ -137,6 +137,7 @@ def _video(view: VideoView, numbers: dict[str, int], classes: Sequence[str]) -> 
         "markers": rows[count:] or None,
         "unlabelled": stretches_within(video, classes, length) or None,
         "isAnnotated": view.is_annotated,
+        "unjudged": video.unjudged,
         "count": view.result and len(view.result.scores),
         "curves": view.curves and _curves(*view.curves),
         **view.media._asdict(),

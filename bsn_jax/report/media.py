@@ -3,6 +3,7 @@
 import logging
 import os
 import urllib.parse
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,36 +25,50 @@ class Media(NamedTuple):
     trouble: str | None = None
 
 
-def media_of(name: str, clip: Clip, timing: Timing, page: AnyPath, bundle: bool) -> Media:
-    """Links to the video if browsers play it on our clock, or else to a small copy of it.
+def media_of(
+    clips: Mapping[str, Clip], timing: Timing, page: AnyPath, bundle: bool
+) -> dict[str, Media]:
+    """Links to a video if browsers play it on our clock, or else to a small copy of it.
 
-    The copy goes beside the page.
+    `clips` holds that video, or its regions, of which each gets a copy. Copies go beside the page.
     """
-    is_file, folder = not clip.images(), page.with_name(f"{page.stem}_videos")
-    if not (is_file or has_video_extra()):
-        return Media(trouble=f"A folder of frames plays only with the `video` extra. {INSTALL}")
+    clip, folder = next(iter(clips.values())), page.with_name(f"{page.stem}_videos")
+    is_playable = not (clip.images() or clip.region)
+    if not (is_playable or has_video_extra()):
+        what = "A region" if clip.region else "A folder of frames"
+        return dict.fromkeys(
+            clips, Media(trouble=f"{what} plays only with the `video` extra. {INSTALL}")
+        )
     try:
-        is_playable = is_file
         if has_video_extra():
             from bsn_jax.media.decoding import with_rate
             from bsn_jax.media.previews import plays_in_browsers, write_preview
+            from bsn_jax.media.sharing import map_together
 
-            is_playable = plays_in_browsers(clip := with_rate(clip, timing))
+            clips = {name: with_rate(part, timing) for name, part in clips.items()}
+            is_playable = plays_in_browsers(clip)
         if is_playable and not bundle and isinstance(clip.path, Path) and isinstance(page, Path):
-            return Media(_quoted(Path(os.path.relpath(clip.path, page.parent)).as_posix()))
+            link = Path(os.path.relpath(clip.path, page.parent)).as_posix()
+            return dict.fromkeys(clips, Media(_quoted(link)))
         # With the stamp in its name, a copy is made only once, and replaces no other file.
         ending = clip.path.suffix if is_playable else ".mp4"
-        copy = folder / f"{file_name(name[-_LONGEST_NAME:])}.{clip.stamp()[:8]}{ending}"
-        if not copy.exists():
+        copies = {
+            name: folder / f"{file_name(name[-_LONGEST_NAME:])}.{part.stamp()[:8]}{ending}"
+            for name, part in clips.items()
+        }
+        if missing := [name for name, copy in copies.items() if not copy.exists()]:
             log.info("Copying %s for the browser.", clip.path)
             if is_playable:
-                copy_tree(clip.path, copy)
+                copy_tree(clip.path, copies[missing[0]])
             else:
-                write_preview(copy, clip)
+                parts = [clips[name] for name in missing]
+                map_together(parts, lambda i, frames: write_preview(copies[missing[i]], frames))
     except InputError as error:
         log.warning("%s The report has no player for it.", error)
-        return Media(trouble=str(error).replace(str(clip.path), clip.path.name))
-    return Media(_quoted(f"{folder.name}/{copy.name}"))
+        return dict.fromkeys(
+            clips, Media(trouble=str(error).replace(str(clip.path), clip.path.name))
+        )
+    return {name: Media(_quoted(f"{folder.name}/{copy.name}")) for name, copy in copies.items()}
 
 
 def _quoted(path: str) -> str:

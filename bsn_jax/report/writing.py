@@ -1,5 +1,6 @@
 """`write_report`: gathers what is known about each video, and writes the page."""
 
+import collections
 import dataclasses
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,16 +12,24 @@ from bsn_jax.data.boxes import Boxes, read_boxes
 from bsn_jax.data.checks import wrong_unit
 from bsn_jax.data.features.folders import open_source
 from bsn_jax.data.features.sources import NOTHING_EXPECTED, array_source
-from bsn_jax.data.files import PathName, as_path
+from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids
 from bsn_jax.data.outputs import check_outputs
+from bsn_jax.data.regions import RegionSource, check_regions_agree
 from bsn_jax.data.results.reading import read_results
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips, has_video_extra
-from bsn_jax.metrics.evaluation import are_labelled, chosen_rows, score_results, truth_and_results
+from bsn_jax.media.regions import in_regions, videos_of_regions
+from bsn_jax.metrics.evaluation import (
+    are_labelled,
+    chosen_rows,
+    on_unjudged,
+    score_results,
+    truth_and_results,
+)
 from bsn_jax.report.content import VideoView, page_content
 from bsn_jax.report.media import Media, media_of
 from bsn_jax.report.objects import Objects, timed_objects
@@ -39,6 +48,7 @@ def write_report(
     data: Dataset | None = None,
     *,
     videos: PathName | Sequence[PathName] | None = None,
+    regions: RegionSource | None = None,
     curves: PathName | Mapping[str, Any] | None = None,
     boxes: PathName | Mapping[str, Boxes] | None = None,
     fps: float | None = None,
@@ -57,6 +67,7 @@ def write_report(
         results: Proposals or detections, as `evaluate` takes them.
         data: With annotations, it adds the ground truth and the scores.
         videos: The video files for the player, unless `data` has them.
+        regions: The regions of those, as in `Dataset.open`. The player shows just the region.
         curves: A folder of CSV files with the action, start and end curves, or arrays by id.
         boxes: The object detector's CSV file, or `objects.Boxes` by id.
         fps: Frames a second, for files that count frames.
@@ -73,17 +84,20 @@ def write_report(
     path, source = as_path(output), None
     if bundle:
         path = (path.with_suffix("") if path.suffix == ".html" else path) / "report.html"
-    clips = as_clips(videos) if videos else data.clips if data else {}
+    clips = in_regions(as_clips(videos) if videos else data.clips if data else {}, regions)
     if isinstance(curves, Mapping):
         source = array_source("curves", curves)
     elif curves:
         source = open_source("curves", as_path(curves))
-    inputs = [results, boxes, *(data.annotation_files() if data else ())]
+    inputs = [results, boxes, regions, *(data.annotation_files() if data else ())]
     check_outputs([(path, REPORT_FORM)], inputs, overwrite)
 
     annotated = data.videos if data and data.annotations else []
     timings = _timings(annotated, clips, fps)
-    found = read_results(results or {}, {name: timing.fps for name, timing in timings.items()}, fps)
+    stored = read_results(
+        results or {}, {name: timing.fps for name, timing in timings.items()}, fps
+    )
+    found: Mapping[str, Result] = stored
     if data and annotated:
         annotated, found = truth_and_results(data, found)
     objects = read_boxes(boxes or {})
@@ -93,23 +107,28 @@ def write_report(
     choice = ClassChoice.of(classes, other_classes_than, known)
     truth, scored = {video.id: video for video in annotated}, choice.of_videos(annotated)
     ids = [video.id for video in scored] + [name for name in found if name not in truth]
-    ids += sorted(objects.keys() - set(match_ids(truth | found, objects).values()))
+    check_regions_agree(ids, clips, "videos", "labels" if annotated else "results")
+    ids += [name for name in stored.unjudged if name not in truth and name not in found]
+    ids += sorted(objects.keys() - set(match_ids([*truth, *found], objects).values()))
     if not ids:
         raise InputError("The results have no videos to show.")
     objects, clips = _under(ids, objects, "boxes"), _under(ids, clips, "videos")
     curve_ids = _under(ids, {name: name for name in source.ids} if source else {}, "curves")
-    timings = {name: timings[stored] for name, stored in match_ids(ids, timings).items()}
+    timings = {name: timings[known] for name, known in match_ids(ids, timings).items()}
+    players = _players(clips, timings, path, bundle)
 
     def view(name: str) -> VideoView:
         timing, clip, video_curves = timings.get(name, Timing(fps=fps)), clips.get(name), None
         media = Media(trouble="This video is not among the report's videos." if clips else None)
-        media = media_of(name, clip, timing, path, bundle) if clip else media
+        media = players.get(name, media)
         video_objects, media = _objects_of(name, objects.get(name), clip, timing, media)
         if source and name in curve_ids:
             loaded = source.load(curve_ids[name], timing, NOTHING_EXPECTED)
             video_curves = loaded.values[:], loaded.timeline
         video = dataclasses.replace(
-            truth.get(name) or video_of(name, [], None, timing), timing=timing
+            truth.get(name) or video_of(name, [], None, timing),
+            timing=timing,
+            unjudged=stored.unjudged.get(name),
         )
         return VideoView(video, name in truth, found.get(name), video_objects, video_curves, media)
 
@@ -120,6 +139,8 @@ def write_report(
         scores.notes.append(
             f"{left_out} videos have none of the chosen classes, and are not shown."
         )
+    if scores:
+        scores.notes.extend(on_unjudged(scored, stored.unjudged))
     is_labelled = any(any(result.labels or ()) for result in found.values())
     if has_scores:
         is_labelled = are_labelled(
@@ -129,6 +150,21 @@ def write_report(
     named = next(part for part in (results, boxes, path) if part and not isinstance(part, Mapping))
     write_page(path, Path(named).name, page_content(views, scores, choice, is_labelled, min_score))
     log.info("Wrote the report on %d videos to %s.", len(ids), path)
+
+
+def _players(
+    clips: Mapping[str, Clip], timings: Mapping[str, Timing], page: AnyPath, bundle: bool
+) -> dict[str, Media]:
+    """Finds or makes what each player shows. A video is decoded once for all its regions."""
+    videos, groups = videos_of_regions(clips), collections.defaultdict[str, dict[str, Clip]](dict)
+    for name, clip in clips.items():
+        groups[videos.get(name, name)][name] = clip
+
+    def of_group(group: dict[str, Clip]) -> dict[str, Media]:
+        return media_of(group, timings.get(next(iter(group)), UNKNOWN), page, bundle)
+
+    made = map_ahead(of_group, groups.values(), usable_cores(8))
+    return {name: media for part in made for name, media in part.items()}
 
 
 def _objects_of(

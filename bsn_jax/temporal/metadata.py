@@ -1,10 +1,12 @@
 """What a model remembers beside its network: names, timing, its encoder, and its training data."""
 
 import dataclasses
+import math
 
 from bsn_jax.data.features.sources import Expected
 from bsn_jax.data.timing import UNKNOWN, Timing
 from bsn_jax.encoders.link import EncoderLink
+from bsn_jax.errors import InputError
 
 # Every field is compared, since `jit` hands back the static parts of an earlier, equal argument.
 # The long ones are only left out of the hash.
@@ -36,6 +38,23 @@ class Metadata:
     stride: Timing = UNKNOWN
     encoder: EncoderLink = dataclasses.field(default_factory=EncoderLink)
     facts: TrainingFacts = TrainingFacts()
+    speed: float = 1.0
+    """The share of real speed at which the recordings at hand play. It is never stored."""
+
+    def at_speed(self, speed: float) -> "Metadata":
+        """Puts the seconds that the model knows on the clock of a player at this `speed`.
+
+        Inputs and results then stay on that clock throughout.
+        """
+        if not 0 < speed < math.inf:
+            raise InputError(f"`speed=` must be a positive number, not {speed}.")
+        strides, longest = self.facts.snippet_seconds, self.facts.longest_video
+        facts = dataclasses.replace(
+            self.facts,
+            snippet_seconds=strides and (strides[0] / speed, strides[1] / speed),
+            longest_video=longest and longest / speed,
+        )
+        return dataclasses.replace(self, facts=facts, speed=speed)
 
     def for_curves(self) -> "Metadata":
         """Forgets what concerns the features, for a network whose TEM is left out."""

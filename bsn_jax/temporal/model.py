@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import flax.linen as nn
 import jax
@@ -12,13 +13,15 @@ from jaxtyping import ArrayLike, Float
 
 from bsn_jax.data.features.sources import InputKind
 from bsn_jax.data.files import PathName, as_path
-from bsn_jax.data.results.result import Result
+from bsn_jax.data.regions import RegionSource
+from bsn_jax.data.results.result import Result, Results
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.display import html_table
 from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.media.clips import as_clip
+from bsn_jax.media.clips import as_clip, id_of
+from bsn_jax.media.regions import in_regions
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.temporal.config import Config
@@ -36,6 +39,7 @@ from bsn_jax.temporal.scorer import Params, Scorer
 from bsn_jax.training.calibration import Calibration
 
 _T = TypeVar("_T")
+Scored = tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]
 
 
 class _FieldOf(Generic[_T]):
@@ -195,14 +199,26 @@ class Model:
         with contextlib.suppress(InputError):
             self.encoder.load().warm_up()
 
+    @overload
+    def propose(
+        self, features: Any, duration: float | None = None, *, regions: None = None, **options: Any
+    ) -> Scored: ...
+
+    @overload
+    def propose(
+        self, features: Any, duration: float | None = None, *, regions: RegionSource, **options: Any
+    ) -> dict[str, Scored]: ...
+
     def propose(
         self,
         features: Any,
         duration: float | None = None,
         *,
         max_proposals: int | None = None,
+        regions: RegionSource | None = None,
+        speed: float = 1.0,
         **timing: float | None,
-    ) -> tuple[Float[np.ndarray, "n 2"], Float[np.ndarray, "n"]]:
+    ) -> Scored | dict[str, Scored]:
         """Finds one video's proposals: segments in seconds and their scores, best first.
 
         Args:
@@ -210,13 +226,26 @@ class Model:
                 path of a video or of a folder of frames.
             duration: The seconds in the video, for an array.
             max_proposals: The most rows to give. By default it is 100, and more for long videos.
+            regions: For a video, as in `Dataset.open`. The answer is then a dictionary with one
+                for each VIDEO@REGION.
+            speed: The share of real speed at which the recording plays, such as 0.25 for slow
+                motion or 60 for a time-lapse. All times, given and found, are the player's.
             **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
                 and `fps`. Whichever of the three is not given is as in training.
         """
         query = Query("proposals", max_proposals)
-        return predict_one(
-            self.network, self.metadata, features, Timing(duration, **timing), query
-        )[:2]
+        found = self._answer(features, query, regions, speed, duration=duration, **timing)
+        return {k: v[:2] for k, v in found.items()} if isinstance(found, Results) else found[:2]
+
+    @overload
+    def detect(
+        self, features: Any, duration: float | None = None, *, regions: None = None, **options: Any
+    ) -> Result: ...
+
+    @overload
+    def detect(
+        self, features: Any, duration: float | None = None, *, regions: RegionSource, **options: Any
+    ) -> Results: ...
 
     def detect(
         self,
@@ -226,8 +255,10 @@ class Model:
         ranked: bool = False,
         max_proposals: int | None = None,
         min_score: float | None = None,
+        regions: RegionSource | None = None,
+        speed: float = 1.0,
         **timing: float | None,
-    ) -> Result:
+    ) -> Result | Results:
         """Finds one video's events in order of time: segments in seconds, probabilities and labels.
 
         Args:
@@ -236,16 +267,19 @@ class Model:
             ranked: Whether to give the long list of candidates instead, best first.
             max_proposals: The most rows of that list. It implies `ranked`.
             min_score: The lowest score to give, in place of the cut that training chose.
+            regions: As in `propose`.
+            speed: As in `propose`.
             **timing: As in `propose`.
         """
         query = Query.of_detections(ranked, max_proposals, min_score)
-        return predict_one(self.network, self.metadata, features, Timing(duration, **timing), query)
+        return self._answer(features, query, regions, speed, duration=duration, **timing)
 
     def stream(
         self,
         *,
         delay_seconds: float | None = None,
         min_score: float | None = None,
+        speed: float = 1.0,
         **timing: float | None,
     ) -> Stream:
         """Finds the events of a recording whose features are still coming.
@@ -254,47 +288,68 @@ class Model:
             delay_seconds: An event is final this long after its end. By default that is 32 time
                 steps. With more, the events come closer to those of the whole recording.
             min_score: As in `detect`.
+            speed: As in `propose`.
             **timing: As in `propose`. The stride has to be known.
         """
-        return Stream(self.network, self.metadata, Timing(**timing), delay_seconds, min_score)
+        return Stream(
+            self.network, self.metadata.at_speed(speed), Timing(**timing), delay_seconds, min_score
+        )
 
     def stream_video(
-        self, video: Any, fps: float | None = None, **options: Any
-    ) -> Iterator[Result]:
+        self,
+        video: Any,
+        fps: float | None = None,
+        *,
+        regions: RegionSource | None = None,
+        speed: float = 1.0,
+        **options: Any,
+    ) -> Iterator[Any]:
         """Yields a video's events as they become final, while it is being decoded.
 
         Args:
             video: As in `Encoder.encode`; or a named pipe, or "-" for standard input.
             fps: As in `Encoder.encode`.
+            regions: As in `Dataset.open`. It then yields pairs of VIDEO@REGION and a `Result`.
+            speed: As in `propose`.
             **options: `delay_seconds` and `min_score`, as in `stream`.
         """
-        return events_in_video(self.network, self.metadata, as_clip(video, fps), **options)
+        clip = as_clip(video, fps)
+        clips = in_regions({id_of(clip): clip}, regions)
+        found = events_in_video(self.network, self.metadata.at_speed(speed), clips, **options)
+        return found if regions else (events for _, events in found)
 
     def propose_all(
-        self, data: Dataset, max_proposals: int | None = None, min_score: float | None = None
-    ) -> dict[str, Result]:
+        self,
+        data: Dataset,
+        max_proposals: int | None = None,
+        min_score: float | None = None,
+        *,
+        speed: float = 1.0,
+    ) -> Results:
         """Finds the proposals of every video, by id.
 
         Args:
             data: Features, curves, or videos for a model that has an encoder.
             max_proposals: As in `propose`.
             min_score: Rows with a lower score are left out.
+            speed: As in `propose`.
 
         Raises:
             BadVideosError: If some videos are bad, and the data set does not skip them.
         """
-        return self._over(data, Query("proposals", max_proposals, min_score)).collect()
+        return self._over(data, Query("proposals", max_proposals, min_score), speed).collect()
 
-    def detect_all(self, data: Dataset, **options: Any) -> dict[str, Result]:
+    def detect_all(self, data: Dataset, *, speed: float = 1.0, **options: Any) -> Results:
         """Finds the events of every video, by id.
 
         Args:
             data: As in `propose_all`.
+            speed: As in `propose`.
             **options: `ranked`, `max_proposals` and `min_score`, as in `detect`; and
                 `class_scores`, which label a ranked list in place of the model. They are the
                 scores of whole videos, as a JSON file or a mapping of id → class → score.
         """
-        return self._over(data, Query.of_detections(**options)).collect()
+        return self._over(data, Query.of_detections(**options), speed).collect()
 
     def write_proposals(
         self,
@@ -302,6 +357,7 @@ class Model:
         output: PathName,
         *,
         curves_output: PathName | None = None,
+        speed: float = 1.0,
         overwrite: bool = False,
         **options: Any,
     ) -> None:
@@ -312,10 +368,11 @@ class Model:
             output: A file whose ending names its form, as in `Dataset.write_annotations`.
                 With "-", the rows of a CSV table are printed as they are found.
             curves_output: A folder for a CSV file with the curves of each video.
+            speed: As in `propose`.
             overwrite: Whether an output may replace an input, or a file of another form.
             **options: The other arguments of `propose_all`.
         """
-        self._over(data, Query("proposals", **options), output).write(
+        self._over(data, Query("proposals", **options), speed, output).write(
             output, overwrite, curves=curves_output
         )
 
@@ -326,6 +383,7 @@ class Model:
         *,
         summary: PathName | None = None,
         clips: PathName | None = None,
+        speed: float = 1.0,
         overwrite: bool = False,
         **options: Any,
     ) -> None:
@@ -336,10 +394,11 @@ class Model:
             output: As in `write_proposals`.
             summary: A CSV file for the count and the total time of each video and class.
             clips: A new folder for a short video of each event.
+            speed: As in `propose`.
             overwrite: As in `write_proposals`.
             **options: Those of `detect_all`.
         """
-        self._over(data, Query.of_detections(**options), output).write(
+        self._over(data, Query.of_detections(**options), speed, output).write(
             output, overwrite, summary=summary, clips=clips
         )
 
@@ -352,8 +411,27 @@ class Model:
         """
         save_run(self.network, self.metadata, as_path(folder), overwrite)
 
-    def _over(self, data: Dataset, query: Query, output: PathName | None = None) -> DatasetPass:
-        return DatasetPass(self.network, self.metadata, data, query, output)
+    def _answer(
+        self,
+        recording: Any,
+        query: Query,
+        regions: RegionSource | None,
+        speed: float,
+        **timing: Any,
+    ) -> Result | Results:
+        if regions is None:
+            return predict_one(
+                self.network, self.metadata.at_speed(speed), recording, Timing(**timing), query
+            )
+        if not isinstance(recording, str | os.PathLike):
+            raise InputError("`regions=` needs a video's path, and not its features.")
+        data = Dataset.open(videos=recording, regions=regions, **timing)
+        return self._over(data, query, speed).collect()
+
+    def _over(
+        self, data: Dataset, query: Query, speed: float, output: PathName | None = None
+    ) -> DatasetPass:
+        return DatasetPass(self.network, self.metadata.at_speed(speed), data, query, output)
 
 
 def load(folder: PathName, *, tem: nn.Module | None = None) -> Model:

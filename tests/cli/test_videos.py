@@ -237,3 +237,15 @@ def test_events_are_printed_while_piped_video_is_still_coming(run, rendered, bsn
     assert live.returncode == 0 and lines[0] == expected[0] == "video,start,end,score,label"
     ours, theirs = ({tuple(line.split(",")[1:3]) for line in own[1:]} for own in (lines, expected))
     assert len(ours & theirs) >= 0.8 * len(ours | theirs) > 0
+
+
+@pytest.mark.slow
+def test_training_on_regions_decodes_each_video_once(rendered, encoder, bsn, tmp_path):
+    (tmp_path / "regions.csv").write_text("region,x0,y0,x1,y1\nl,0,0,96,144\nr,96,0,192,144\n")
+    rows = [f"rendered_00{n},{side},{n + 1},{n + 4}" for side in "lr" for n in range(3)]
+    (tmp_path / "labels.csv").write_text("\n".join(["video,region,start,end", *rows]))
+    data = f"--annotations={tmp_path}/labels.csv", f"--videos={rendered}/videos"
+    flags = f"--regions={tmp_path}/regions.csv", f"--workdir={tmp_path}/run", *encoder
+    printed = bsn("train", "--config=hapt_paper", *data, *flags, *settings(SMALL))
+    assert printed.err.count("Encoded") == printed.err.count("(l, r)") == 3
+    assert len([*tmp_path.glob("run/features/rendered_00?@?.npy")]) == 6

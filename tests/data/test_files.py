@@ -59,11 +59,14 @@ def test_clips_of_long_ids_and_labels_get_distinct_names():
     pytest.importorskip("av")
     from bsn_jax.data.results.result import Result
     from bsn_jax.media.clips import as_clip
+    from bsn_jax.media.decoding import read_frames
     from bsn_jax.media.writing import write_event_clips
 
     clip = as_clip(np.zeros((2, 16, 16, 3), np.uint8), fps=2)
     for video, label in [("./b", "a/b"), *((video, "🙂" * 99) for video in LONG_IDS)]:
-        write_event_clips(Path(), video, clip, Result(np.array([[0.0, 1]]), np.ones(1), (label,)))
+        write_event_clips(
+            Path(), video, read_frames(clip), Result(np.array([[0.0, 1]]), np.ones(1), (label,))
+        )
     assert len(names_in()) == 5 and "%2E%2Fb_001_a%2Fb.mp4" in names_in()
 
 

@@ -107,7 +107,7 @@ def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
 def test_each_event_gets_a_clip_of_its_own_frames(tmp_path):
     clip = Clip(write_video(tmp_path / "a.mp4", counting(), EVEN))
     events = Result(np.array([[0.21, 0.59], [0.41, 0.5], [1.5, 9]]), np.ones(3), ("a/b", "", "c"))
-    write_event_clips(tmp_path / "clips", "v", clip, events)
+    write_event_clips(tmp_path / "clips", "v", read_frames(clip), events)
     found = {
         path.name: numbers(frame.rgb(None) for frame in read_frames(Clip(path)))
         for path in (tmp_path / "clips").iterdir()

@@ -126,3 +126,18 @@ def test_falls_with_its_videos(page, real_data, tmp_path):
         assert 0 < box["y"] < box["y"] + box["height"] < 800
     for score in (0.0, 0.4, 0.8):
         assert_counts_are_the_evaluators(page, data, found, score)
+
+
+def test_the_player_shows_just_the_region_and_an_unjudged_one_says_why(page, tmp_path):
+    images = [np.hstack([image, 0 * image]) for image in RAMP]
+    video = write_video(tmp_path / "a.mp4", images, TIMES)
+    found = bsn_jax.Results(
+        {"a@lit": bsn_jax.Result(np.array([[3, 3.4]]), np.ones(1))}, {"a@off": "<b>Dark."}
+    )
+    regions = {"lit": (0, 0, 64, 48), "off": (64, 0, 128, 48)}
+    bsn_jax.write_report(tmp_path / "r.html", found, videos=video, regions=regions)
+    page.goto((tmp_path / "r.html").as_uri())
+    assert picture_at(page, 3.05) == pytest.approx(140, abs=3)
+    assert page.locator("#player").evaluate("player => player.videoWidth") == 64
+    page.get_by_text("not judged").first.click()
+    assert page.inner_text("#results h3") == "Not judged. <b>Dark."

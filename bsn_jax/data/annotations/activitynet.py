@@ -11,7 +11,7 @@ import numpy as np
 
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.partial import labelled_only_in, labelled_spans, markers_beside
-from bsn_jax.data.annotations.videos import Video, parse_label, parse_subset, video_of
+from bsn_jax.data.annotations.videos import UNJUDGED, Video, parse_label, parse_subset, video_of
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.outputs import begins_like
 from bsn_jax.data.tables import is_number, parse_number, read_table
@@ -177,10 +177,17 @@ def official_ids(ids: Collection[str]) -> dict[str, str]:
 def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
     with writing_text(path) as file:
         file.write(_RESULTS_START if as_results else '{"database": {')
-        for index, video in enumerate(videos):
+        reasons, comma = {}, ""
+        for video in videos:
+            if as_results and video.unjudged:
+                reasons[video.id] = video.unjudged
+                if video.scores is None:
+                    continue
             entry = _result_rows(video) if as_results else json.dumps(entry_of(video))
-            file.write(f"{',' if index else ''}\n{json.dumps(video.id)}: {entry}")
-        file.write("\n}}\n")
+            file.write(f"{comma}\n{json.dumps(video.id)}: {entry}")
+            comma = ","
+        rest = f', "{UNJUDGED}": {json.dumps(reasons, indent=0)}' if reasons else ""
+        file.write(f"\n}}{rest}}}\n")
 
 
 def _result_rows(video: Video) -> str:

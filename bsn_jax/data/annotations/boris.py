@@ -22,13 +22,14 @@ from bsn_jax.data.annotations.headers import rows_under
 from bsn_jax.data.annotations.partial import Span, labelled_only_in
 from bsn_jax.data.annotations.states import Mark, paired
 from bsn_jax.data.annotations.videos import Video, video_of
-from bsn_jax.data.ids import parts_of
+from bsn_jax.data.ids import parts_of, region_id
 from bsn_jax.data.sheets import Sheet
 from bsn_jax.data.tables import Table, column_name, is_blank, parse_number
 from bsn_jax.data.times import EPOCH, read_times
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError, some_of
 
+_NO_SUBJECT = "No focal subject"
 _MEDIA_COLUMNS = ("media_file_name", "media_file_path", "media_file")
 
 
@@ -84,11 +85,29 @@ def read(file: AnnotationFile) -> list[Video]:
             raise
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{file.path} is not a whole BORIS project: {error!r}.") from None
-    by_media = collections.defaultdict(list)
+    by_recording = collections.defaultdict(list)
     for observation in observations:
-        for media, part in _by_media(observation, file):
-            by_media[media].append(part)
-    return [_video(media, parts, file) for media, parts in by_media.items()]
+        for media, whole in _by_media(observation, file):
+            for region, part in _by_region(whole, observation, file).items():
+                by_recording[media, region].append(part)
+    return [_video(*recording, parts, file) for recording, parts in by_recording.items()]
+
+
+def _by_region(part: Part, observation: Observation, file: AnnotationFile) -> dict[str, Part]:
+    """Gives each subject its part, if the subjects stand for regions."""
+    if not (column := file.context.columns.get("region")):
+        return {"": part}
+    if column_name(column) != "subject":
+        raise InputError(
+            f"In {file.path}, only the subjects can be regions: `columns={{'region': 'subject'}}`."
+        )
+    subjects = dict.fromkeys(event.subject for event in observation.events)
+    return {
+        subject.removeprefix(_NO_SUBJECT): part._replace(
+            events=[event for event in part.events if event.subject == subject]
+        )
+        for subject in subjects
+    }
 
 
 def _is_export(names: set[str]) -> bool:
@@ -106,7 +125,7 @@ def _from_project(project: dict[str, Any], file: AnnotationFile) -> Iterator[Obs
     timed = {name: entry for name, entry in observations.items() if name not in pictures}
     if empty := [name for name, entry in timed.items() if not entry["events"]]:
         file.note(f"Left out the observations that have no events yet: {some_of(empty)}.")
-    file.context.used_roles |= file.context.columns.keys() & {"subject"}
+    file.context.used_roles |= file.context.columns.keys() & {"subject", "region"}
     for name, entry in timed.items():
         info, paths = entry.get("media_info", {}), (entry.get("file") or {}).get("1", [])
         media = {
@@ -287,7 +306,7 @@ def _lengths(observation: Observation, file: AnnotationFile) -> list[float | Non
     return lengths
 
 
-def _video(media: str, parts: list[Part], file: AnnotationFile) -> Video:
+def _video(media: str, region: str, parts: list[Part], file: AnnotationFile) -> Video:
     """Merges the observations of one recording, and refuses two that describe the same events."""
     rows = [(event, part.observation) for part in parts for event in part.events]
     ordered = sorted(rows, key=lambda row: (row[0][2:], row[0].start))
@@ -298,13 +317,13 @@ def _video(media: str, parts: list[Part], file: AnnotationFile) -> Video:
                 f"{one.behavior!r} in {media} at {other.start:g} s. Export only one of them."
             )
     labels = [event.behavior for event, _ in rows]
-    subjects = [event.subject.removeprefix("No focal subject") for event, _ in rows]
+    subjects = [event.subject.removeprefix(_NO_SUBJECT) for event, _ in rows]
     if file.context.columns.get("subject"):
         labels = roles.with_subjects(labels, subjects)
     elif "subject" not in file.context.columns and len(set(subjects) - {""}) > 1:
         roles.note_subjects(file, "Subject")
     segments = [(*event[:2], label) for (event, _), label in zip(rows, labels, strict=True)]
-    video = video_of(parts_of(media)[-1], segments, None, parts[0].timing)
+    video = video_of(region_id(parts_of(media)[-1], region), segments, None, parts[0].timing)
     if any(part.interval for part in parts):
         video = labelled_only_in(video, (part.interval or (0, math.inf) for part in parts))
     return dataclasses.replace(video.with_details(event.details for event, _ in rows), media=media)

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from bsn_jax.data import times
 from bsn_jax.data.annotations.context import Context
-from bsn_jax.data.tables import column_name
+from bsn_jax.data.annotations.videos import parse_label
+from bsn_jax.data.ids import region_id
+from bsn_jax.data.tables import Table, column_name
 from bsn_jax.errors import InputError, some_of
 
 TIME_ROLES = ("start", "end", "duration", "time")
@@ -13,7 +15,7 @@ _UNITS = ("frame", "seconds", "ms")
 """A role of time may end in one of these, as start_frame does."""
 ROLES = (
     *("video", "start", "end", "duration", "start_frame", "end_frame", "time", "label", "subject"),
-    *("subset", "video_duration", "fps", "score"),
+    *("region", "subset", "video_duration", "fps", "score"),
 )
 _RECORDINGS = ("video", "file", "clip", "recording", "movie", "media", "audio", "wav")
 VIDEO_COLUMNS = [
@@ -27,6 +29,7 @@ VIDEO_COLUMNS = [
     *("file_list", "id", "name"),
 ]
 VAGUE_VIDEO_COLUMNS = ("id", "name")
+REGION_COLUMNS = ["region", "region_name"]
 _CLASSES = ("label", "class", "behavior", "behaviour", "action", "category", "activity", "event")
 _LABEL_WORDS = {*_CLASSES, "labels", "classes", "type", "tag", "species", "annotation", "phase"}
 _LABEL_COLUMNS = [
@@ -36,6 +39,7 @@ _LABEL_COLUMNS = [
 ]
 _BY_NAME = {
     "video": VIDEO_COLUMNS,
+    "region": REGION_COLUMNS,
     "subset": ["subset", "split", "set", "partition"],
     "fps": ["fps", "frame_rate", "framerate", "video_fps", "frames_per_second"],
     "score": ["score", "confidence", "probability"],
@@ -118,6 +122,20 @@ def use_choice(origin: str, names: Sequence[str], titles: Sequence[str], context
     if (missing := context.columns.keys() - fitting) and not context.has_several_files:
         title = context.columns[min(missing)]
         raise InputError(f"{origin} has no column {title!r}. It has {numbered(titles)}.")
+
+
+def rows_by_region(
+    table: Table, column: str | None, groups: dict[str, list[int]]
+) -> dict[str, list[int]]:
+    """Divides each video's rows by their regions, under the ids VIDEO@REGION."""
+    regions = [parse_label(cell) for cell in table.cells(column)] if column else []
+    if not any(regions):
+        return groups
+    divided: dict[str, list[int]] = {}
+    for video, rows in groups.items():
+        for row in rows:
+            divided.setdefault(region_id(video, regions[row]), []).append(row)
+    return divided
 
 
 def missing_role(roles: Mapping[str, str]) -> str | None:

@@ -43,6 +43,7 @@ def read(file: AnnotationFile) -> list[Video]:
         file.note(f"Passed over these columns: {columns.listed([titles[name] for name in rest])}.")
     whole = {file.recording_id: list(range(len(labels)))}
     groups = table.rows_by(roles["video"]) if "video" in roles else whole
+    groups = columns.rows_by_region(table, roles.get("region"), groups)
     marks = _marks(table, roles.get("time"), file)
     if "label" in roles and not any(
         _are_frames([labels[row] for row in rows], marks, rows) for rows in groups.values()
@@ -56,7 +57,9 @@ def read(file: AnnotationFile) -> list[Video]:
             runs += _runs_of([label * int(is_on) for is_on in mask[rows]], edges)
         video = video_of(name, sorted(runs), None, Timing(edges[-1], fps))
         videos.append(
-            dataclasses.replace(video, media=None if "video" in roles else file.recording)
+            dataclasses.replace(
+                video, media=None if "video" in roles else f"{file.path.parent}/{name}"
+            )
         )
     return videos
 
@@ -85,7 +88,7 @@ def _places_rows(name: str) -> bool:
 
 def _roles(names: list[str], file: AnnotationFile) -> dict[str, str]:
     roles = columns.find_roles(names, file.context)
-    found = {role: roles[role] for role in ("video", "label", "time") if roles.get(role)}
+    found = {role: roles[role] for role in ("video", "region", "label", "time") if roles.get(role)}
     if index := next((name for name in _INDICES if name in names), None):
         found.setdefault("time", index)
     if "label" not in found and "time" in found and (usual := columns.label_columns(names)[0]):
@@ -112,7 +115,7 @@ def _header(sheet: Sheet, file: AnnotationFile) -> tuple[int, list[str]] | None:
         values = [
             {cell.strip().lower() for cell in cells}
             for name, cells in under
-            if not _places_rows(name) and name != roles.get("video")
+            if not _places_rows(name) and name not in map(roles.get, ("video", "region"))
         ]
         return (line, names) if _are_flags(values) else None
     return None

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations import headers, roles, states
+from bsn_jax.data.annotations import columns, headers, roles, states
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.layout import Layout
 from bsn_jax.data.annotations.partial import MARKER
-from bsn_jax.data.annotations.videos import AMBIGUOUS, Video, parse_label, parse_subset
+from bsn_jax.data.annotations.videos import AMBIGUOUS, UNJUDGED, Video, parse_label, parse_subset
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.ids import parts_of
 from bsn_jax.data.outputs import Form, begins_like
@@ -28,6 +28,7 @@ from bsn_jax.errors import InputError
 Numbers = Float[np.ndarray, "rows"]
 _ROUNDING = 0.11
 """A length that was rounded to tenths of a second is this close to the end less the start."""
+_REASON_START = f"{UNJUDGED}: "
 _RESULT_HEADER = ("video", "start", "end", "score", "label")
 _ANNOTATION_HEADER = (
     *("video", "start", "end", "label", "score", "subset", "video_duration", "fps", "details"),
@@ -60,8 +61,8 @@ def read(file: AnnotationFile) -> list[Video]:
             videos += found
         else:
             name = sheet.name if sum(map(bool, layouts)) > 1 else file.recording_id
-            [video] = _videos(layout, {name: roles.rows_of_videos(layout)[""]}, file)
-            videos.append(dataclasses.replace(video, media=f"{file.path.parent}/{name}"))
+            found = _videos(layout, {name: roles.rows_of_videos(layout)[""]}, file)
+            videos += [dataclasses.replace(v, media=f"{file.path.parent}/{v.id}") for v in found]
     return videos
 
 
@@ -88,6 +89,7 @@ class _Clocks:
 
 def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) -> list[Video]:
     table = layout.table
+    groups = columns.rows_by_region(table, layout.column("region"), groups)
     fps = _optional(table, layout.column("fps"))
     table.require(np.array([f is None or f > 0 for f in fps]), lambda _: "fps must be positive")
     rates = {name: _the_one(table, "fps", fps, rows) for name, rows in groups.items()}
@@ -113,10 +115,16 @@ def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) 
     is_given, videos = np.isfinite(segments[:, 0]), []
     for name, rows in groups.items():
         timing = Timing(_the_one(table, "duration", durations, rows), rates[name])
+        remarks = (labels[row] for row in rows if not is_given[row])
+        reason = next(
+            (r.removeprefix(_REASON_START) for r in remarks if r.startswith(_REASON_START)), None
+        )
         subset, rows = _the_one(table, "subset", subsets, rows), [r for r in rows if is_given[r]]
         video_labels = tuple(labels[row] for row in rows)
         video_scores = None if scores is None else scores[rows]
-        video = Video(name, subset, timing, segments[rows], video_labels, video_scores)
+        video = Video(
+            name, subset, timing, segments[rows], video_labels, video_scores, unjudged=reason
+        )
         videos.append(video.with_details(map(details, rows)))
     return videos
 
@@ -295,11 +303,14 @@ def results_form(delimiter: str) -> Form:
 
 
 def _entries(video: Video) -> Iterator[dict[str, Any]]:
-    """Yields a video's rows. A video in which nothing happens has one row, without times."""
+    """Yields a video's rows. A video in which nothing happens has one row, without times.
+
+    So has a video that could not be judged, with the reason in place of a label.
+    """
     whole: dict[str, Any] = {"video": video.id, "subset": video.subset}
     whole |= {"video_duration": video.timing.duration, "fps": video.timing.fps}
     if not video.labels:
-        yield whole
+        yield whole | ({"label": _REASON_START + video.unjudged} if video.unjudged else {})
     for row, (start, end, label) in enumerate(video.rows()):
         instance = {"start": start, "end": end, "label": label, "score": video.score(row)}
         yield whole | instance | {"details": video.details[row] if video.details else None}

@@ -18,6 +18,8 @@ AMBIGUOUS = "Ambiguous"
 """This labels an instance whose class the annotators could not tell."""
 NO_LABEL = "(no label)"
 """This is written for tools in which an instance has to have a label."""
+UNJUDGED = "unjudged"
+"""Under this word, files of results say why a video could not be judged."""
 _NOT_CLASSES = ("", AMBIGUOUS.casefold())
 _FULL_SUBSETS = {
     **dict.fromkeys(("train", "training"), "training"),
@@ -55,6 +57,8 @@ class Video:
     """This is None where the annotations don't say which stretches were labelled."""
     labelled_classes: tuple[str, ...] | None = None
     """If only some classes were looked for in this video, these are they."""
+    unjudged: str | None = None
+    """In results, this says why the video could not be judged. Without scores, it was not read."""
 
     def unlabelled_among(self, classes: Iterable[str]) -> list[Unlabelled]:
         """Lists the unlabelled stretches, with one for each of these classes that was left out."""

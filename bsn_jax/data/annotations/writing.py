@@ -49,6 +49,7 @@ OUTPUTS = {
     ".eaf": Output(elan.write, elan.RESULTS_FORM, holds_one_video=True),
     ".txt": Output(audacity.write, _never, holds_one_video=True),
 }
+_WRITERS_OF_REASONS = activitynet.write, spreadsheet.write
 
 
 def output_files(
@@ -83,6 +84,9 @@ def write_videos(
         videos = list(videos)
         classes = classes_of(k for v in videos for k in (*v.labels, *(v.labelled_classes or ())))
         videos = [with_markers_written(video, classes) for video in videos]
+    if as_results and output and output.write not in _WRITERS_OF_REASONS:
+        # An empty file or entry would say that nothing happens in a video that was not even read.
+        videos = (video for video in videos if video.scores is not None or not video.unjudged)
     rounded = (
         dataclasses.replace(v, id=names.get(v.id, v.id), segments=v.segments.round(3))
         for v in videos

@@ -2,10 +2,11 @@
 
 import collections
 import functools
+import itertools
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.progress import Progress
 from bsn_jax.threads import map_ahead
+
+_R = TypeVar("_R")
 
 
 class InputSummary(NamedTuple):
@@ -69,9 +72,17 @@ class Reader:
                 f"{some_of(missing)}.{hint}",
             )
 
+    def groups(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """Gathers the regions of each video, under its id. Any other name is a group by itself."""
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            stored = self.stored_ids[name]
+            groups.setdefault(self.source.video_of_region.get(stored, stored), []).append(name)
+        return groups
+
     def stream(self, names: Iterable[str]) -> Iterator[FeatureSequence]:
         """Yields the videos that are as the model expects."""
-        for name, (values, summary) in self.bad.map(self._load, list(names), self.source.threads):
+        for name, (values, summary) in self._map(self._load, names):
             if self._fits(name, summary, self.expected, "the model"):
                 self.streamed[name] = summary
                 values = in_order(values, summary.names, self.expected.names)
@@ -93,10 +104,10 @@ class Reader:
             return summary._replace(checksum=checksum(values))
 
         with Progress("Reading", len(self.names), "videos") as progress:
-            for name, summary in self.bad.map(inspect, self.names, self.source.threads, mapper):
+            for name, summary in self._map(inspect, self.names, mapper):
                 summaries[name] = summary
                 progress.update(len(summaries))
-        if not summaries:
+        if not (summaries := {name: summaries[name] for name in self.names if name in summaries}):
             return {}, {}
         usual = self._usual(list(summaries.values()))
         good = {n: s for n, s in summaries.items() if self._fits(n, s, usual, "the other videos")}
@@ -105,6 +116,22 @@ class Reader:
             name: summary._replace(channels=sequences[name].values.shape[1], names=usual.names)
             for name, summary in good.items()
         }
+
+    def _map(
+        self, function: Callable[[str], _R], names: Iterable[str], mapper: Mapper = map_ahead
+    ) -> Iterator[tuple[str, _R]]:
+        """Works as `BadVideos.map`, but hands the mapper whole groups."""
+        groups = self.groups(names)
+
+        def by_group(attempt: Callable[[str], Any], _: object, threads: int) -> Iterator[Any]:
+            def attempt_all(video: str) -> list[Any]:
+                with self.source.together([self.stored_ids[name] for name in groups[video]]):
+                    return list(map(attempt, groups[video]))
+
+            return itertools.chain.from_iterable(mapper(attempt_all, list(groups), threads))
+
+        ordered = [name for group in groups.values() for name in group]
+        return self.bad.map(function, ordered, self.source.threads, by_group)
 
     def _load(self, name: str) -> tuple[Any, InputSummary]:
         loaded = self.source.load(self.stored_ids[name], self.timings[name], self.expected)

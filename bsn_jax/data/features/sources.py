@@ -1,5 +1,6 @@
 """`Source`: the features or curves of many videos, wherever they are."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ from bsn_jax.data.timing import UNKNOWN, Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError, blamed_on
 
 InputKind = Literal["features", "curves"]
+Together = Callable[[list[str]], contextlib.AbstractContextManager[object]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -101,6 +103,10 @@ class Source:
     is_video: bool = False
     threads: int = 0
     """This many threads are worth reading videos with."""
+    video_of_region: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The regions of one video are loaded one after another, by one thread of one host."""
+    together: Together = contextlib.nullcontext
+    """This is told the ids of such a group before they are loaded, so that it can share work."""
 
 
 def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:

@@ -8,10 +8,10 @@ import numpy as np
 
 from bsn_jax.data.annotations.context import Context
 from bsn_jax.data.annotations.reading import read_annotations
-from bsn_jax.data.annotations.videos import parse_label
+from bsn_jax.data.annotations.videos import UNJUDGED, parse_label
 from bsn_jax.data.files import MAX_FILE_BYTES, AnyPath, PathName, as_path, read_json
 from bsn_jax.data.ids import match_ids
-from bsn_jax.data.results.result import Result
+from bsn_jax.data.results.result import Result, Results
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
@@ -22,7 +22,7 @@ def read_results(
     results: PathName | Mapping[str, Any],
     fps: Mapping[str, float | None] | None = None,
     other_fps: float | None = None,
-) -> dict[str, Result]:
+) -> Results:
     """Reads results, checks them, and puts each video's rows best first.
 
     Args:
@@ -32,7 +32,8 @@ def read_results(
         other_fps: The rate of all other videos.
     """
     if isinstance(results, Mapping):
-        found = {str(name): _from_arrays(name, parts) for name, parts in results.items()}
+        rows = {str(name): _from_arrays(name, parts) for name, parts in results.items()}
+        found = Results(rows, results.unjudged if isinstance(results, Results) else None)
     else:
         path = as_path(results)
         content = read_json(path) if path.suffix.lower() == ".json" else None
@@ -40,11 +41,18 @@ def read_results(
         found = (
             _from_json(content, path) if is_plain else _from_annotations(path, fps or {}, other_fps)
         )
-    spellings = {stored: name for name, stored in match_ids(fps or {}, found).items()}
-    return {spellings.get(name, name): result for name, result in found.items()}
+    spellings = {
+        stored: name for name, stored in match_ids(fps or {}, [*found, *found.unjudged]).items()
+    }
+    return Results(
+        {spellings.get(name, name): result for name, result in found.items()},
+        {spellings.get(name, name): reason for name, reason in found.unjudged.items()},
+    )
 
 
 def _from_arrays(name: object, parts: Any) -> Result:
+    if isinstance(parts, Result) and parts.unjudged:
+        return parts
     try:
         return _checked(*parts)
     except (TypeError, ValueError):
@@ -54,7 +62,7 @@ def _from_arrays(name: object, parts: Any) -> Result:
         ) from None
 
 
-def _from_json(content: Any, path: AnyPath) -> dict[str, Result]:
+def _from_json(content: Any, path: AnyPath) -> Results:
     """Reads ActivityNet's JSON. Long lists come in this form, so it has a quicker reader."""
     results = {}
     for name, rows in rows_by_video(content, path).items():
@@ -65,7 +73,10 @@ def _from_json(content: Any, path: AnyPath) -> dict[str, Result]:
                 f'{path}, video {name!r}: each row needs a "segment": [start, end] with '
                 'start ≤ end, and a "score", all finite numbers.'
             ) from None
-    return results
+    reasons = content.get(UNJUDGED)
+    return Results(
+        results, {k: str(v) for k, v in reasons.items()} if isinstance(reasons, dict) else None
+    )
 
 
 def rows_by_video(content: Any, path: AnyPath) -> dict[str, Any]:
@@ -94,7 +105,7 @@ def _checked(segments: Any, scores: Any, labels: Any = None) -> Result:
 
 def _from_annotations(
     path: AnyPath, fps: Mapping[str, float | None], other_fps: float | None
-) -> dict[str, Result]:
+) -> Results:
     """Reads results in any form of annotations. Without scores, all rows are equally good."""
 
     def timing_of(name: str) -> Timing:
@@ -112,4 +123,5 @@ def _from_annotations(
         results[video.id] = Result(video.segments, scores, video.labels if is_labelled else None)
     if not is_scored and any(video.labels for video in videos):
         log.info("%s has no scores, so its rows are ranked in the order that they have.", path)
-    return {name: result.best() for name, result in results.items()}
+    reasons = {video.id: video.unjudged for video in videos if video.unjudged}
+    return Results({name: result.best() for name, result in results.items()}, reasons)

@@ -1,7 +1,7 @@
 """`Result`: the events or the ranked list of one video."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,18 +16,30 @@ if TYPE_CHECKING:
 _ROWS_IN_TABLE = 50
 
 
-class Result(NamedTuple):
+class _Rows(NamedTuple):
+    segments: Float[np.ndarray, "n 2"]
+    scores: Float[np.ndarray, "n"]
+    labels: tuple[str, ...] | None = None
+
+
+class Result(_Rows):
     """Holds what was found in one video. Events are in order of time, and ranked lists best first.
 
     Attributes:
         segments: Each row's start and end, in seconds.
         scores: Each row's score.
         labels: Each row's class, or None for proposals.
+        unjudged: Why the video could not be judged, or None if it was. It then has no rows, which
+            does not say that nothing happens. A result unpacks into the other three.
     """
 
-    segments: Float[np.ndarray, "n 2"]
-    scores: Float[np.ndarray, "n"]
-    labels: tuple[str, ...] | None = None
+    unjudged: str | None = None
+
+    def as_unjudged(self, reason: str) -> "Result":
+        """Returns a result of this kind that has no rows, for this `reason`."""
+        result = self.at(np.arange(0))
+        result.unjudged = reason
+        return result
 
     @classmethod
     def joined(cls, parts: Sequence["Result"]) -> "Result":
@@ -39,7 +51,9 @@ class Result(NamedTuple):
     def at(self, rows: Shaped[np.ndarray, "_"]) -> "Result":
         """Takes these `rows`, which are indices or a mask."""
         labels = self.labels and tuple(self.labels[i] for i in np.arange(len(self.scores))[rows])
-        return Result(self.segments[rows], self.scores[rows], labels)
+        result = Result(self.segments[rows], self.scores[rows], labels)
+        result.unjudged = self.unjudged
+        return result
 
     def at_least(self, score: float) -> "Result":
         """Keeps the rows with this `score` or a higher one."""
@@ -78,7 +92,9 @@ class Result(NamedTuple):
 
     def __repr__(self) -> str:
         if not len(self.scores):
-            return "<Result: no rows>"
+            return (
+                f"<Result: not judged. {self.unjudged}>" if self.unjudged else "<Result: no rows>"
+            )
         counts = collections.Counter(filter(None, self.labels or ())).most_common()
         classes = f"; {some_of(f'{label} × {n}' for label, n in counts)}" if counts else ""
         rows = f"{len(self.scores):,} row{'s' * (len(self.scores) > 1)}"
@@ -86,6 +102,8 @@ class Result(NamedTuple):
         return f"<Result: {rows} from {first:.1f} to {last:.1f} s{classes}>"
 
     def _repr_html_(self) -> str:
+        if self.unjudged:
+            return html_table(["Not judged"], [[self.unjudged]])
         shown = self.at(np.arange(min(len(self.scores), _ROWS_IN_TABLE)))
         columns: dict[str, Sequence[str]] = {
             name: [f"{value:.3f}" for value in values]
@@ -97,3 +115,21 @@ class Result(NamedTuple):
         rest = len(self.scores) - len(shown.scores)
         rows = [*zip(*columns.values(), strict=True), *([[f"and {rest:,} more"]] if rest else [])]
         return html_table(list(columns), rows)
+
+
+class Results(dict[str, Result]):
+    """Holds the results of many videos, by id.
+
+    Attributes:
+        unjudged: By id, why each video that could not be judged was not. It also has the videos
+            that could not be read, which have no result.
+    """
+
+    def __init__(
+        self, found: Mapping[str, Result], unjudged: Mapping[str, str] | None = None
+    ) -> None:
+        reasons = {name: result.unjudged for name, result in found.items() if result.unjudged}
+        self.unjudged = {**reasons, **(unjudged or {})}
+        super().__init__(found)
+        for name in self.unjudged.keys() & found.keys():
+            self[name] = found[name].as_unjudged(self.unjudged[name])

@@ -48,7 +48,7 @@ function drawList() {
   const first = Math.max(Math.floor($("list").scrollTop / ROW_HEIGHT) - 5, 0);
   $("rows").replaceChildren(...listed.slice(first, first + 10 + innerHeight / ROW_HEIGHT).map((video, index) => {
     const mark = video.work.isChecked ? "✓ " : isEdited(video) ? "✎ " : "";
-    const figure = element("b", {}, mark, isJudged(video) ? f1Of(judged(video).counts).toFixed(0) : "");
+    const figure = element("b", {}, mark, video.unjudged ? "not judged" : isJudged(video) ? f1Of(judged(video).counts).toFixed(0) : "");
     const properties = { title: video.id, role: "option", ariaSelected: video === state.video, id: video === state.video ? "shown" : "" };
     const row = element("div", properties, element("span", {}, video.id), figure);
     row.style.top = `${ROW_HEIGHT * (first + index)}px`;

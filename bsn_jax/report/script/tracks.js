@@ -52,7 +52,7 @@ function arrangeTracks() {
   const classes = new Set(unlabelledIn(video).map(([, , label]) => label).filter(Boolean));
   const shaded = unlabelledIn(video).length ? `. Shaded stretches are unlabelled${classes.size ? `; lighter ones only for ${[...classes].join(", ")}` : ""}` : "";
   arrange(tracks.annotations, annotations, video.work.annotations.length, counted(annotations.length, "annotation") + found, shaded);
-  arrange(tracks.results, results, video.count ?? 0, counted(results.length, "result") + right + unjudged);
+  arrange(tracks.results, results, video.count ?? 0, video.unjudged ? `Not judged. ${video.unjudged}` : counted(results.length, "result") + right + unjudged);
   arrange(tracks.tracks, objects, tracksOf(video).length, counted(objects.length, "object"));
 }
 

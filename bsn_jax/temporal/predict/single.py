@@ -1,5 +1,6 @@
 """Runs a model on one recording that the caller holds: an array of features, or a video."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -8,6 +9,7 @@ from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.reading import InputSummary, in_order, misfit
 from bsn_jax.data.features.sources import FeatureSequence, array_source
 from bsn_jax.data.files import PathName, as_path
+from bsn_jax.data.results.judging import judged
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
@@ -15,7 +17,7 @@ from bsn_jax.media.clips import as_clip, find_clips, require_video_extra
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
-from bsn_jax.temporal.predict.live import live_result
+from bsn_jax.temporal.predict.live import live_results
 from bsn_jax.temporal.predict.predictor import Predictor, Query
 
 
@@ -26,12 +28,12 @@ def predict_one(
     if isinstance(recording, str | os.PathLike):
         require_video_extra()
         if (clip := as_clip(recording, timing.fps)).is_piped:
-            return live_result(network, metadata, clip, query)
+            return live_results(network, metadata, {"": clip}, query)[""]
         video = _encoded(metadata, recording, timing)
     else:
         video = _checked(network, metadata, recording, timing)
     [prediction] = Predictor(network, metadata, [query]).predict([video], 1)
-    return prediction.results[0]
+    return judged(video.id, video.values, prediction.results[0])
 
 
 def _checked(
@@ -62,6 +64,6 @@ def _encoded(metadata: Metadata, path: PathName, timing: Timing) -> FeatureSeque
     stride = resolved(encoder.config.snippet_seconds)
     with blamed_on(path):
         encoder_timeline(stride, 1, timing)
-    features, duration = encoder.encode(clip, timing.fps)
-    timeline = Timeline(stride, duration)
+    features, duration = encoder.encode(dataclasses.replace(clip, speed=metadata.speed), timing.fps)
+    timeline = Timeline(stride / metadata.speed, duration / metadata.speed)
     return FeatureSequence(name, features[: timeline.snippets_inside()], timeline)
