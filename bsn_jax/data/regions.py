@@ -59,6 +59,8 @@ def check_regions_agree(
 
     The message calls the owners of those two `rows` and `what`.
     """
+    if not any(REGION_MARK in name for name in (*named, *ids)):
+        return
     matches = match_ids(named, ids)
     unmatched = [name for name in named if name not in matches]
     if pair := _video_and_its_regions(unmatched, ids):

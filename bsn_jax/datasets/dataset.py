@@ -41,7 +41,7 @@ from bsn_jax.datasets.footage import Footage, blank_source, measure_footage
 from bsn_jax.datasets.opening import header_timing, open_annotations, open_inputs
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips
-from bsn_jax.media.regions import in_regions, videos_of_regions
+from bsn_jax.media.regions import in_regions, on_unlabelled_regions, videos_of_regions
 from bsn_jax.threads import map_ahead
 
 log = logging.getLogger(__name__)
@@ -123,9 +123,8 @@ class Dataset:
             return cls._of(None, None, source, clips, given, skip_bad)
         truth, origin, paths, notes = open_annotations(annotations, columns or {}, given.fps, whole)
         data = cls._of(truth, origin, source, clips, given, skip_bad)
-        data = dataclasses.replace(
-            data, annotation_paths=paths, notes=(*notes, *data._on_regions())
-        )
+        notes += on_unlabelled_regions(data.ids, clips)
+        data = dataclasses.replace(data, annotation_paths=paths, notes=notes)
         if not is_one_video:
             return data
         if not (matches := match_ids(input_ids := data._input_ids(), data.ids)):
@@ -167,11 +166,7 @@ class Dataset:
         arrays = {str(name): array for name, array in (features or {}).items()}
         source = array_source(kind, arrays) if arrays and kind != "videos" else None
         clips = in_regions(as_clips(arrays) if kind == "videos" else {}, regions)
-        rows = (
-            annotations
-            if annotations is not None
-            else dict.fromkeys(clips if regions else features or (), ())
-        )
+        rows = annotations if annotations is not None else dict.fromkeys(clips or arrays, ())
         videos = [
             video_of(str(n), instances, (subsets or {}).get(n), Timing((durations or {}).get(n)))
             for n, instances in rows.items()
@@ -422,22 +417,6 @@ class Dataset:
         if not self.source:
             raise InputError("Give either `features=` or `curves=`, or `videos=`, or `dataset=`.")
         return self.source
-
-    def _on_regions(self) -> list[str]:
-        """Names the regions without labels in videos that have some, since they may be a slip."""
-        videos, labelled = (
-            videos_of_regions(self.clips),
-            set(match_ids(self.ids, self.clips).values()),
-        )
-        begun = {videos.get(name) for name in labelled}
-        if not (
-            rest := [name for name in videos if name not in labelled and videos[name] in begun]
-        ):
-            return []
-        return [
-            f"These regions have no labels, and are left out: {some_of(rest)}. A row without "
-            "times says that nothing happens in one."
-        ]
 
     def _is_all(self, subset: str) -> bool:
         """Says whether this name stands for all videos of annotations that name no subsets."""

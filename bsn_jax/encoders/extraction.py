@@ -184,9 +184,7 @@ def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None, speed: floa
     return video_source(
         {name: dataclasses.replace(clip, speed=speed) for name, clip in data.clips.items()},
         load_all,
-        read_rows=(lambda name, rows: read_array(_file_of(folder, name), None, rows))
-        if folder
-        else None,
+        read_rows=functools.partial(_read_rows, folder) if folder else None,
         encoder_home=encoder,
         # A video keeps two cores busy: one decodes while the other computes.
         threads=usable_cores(32) // 2 if usable_cores() >= 4 else 0,
@@ -224,6 +222,10 @@ def _foreign_file(folder: AnyPath, names: list[str], encoder: Encoder) -> AnyPat
 
 def _file_of(folder: AnyPath, video: str) -> AnyPath:
     return folder / f"{file_name(video)}.npy"
+
+
+def _read_rows(folder: AnyPath, video: str, rows: slice) -> Features:
+    return read_array(_file_of(folder, video), None, rows)
 
 
 def _described(features: AnyPath) -> Provenance | None:

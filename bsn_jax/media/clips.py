@@ -131,9 +131,9 @@ def as_clip(video: Any, fps: float | None = None, name: str = "the array") -> Cl
 
 def id_of(clip: Clip) -> str:
     """Returns the id of a video that is read alone."""
-    return (
-        "stdin" if clip.path == _PIPE else clip.path.name if clip.path.is_dir() else clip.path.stem
-    )
+    if clip.path == _PIPE:
+        return "stdin"
+    return clip.path.name if clip.path.is_dir() else clip.path.stem
 
 
 def as_clips(videos: PathName | Sequence[PathName] | Mapping[str, Any]) -> dict[str, Clip]:

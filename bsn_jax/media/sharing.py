@@ -2,6 +2,8 @@
 
 import collections
 import concurrent.futures
+import functools
+import itertools
 import queue
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +23,7 @@ def read_together(
     """Yields what `read` yields for each clip, after the clip's index.
 
     The readers run in threads, and all take a frame before any gets the next, so frames never pile
-    up. After an error they are all told that the video has ended, and the error comes last.
+    up. An error is raised in all of them, so that none takes a part of the video for the whole.
 
     Args:
         clips: Regions of one video, or the video alone.
@@ -32,35 +34,22 @@ def read_together(
     if len(clips) == 1:
         yield from ((0, part) for part in read(0, (in_region(f, clips[0]) for f in whole)))
         return
-    readers = [_Reader[_R](index) for index in range(len(clips))]
-    errors: list[Exception] = []
-
-    def turns() -> Iterator[Sequence[Frame | None]]:
-        try:
-            for frame in whole:
-                yield [in_region(frame, clip) for clip in clips]
-                if errors or all(reader.is_done for reader in readers):
-                    break
-        except Exception as error:
-            errors.append(error)
-        yield [None] * len(clips)
-
     pool = concurrent.futures.ThreadPoolExecutor(len(clips))
+    busy: dict[int, _Reader[_R]] = {}
     try:
-        for reader in readers:
-            pool.submit(reader.run, read, errors)
-        for turn in turns():
-            busy = [reader for reader in readers if not reader.is_done]
-            for reader in busy:
-                reader.inbox.put(turn[reader.index])
-            for reader in busy:
-                yield from ((reader.index, part) for part in reader.parts_of_turn())
+        for index in range(len(clips)):
+            busy[index] = _Reader(functools.partial(read, index), pool)
+        for frame in itertools.chain(whole, [None]):
+            for index, reader in busy.items():
+                reader.inbox.put(frame and in_region(frame, clips[index]))
+            for index, reader in busy.items():
+                yield from ((index, part) for part in reader.parts_of_turn())
+            if not (busy := {i: reader for i, reader in busy.items() if not reader.is_done}):
+                return
     finally:
-        for reader in readers:
-            reader.inbox.put(None)
+        for reader in busy.values():
+            reader.inbox.put(concurrent.futures.CancelledError())
         pool.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
-    if errors:
-        raise errors[0]
 
 
 def map_together(clips: Sequence[Clip], read: Callable[[int, Iterator[Frame]], _R]) -> list[_R]:
@@ -70,35 +59,39 @@ def map_together(clips: Sequence[Clip], read: Callable[[int, Iterator[Frame]], _
 
 
 class _Reader(Generic[_R]):
-    """Runs in a thread, and takes a turn for each frame in its `inbox`, and for the final None."""
+    """Runs in a thread, and takes a turn for each frame in its `inbox`, and for the final None.
 
-    def __init__(self, index: int) -> None:
-        self.index, self.is_done = index, False
-        self.inbox: queue.SimpleQueue[Frame | None] = queue.SimpleQueue()
+    An error in the inbox is raised in place of a frame.
+    """
+
+    def __init__(
+        self, read: Callable[[Iterator[Frame]], Iterable[_R]], pool: concurrent.futures.Executor
+    ) -> None:
+        self.inbox: queue.SimpleQueue[Frame | Exception | None] = queue.SimpleQueue()
+        self.is_done = False
         self._turns: queue.SimpleQueue[bool] = queue.SimpleQueue()
         """As a turn ends, this is told whether it was the last."""
         self._parts: collections.deque[_R] = collections.deque()
-
-    def run(
-        self, read: Callable[[int, Iterator[Frame]], Iterable[_R]], errors: list[Exception]
-    ) -> None:
-        def frames(frame: Frame | None) -> Iterator[Frame]:
-            while frame:
-                yield frame
-                self._turns.put(False)
-                frame = self.inbox.get()
-
-        try:
-            if first := self.inbox.get():
-                for part in read(self.index, frames(first)):
-                    self._parts.append(part)
-        except Exception as error:
-            errors.append(error)
-        finally:
-            self._turns.put(True)
+        self._running = pool.submit(self._run, read)
 
     def parts_of_turn(self) -> Iterator[_R]:
-        """Waits for the turn to end, and yields what the reader gave in it."""
+        """Waits for the turn to end, and yields what the reader gave in it, or raises its error."""
         self.is_done = self._turns.get()
         while self._parts:
             yield self._parts.popleft()
+        if self.is_done:
+            self._running.result()
+
+    def _run(self, read: Callable[[Iterator[Frame]], Iterable[_R]]) -> None:
+        try:
+            for part in read(self._frames()):
+                self._parts.append(part)
+        finally:
+            self._turns.put(True)
+
+    def _frames(self) -> Iterator[Frame]:
+        while message := self.inbox.get():
+            if isinstance(message, Exception):
+                raise message
+            yield message
+            self._turns.put(False)

@@ -84,7 +84,7 @@ def write_report(
     path, source = as_path(output), None
     if bundle:
         path = (path.with_suffix("") if path.suffix == ".html" else path) / "report.html"
-    clips = in_regions(as_clips(videos) if videos else data.clips if data else {}, regions)
+    clips = in_regions(as_clips(videos) if videos else {}, regions) or (data.clips if data else {})
     if isinstance(curves, Mapping):
         source = array_source("curves", curves)
     elif curves:

@@ -71,6 +71,7 @@ def test_each_region_gets_the_events_of_that_video_alone_from_one_decoding(model
     assert list(found.unjudged) == ["all@dark"]
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_clips_are_of_the_regions(bsn, alone, passes):
     from bsn_jax.media.clips import Clip
     from bsn_jax.media.decoding import declared_size
@@ -83,6 +84,7 @@ def test_the_summary_and_the_clips_are_of_the_regions(bsn, alone, passes):
     assert declared_size(Clip(clips[0])) == (32, 32)
 
 
+@pytest.mark.slow
 def test_only_a_moved_box_is_extracted_again(bsn, refusal):
     extract = "extract", f"--model={RUN}", "--videos=all.mkv", "--regions=regions.csv", "--output=f"
     assert "(left, right, dark)" in bsn(*extract).err and "Encoded" not in bsn(*extract).err
@@ -98,7 +100,7 @@ def test_check_reads_the_regions_together_and_names_those_without_labels(bsn, pa
     assert len(passes) == 1 and "no labels, and are left out: all@dark" in printed.out
 
 
-@pytest.mark.parametrize("output", ["-", "found.csv"])
+@pytest.mark.parametrize("output", ["-", pytest.param("found.csv", marks=pytest.mark.slow)])
 def test_a_live_stream_has_regions_too(bsn, alone, output):
     with piped(Path("all.mkv").read_bytes()):
         printed = bsn(*DETECT, "--videos=-", "--regions=regions.csv", f"--output={output}")
@@ -127,6 +129,7 @@ def test_slow_motion_gives_the_same_events_at_the_players_times(bsn, model, alon
         model.detect("slow.mkv", speed=0)
 
 
+@pytest.mark.slow
 def test_features_that_were_kept_at_another_speed_are_not_used(refusal):
     Path("broken.mp4").write_text("no video")  # It keeps the command from removing them.
     command = *DETECT, "--videos=slow.mkv", "--videos=broken.mp4", "--output=a.json"
@@ -134,7 +137,7 @@ def test_features_that_were_kept_at_another_speed_are_not_used(refusal):
     assert encoded == [True, False, True]
 
 
-@pytest.mark.parametrize("output", ["a.json", "a.csv"])
+@pytest.mark.parametrize("output", ["a.json", pytest.param("a.csv", marks=pytest.mark.slow)])
 def test_a_black_or_broken_video_gets_a_reason_and_no_count(bsn, output):
     Path("broken.mp4").write_text("no video")
     Path("labels.csv").write_text("video,start,end\nleft,1,3\ndark,1,3\nbroken,1,3\n")

@@ -12,7 +12,7 @@ from tests.media import texture, write_video
 
 pytest.importorskip("av")
 from bsn_jax.media.decoding import read_frames
-from bsn_jax.media.sharing import read_together
+from bsn_jax.media.sharing import map_together, read_together
 
 CAGES = {"left": (0, 0, 32, 64), "right": (32, 16, 64, 48)}
 CLIPS = list(in_regions({"a": as_clip([texture(0)] * 9, fps=1)}, CAGES).values())
@@ -38,14 +38,15 @@ def test_no_reader_runs_ahead_and_one_may_stop_early():
     assert list(read_together(CLIPS, starts)) == expected
 
 
-def test_an_error_ends_all_readers_and_comes_last():
-    def count(index, frames):
+def test_after_an_error_no_reader_finishes_or_lingers():
+    threads, finished = set(threading.enumerate()), []
+
+    def read(index, frames):
         for frame in frames:
             if index and frame.start == 3:
                 raise InputError("It failed.")
-        yield frame.end
+        finished.append(index)
 
-    threads, found = set(threading.enumerate()), []
     with pytest.raises(InputError, match="It failed"):
-        found.extend(read_together(CLIPS, count))
-    assert found == [(0, 4)] and set(threading.enumerate()) <= threads
+        map_together(CLIPS, read)
+    assert not finished and set(threading.enumerate()) <= threads

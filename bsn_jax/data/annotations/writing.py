@@ -84,8 +84,8 @@ def write_videos(
         videos = list(videos)
         classes = classes_of(k for v in videos for k in (*v.labels, *(v.labelled_classes or ())))
         videos = [with_markers_written(video, classes) for video in videos]
-    if as_results and output and output.write not in _WRITERS_OF_REASONS:
-        # An empty file or entry would say that nothing happens in a video that was not even read.
+    if as_results and output and (_is_pattern(path) or output.write not in _WRITERS_OF_REASONS):
+        # A video that was not even read gets no empty entry, and its earlier file stays.
         videos = (video for video in videos if video.scores is not None or not video.unjudged)
     rounded = (
         dataclasses.replace(v, id=names.get(v.id, v.id), segments=v.segments.round(3))

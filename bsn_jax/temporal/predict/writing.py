@@ -213,7 +213,6 @@ class DatasetPass:
         """Yields each id and result, and the curves with their edges as fractions of the video."""
         reader = self._reader
         predictor = Predictor(self._network, self._metadata, [self._query], with_curves)
-
         groups = list(reader.groups(reader.names).values())
 
         def on_some(some: Sequence[list[str]]) -> Iterator[tuple[str, Result, Any]]:
