@@ -1,5 +1,6 @@
 """Times extraction and the backbones beside eager PyTorch, and measures extraction's memory."""
 
+import collections
 import functools
 import importlib.util
 import itertools
@@ -36,8 +37,41 @@ def extraction_speed(work: Workload) -> list[Row]:
         what = f"{_SECONDS} s of video through `{backbone}`, against PyTorch"
         rows.append(Row(what, f"{other / ours:.2f}×", ours, other, compiling))
     both, compiling = warm(functools.partial(Encoder.pretrained().encode, video), repeats=1)
-    what = "Both streams, by default, against real time"
+    what = "The default encoder, against real time"
     return [*rows, Row(what, f"{_SECONDS / both:.1f}×", both, _SECONDS, compiling)]
+
+
+def extraction_over_decoding(work: Workload) -> list[Row]:
+    """Times the default encoder beside decoding alone, at a slow and at a quick stride."""
+    cases = {
+        "1080p": [_video(work, 20, (1920, 1080))],
+        "4K": [_video(work, 10, (3840, 2160))],
+        "20 clips of 2 s at 1080p": [_video(work, 2, (1920, 1080))] * 20,
+    }
+    rows = []
+    for what, videos in cases.items():
+        decoding, _ = warm(functools.partial(_decode, videos))
+        for stride in (0.5, 0.0667):
+            encoder = Encoder.pretrained(EncoderConfig(snippet_seconds=stride))
+            ours, compiling = warm(functools.partial(_encode, encoder, videos))
+            name = f"Extraction over decoding alone: {what}, a snippet every {stride:.2g} s"
+            rows.append(Row(name, f"{ours / decoding:.2f}", ours, decoding, compiling))
+    return rows
+
+
+def _encode(encoder: Encoder, videos: list[Path]) -> None:
+    for video in videos:
+        encoder.encode(video)
+
+
+def _decode(videos: list[Path]) -> None:
+    """Decodes in threads, and converts no frame."""
+    import av
+
+    for video in videos:
+        with av.open(str(video)) as container:
+            container.streams.video[0].thread_type = "AUTO"
+            collections.deque(container.decode(video=0), maxlen=0)
 
 
 def encoder_throughput(work: Workload) -> list[Row]:
@@ -52,7 +86,9 @@ def encoder_throughput(work: Workload) -> list[Row]:
     count, rows = shape[0] * batch_size, []
     for network in (random_resnet(is_tiny), random_dinov2(is_tiny)):
         for precision in _PRECISIONS:
-            config = EncoderConfig(network.name, "spatial", 0.5, size, 0, 0.25, precision=precision)
+            config = EncoderConfig(
+                network.name, "spatial", 0.5, size, 0, 0.25, precision=precision, framing=False
+            )
             [stream] = Encoder(config, network.backbone, network.params).streams
             run = functools.partial(_described, stream.describer(batch_size), batches)
             ours, compiling = warm(run)
@@ -124,22 +160,22 @@ def extraction_memory(work: Workload) -> list[Row]:
     return [Row(what, result, process=whole)]
 
 
-def _video(work: Workload, seconds: int) -> Path:
+def _video(work: Workload, seconds: int, size: tuple[int, int] | None = None) -> Path:
     """Writes a video of the real clips, joined and repeated, or else of a rendered one."""
     from bsn_jax.media.decoding import read_frames
     from bsn_jax.media.rendering import render_dataset
     from bsn_jax.media.writing import video_writer
 
-    if not (path := work.scratch / f"{seconds}.mp4").exists():
+    if not (path := work.scratch / f"{seconds}_{size and size[1]}.mp4").exists():
         if not work.data:
             render_dataset(work.scratch, 1, 0, 20, _FPS)
         files = sorted(
             (work.data / "clips" if work.data else work.scratch / "videos").glob("*.mp4")
         )
-        images = itertools.cycle(f.rgb(None) for file in files for f in read_frames(Clip(file)))
+        frames = (frame for file in itertools.cycle(files) for frame in read_frames(Clip(file)))
         with video_writer(path) as write:
             for index in range(seconds * _FPS):
-                write(next(images), index / _FPS, (index + 1) / _FPS)
+                write(next(frames).rgb(size), index / _FPS, (index + 1) / _FPS)
     return path
 
 

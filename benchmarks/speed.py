@@ -39,6 +39,7 @@ _USUAL = [
 _ON_REQUEST = [
     streaming.streamed_memory,
     extraction.extraction_memory,
+    extraction.extraction_over_decoding,
     training.training_time,
     training.training_beside_peer,
     objects_speed.objects_first_run,

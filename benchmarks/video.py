@@ -3,6 +3,7 @@
 python -m benchmarks.video --dataset=golf --workdir=DIR [--seeds=3] -- [flags of bsn train]
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -14,15 +15,17 @@ from absl import app, flags, logging
 import bsn_jax
 from benchmarks.events import event_figures
 from benchmarks.measuring import bsn
-from bsn_jax import Dataset, Model
+from bsn_jax import Dataset, Model, Result
 from bsn_jax.caching import enable_cache
-from bsn_jax.media.decoding import read_frames
+from bsn_jax.media.decoding import Frame, declared_size, read_frames
 from bsn_jax.media.writing import video_writer
 
 _DATA = flags.DEFINE_string("data", os.environ.get("BSN_DATA"), "The folder of public data sets.")
 _DATASET = flags.DEFINE_string("dataset", None, "A folder in there.", required=True)
 _WORKDIR = flags.DEFINE_string("workdir", None, "For the runs and their features.", required=True)
 _SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
+_COPIES = flags.DEFINE_string("copies", None, "Disturbed copies of the videos, as KIND__ID.mp4.")
+_WIDTH = flags.DEFINE_float("point_seconds", None, "Points become segments of this length.")
 _SHOWN = "F1@0.5", "precision@0.5", "recall@0.5", "mAP"
 _LONGEST_JOINED_CLIP = 30
 """Seconds. Longer videos are recordings already, and are not joined."""
@@ -43,6 +46,8 @@ def main(argv: list[str]) -> None:
 def _run(root: Path, seed: int, more: list[str]) -> dict[str, float]:
     folder, work = root / _DATASET.value, Path(_WORKDIR.value)
     run, truth, videos = work / str(seed), folder / "annotations.json", folder / "videos"
+    if _WIDTH.value:
+        truth = _widened(truth, _WIDTH.value, work / "widened.json")
     if seed and not run.exists():  # Unless they are fine-tuned, all seeds have the same features.
         shutil.copytree(work / "0/features", run / "features")
     data = f"--annotations={truth}", f"--videos={videos}"
@@ -54,6 +59,10 @@ def _run(root: Path, seed: int, more: list[str]) -> dict[str, float]:
     if max(video.timing.duration or 0 for video in clips.videos) < _LONGEST_JOINED_CLIP:
         long = _joined(clips, work / "joined.mp4")
         figures["F1, joined"] = bsn_jax.evaluate(long, model.detect_all(long))["F1@0.5"]
+    else:
+        figures |= _side_by_side(model, clips, work / "pairs")
+    if _COPIES.value:
+        figures |= _on_copies(model, clips, Path(_COPIES.value), work / "copies")
     black = Dataset.from_arrays(
         {"a": np.zeros((1000, 240, 320, 3), np.uint8)}, kind="videos", fps=25
     )
@@ -65,6 +74,48 @@ def _run(root: Path, seed: int, more: list[str]) -> dict[str, float]:
 
 def _events(model: Model, data: Dataset) -> int:
     return sum(len(result.scores) for result in model.detect_all(data).values())
+
+
+def _widened(truth: Path, seconds: float, path: Path) -> Path:
+    content = json.loads(truth.read_text())
+    for video in content["database"].values():
+        for event in video["annotations"]:
+            ends = np.add(event["segment"], [-seconds / 2, seconds / 2])
+            event["segment"] = ends.clip(0, video["duration"]).tolist()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content))
+    return path
+
+
+def _on_copies(model: Model, data: Dataset, folder: Path, kept: Path) -> dict[str, float]:
+    """Scores each kind of copy. The seeds share their features, if they share the encoder."""
+    figures, encoder = {}, model.encoder.load()
+    for kind in sorted({path.name.partition("__")[0] for path in folder.glob("*__*")}):
+        paths = {name: folder / f"{kind}__{name}.mp4" for name in data.ids}
+        copies = Dataset.from_arrays(paths, {v.id: v.rows() for v in data.videos}, kind="videos")
+        copies = bsn_jax.extract(copies, kept / kind, encoder=encoder, overwrite=True)
+        figures[f"F1, {kind}"] = bsn_jax.evaluate(copies, model.detect_all(copies))["F1@0.5"]
+    return figures | {"F1, mean of the copies": float(np.mean([*figures.values()]))}
+
+
+def _side_by_side(model: Model, data: Dataset, folder: Path) -> dict[str, float]:
+    """Scores the videos as the regions of pairs. The shorter of two stands still at its end."""
+    found: dict[str, Result] = {}
+    for pair in zip(data.ids[::2], data.ids[1::2], strict=False):
+        readers = [read_frames(data.clips[name]) for name in pair]
+        width, height = declared_size(data.clips[pair[0]])
+        if not (path := folder / f"{pair[0]}.mp4").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with video_writer(path) as write:
+                shown: list[Frame] = []
+                for frames in itertools.zip_longest(*readers):
+                    shown = [frame or shown[side] for side, frame in enumerate(frames)]
+                    image = np.hstack([frame.rgb((width, height)) for frame in shown])
+                    write(image, *max(frame[:2] for frame in shown))
+        regions = {name: (n * width, 0, (n + 1) * width, height) for n, name in enumerate(pair)}
+        results = model.detect_all(Dataset.open(videos=path, regions=regions))
+        found |= {name: results[f"{pair[0]}@{name}"] for name in pair}
+    return {"F1, side by side": bsn_jax.evaluate(data.select(found), found)["F1@0.5"]}
 
 
 def _joined(data: Dataset, path: Path) -> Dataset:

@@ -131,9 +131,17 @@ class Encoder:
 
     def viewed(self, features: Features, view: View) -> Features:
         """Returns about the features that the video would give in another view."""
+        return self._by_stream(features, lambda stream, rows: stream.viewed(rows, view))
+
+    def scrambled(self, features: Features, rng: np.random.Generator) -> Features:
+        """Returns features like those of unrelated footage, for a model to learn as background."""
+        return self._by_stream(features, lambda stream, rows: stream.scrambled(rows, rng))
+
+    def _by_stream(
+        self, features: Features, change: Callable[[Stream, Features], Features]
+    ) -> Features:
         parts = np.split(features, np.cumsum([s.channels for s in self.streams])[:-1], axis=1)
-        viewed = [s.viewed(rows, view) for s, rows in zip(self.streams, parts, strict=True)]
-        return np.hstack(viewed, dtype=np.float32)
+        return np.hstack([*map(change, self.streams, parts)], dtype=np.float32)
 
     def encode(self, video: Any, fps: float | None = None) -> tuple[Features, float]:
         """Returns a video's features, and its duration in seconds.

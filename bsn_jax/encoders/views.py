@@ -30,28 +30,26 @@ class View(NamedTuple):
     """The default changes nothing."""
 
     is_mirrored: bool = False
-    quarter_turns: int = 0
-    """The picture is turned clockwise this many times, after any mirroring."""
     subject: Placing = Placing()
     """Where the subject lies in its square."""
     picture: Placing = Placing()
     """Where the scene lies in the picture."""
+    light: float = 0.0
+    """The log of how much darker it is. Framing evens light out, so only its reading changes."""
+    drift: tuple[float, ...] = (0.0,) * 4
+    """This is added to the readings of the camera's speeds."""
 
     def vectors(self, vectors: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
-        """Mirrors and turns vectors whose parts point right and down."""
-        x, y = vectors[..., 0] * (-1 if self.is_mirrored else 1), vectors[..., 1]
-        for _ in range(self.quarter_turns):
-            x, y = -y, x
-        return np.stack([x, y], axis=-1)
+        """Mirrors vectors whose parts point right and down."""
+        return np.stack([-vectors[..., 0], vectors[..., 1]], -1) if self.is_mirrored else vectors
 
     def directions(self, count: int) -> np.ndarray:
         """For directions that go clockwise from the right, says which each one was before."""
-        turned_back = np.arange(count) - self.quarter_turns * count // 4
-        return (count // 2 - turned_back if self.is_mirrored else turned_back) % count
+        return (count // 2 - np.arange(count)) % count if self.is_mirrored else np.arange(count)
 
     def grid(self, grid: Grid, placing: Placing) -> Grid:
         """Moves the cells of a map. What comes in from beyond its edges is 0."""
-        grid = np.rot90(grid[:, :, ::-1] if self.is_mirrored else grid, self.quarter_turns, (2, 1))
+        grid = grid[:, :, ::-1] if self.is_mirrored else grid
         across, down = (_overlaps(grid.shape[1], placing.zoom, shift) for shift in placing.shift)
         return np.einsum("ij,njkd,lk->nild", down, grid, across, optimize=True)
 

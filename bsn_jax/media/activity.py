@@ -1,4 +1,4 @@
-"""Watches small grey copies of the frames for bars, cuts, the camera's motion and what else moves."""
+"""Watches small grey copies of frames for bars, cuts, the camera's motion and what else moves."""
 
 import collections
 import math
@@ -21,6 +21,8 @@ _FLAT_LEVELS, _BAR_EDGE_SHARE = 6, 0.25
 """A bar is flat, and ends in a straight edge along at least this share of the picture."""
 _EDGE_ALLOWANCE = 0.15
 """This share of an edge's contrast may change when the picture is off by a part of a pixel."""
+_FAINTEST_LEVELS, _FAINTEST_SHARE = 2, 0.12
+"""A change counts above this many levels, and this share of the picture's deviation."""
 _STILL_EDGES = 0.75
 """If this share of the edges is unchanged, the camera stood still, and nothing is tracked."""
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -91,21 +93,23 @@ class Watcher:
         warps = [other.camera for other in (*later, look) if other.camera is not STILL]
         back = np.linalg.inv(np.linalg.multi_dot([STILL, *warps[::-1]])) if warps else STILL
         change = cv2.subtract(look.grey, steadied(look.grey, oldest.grey, back), dtype=cv2.CV_16S)
-        amount, has_changed = cv2.convertScaleAbs(inside(change, look.content)), 0 * look.grey
-        least = max(2, 0.12 * deviation, 4 * _median(amount))
+        amount = cv2.convertScaleAbs(inside(change, look.content))
+        noise, has_changed = _median(amount), np.zeros_like(look.grey)
         beyond_edges = cv2.addWeighted(amount, 1, edges, -_EDGE_ALLOWANCE, 0)
+        least = max(_FAINTEST_LEVELS, _FAINTEST_SHARE * deviation, 4 * noise)
         inside(has_changed, look.content)[:] = beyond_edges > least
         # A subject changes the picture along both axes. Flicker and rolling bands do not.
-        slopes = (cv2.convertScaleAbs(cv2.Sobel(change, -1, n, 1 - n, ksize=1)) for n in (0, 1))
-        width, height = cells = _cells(look.grey)
-        whole_cells = 0, 0, _PIXELS_PER_CELL * width, _PIXELS_PER_CELL * height
-        down, across = (
-            cv2.resize(
-                inside(slope * has_changed, whole_cells), cells, interpolation=cv2.INTER_AREA
-            )
-            for slope in slopes
-        )
-        return np.minimum(np.minimum(down, across) / np.float32(deviation / 4 + 1), 1)
+        across, down = (_slopes(change, axis, has_changed, noise) for axis in (0, 1))
+        return np.minimum(np.minimum(across, down) / np.float32(deviation / 4 + 1), 1)
+
+
+def _slopes(change: np.ndarray, axis: int, mask: Grey, noise: float) -> Grey:
+    """Averages in each cell how steep the change is along an axis, beyond its noise."""
+    slopes = cv2.convertScaleAbs(cv2.Sobel(change, -1, 1 - axis, axis, ksize=1))
+    slopes = cv2.addWeighted(slopes, 1, slopes, 0, -2 * noise) * mask
+    width, height = cells = _cells(mask)
+    whole_cells = 0, 0, _PIXELS_PER_CELL * width, _PIXELS_PER_CELL * height
+    return cv2.resize(inside(slopes, whole_cells), cells, interpolation=cv2.INTER_AREA)
 
 
 def inside(image: np.ndarray, box: Box) -> np.ndarray:
@@ -125,7 +129,7 @@ def _edges_stay(change: Grey, edges: Grey, deviation: float) -> bool:
     change, edges = change[::2, ::2], edges[::2, ::2]
     is_edge = edges > deviation / 4
     unchanged = np.count_nonzero(is_edge & (change <= edges >> 4))
-    return unchanged >= _STILL_EDGES * np.count_nonzero(is_edge)
+    return bool(unchanged >= _STILL_EDGES * np.count_nonzero(is_edge))
 
 
 def _union(first: Box, second: Box) -> Box:

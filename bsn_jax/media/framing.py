@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.media.activity import Activity, Look, Watcher, inside
-from bsn_jax.media.camera import in_part, steadied
+from bsn_jax.media.camera import STILL, in_part, steadied
 from bsn_jax.media.decoding import Frame
 from bsn_jax.media.images import Image
 from bsn_jax.media.pixels import Box, Grey, Pixels, scaled_part, size_of
@@ -20,8 +20,8 @@ _T = TypeVar("_T")
 
 _CENTRAL, _MARGIN = 0.84, 1.8
 """The square is `_MARGIN` times as large as the central share of the activity."""
-_SMALLEST, _LARGEST = 0.2, 1.2
-"""Its side is at least this share of the picture's short side, and at most this of the long one."""
+_SMALLEST = 0.2
+"""Its side is at least this share of the picture's short side, and at most the long side."""
 _NEAR_CELLS = 3
 """Activity counts by how much more there is this near, so that strays don't widen the square."""
 _USUAL_BRIGHTNESS, _GAINS = 110, (0.5, 8.0)
@@ -30,7 +30,7 @@ _FILL = 124, 116, 104
 
 
 class Square(NamedTuple):
-    """A square in the pixels of a look. It may reach beyond the picture."""
+    """A square in the pixels of a look. It may be taller or wider than the picture."""
 
     x: float
     y: float
@@ -86,6 +86,12 @@ class Framed(NamedTuple):
         size = math.log(side / math.sqrt(width * height))
         return (x - left) / width - 0.5, (y - top) / height - 0.5, size
 
+    def camera_step(self) -> tuple[float, float, float, float]:
+        """Returns the scene's step since the look before: right and down in sides, turn, zoom."""
+        (height, width), warp = self.look.grey.shape, self.look.camera
+        x, y, _ = (warp - STILL) @ (width / 2, height / 2, 1) / math.sqrt(width * height)
+        return x, y, warp[1, 0], warp[0, 0] - 1
+
     def _in_cells(self, values: np.ndarray, cells: int) -> np.ndarray:
         shares = np.divide(self.look.content, self.look.grey.shape[::-1] * 2)
         return scaled_part(values.astype(np.float32), shares, (cells, cells))
@@ -100,8 +106,8 @@ class Framed(NamedTuple):
         for axis, (centre, full) in enumerate(zip((x, y), pixels.size, strict=True)):
             (low, high), start = self.look.content[axis::2], centre - length / 2
             target = _whole_span(low - start, high - start, side / length, side)
-            low, high = (start + edge * length / side for edge in target)
-            source = _whole_span(low, high, full / self.look.grey.shape[1 - axis], full)
+            first, end = (start + edge * length / side for edge in target)
+            source = _whole_span(first, end, full / self.look.grey.shape[1 - axis], full)
             spans.append((source, target))
         ((left, right), (x0, x1)), ((top, bottom), (y0, y1)) = spans
         return (left, top, right, bottom), (x0, y0, x1, y1)
@@ -188,8 +194,15 @@ def _square_around(activity: Activity, look: Look) -> Square:
         left, right = width * _central(weights.sum(axis=0))
         top, bottom = height * _central(weights.sum(axis=1))
     short, long = sorted(size_of(look.content))
-    side = min(max(_MARGIN * max(right - left, bottom - top), _SMALLEST * short), _LARGEST * long)
-    return Square(float(left + right) / 2, float(top + bottom) / 2, float(side))
+    side = min(max(_MARGIN * max(right - left, bottom - top), _SMALLEST * short), long)
+    x = _kept_inside((left + right) / 2, side, *look.content[::2])
+    return Square(x, _kept_inside((top + bottom) / 2, side, *look.content[1::2]), float(side))
+
+
+def _kept_inside(centre: float, side: float, low: int, high: int) -> float:
+    """Moves a span between two limits, or centres it on them if it is longer."""
+    spare = max(high - low - side, 0) / 2
+    return float(min(max(centre, (low + high) / 2 - spare), (low + high) / 2 + spare))
 
 
 def _central(weights: Float[np.ndarray, "cells"]) -> Float[np.ndarray, "2"]:

@@ -118,7 +118,7 @@ def _bits(picture: av.VideoFrame) -> int:
 def _plane(picture: av.VideoFrame, index: int) -> Shaped[np.ndarray, "_height _width"]:
     """Returns a view of a plane, without the padding after its rows."""
     plane = picture.planes[index]
-    values = np.frombuffer(plane, np.uint8 if _bits(picture) == 8 else "<u2")
+    values = np.frombuffer(memoryview(plane), np.uint8 if _bits(picture) == 8 else "<u2")
     return values.reshape(plane.height, -1)[:, : plane.width]
 
 

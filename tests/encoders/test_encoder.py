@@ -33,7 +33,7 @@ def drifting(fps, right, down):
 
 
 def by_direction(frames, fps):
-    features, _ = encoder(streams="temporal").encode(frames, fps)
+    features, _ = encoder(streams="temporal", framing=False).encode(frames, fps)
     return np.median(features[:, :512].reshape(-1, 64, 8), axis=1)
 
 
@@ -51,19 +51,21 @@ def test_motion_is_the_same_at_any_frame_rate(fps):
     assert by_direction(drifting(fps, 0.25, 0), fps)[-1, 0] == pytest.approx(expected, rel=0.05)
 
 
-def test_a_snippet_shows_the_frame_at_its_centre(tmp_path):
+@pytest.mark.parametrize("framing", [False, True])
+def test_a_snippet_shows_the_frame_at_its_centre(tmp_path, framing):
     times = np.cumsum([0, *np.random.default_rng(0).choice([0.02, 0.04, 0.6], 39)])
-    images = [np.full((48, 64, 3), 6 * index, np.uint8) for index in range(40)]
-    features, duration = encoder(snippet_seconds=0.25).encode(
+    images = [np.full((48, 48, 3), 6 * index, np.uint8) for index in range(40)]
+    features, duration = encoder(snippet_seconds=0.25, framing=framing).encode(
         write_video(tmp_path / "a.mp4", images, times)
     )
     expected = times.searchsorted(np.arange(0.125, duration, 0.25), "right") - 1
-    assert (features[:, 0] / 6).round().tolist() == expected.tolist()
+    gains = np.exp(features[:, -5]) if framing else 1
+    assert (features[:, 0] / gains / 6).round().tolist() == expected.tolist()
 
 
 def test_one_frame_is_one_snippet_and_a_still_picture_many():
     features, _ = encoder().encode(texture(0), 25)
-    assert features.shape == (1, 3 + 688) and not features[:, 3:].any()
+    assert features.shape == (1, 3 + 400 + 88) and not features[:, 3:483].any()
     assert (
         len(encoder().encode(Clip(Path(__file__).parents[1] / "cases/videos/freeze_2h.mkv"))[0])
         == 14_402
@@ -75,7 +77,7 @@ def test_one_frame_is_one_snippet_and_a_still_picture_many():
     [
         (0.25, 30, 160, (0.0667, 112)),
         (0.1, 8, 64, (0.125, 56)),
-        (4, 25, 480, (0.5, 224)),
+        (4, 25, 480, (0.5, 112)),
         (600, 25, 300, (2, 112)),
     ],
 )
@@ -85,6 +87,8 @@ def test_settings_follow_the_training_videos(seconds, fps, side, expected):
     data = Dataset.from_arrays(frames, rows, subsets=subsets, kind="videos", fps=fps)
     config = choose_settings(EncoderConfig(), data)
     assert (config.snippet_seconds, config.size) == expected
+    whole = choose_settings(EncoderConfig(framing=False), data)
+    assert whole.size == (224 if side > 448 else config.size)
 
 
 def test_a_users_backbone_is_named_in_files_but_not_stored(tmp_path):
@@ -114,7 +118,7 @@ def test_decoding_goes_on_while_a_batch_is_being_described(monkeypatch):
     later_batch = threading.Event()
     monkeypatch.setattr(Appearance, "describer", lambda *_: describe)
     frames = np.broadcast_to(np.arange(70, dtype=np.uint8)[:, None, None, None], (70, 32, 32, 3))
-    features, _ = encoder(streams="spatial").encode(frames, 2)
+    features, _ = encoder(streams="spatial", framing=False).encode(frames, 2)
     assert features[:, 0].tolist() == list(range(70))
 
 

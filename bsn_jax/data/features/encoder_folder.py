@@ -15,7 +15,7 @@ from bsn_jax.errors import InputError
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 4
-"""Format 3 lacks framing, 2 also the streams' versions and the precision, and 1 names no network."""
+"""Format 3 lacks framing, 2 also the streams' versions and the precision, and 1 the network."""
 FOLDER, DESCRIPTION = "encoder", "encoder.json"
 """The description is written after the weights, so that a folder with one is complete."""
 

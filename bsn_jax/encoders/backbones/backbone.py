@@ -41,6 +41,11 @@ class Backbone(Protocol):
     ) -> Float[Array, "n channels"]:
         """Returns one row of features for each RGB image."""
 
+    def pooled_subject(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        """Returns the same for framed subjects, from the layer that best carries to new scenes."""
+
 
 @runtime_checkable
 class TunableBackbone(Backbone, Protocol):

@@ -37,3 +37,8 @@ class CustomBackbone(NamedTuple):
         if (rows := self.function(variables, images / 255)).shape[:-1] != images.shape[:1]:
             raise InputError(f"{self.name} must give a row for each image, not {rows.shape}.")
         return rows.astype(np.float32)
+
+    def pooled_subject(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        return self.pooled(variables, images)

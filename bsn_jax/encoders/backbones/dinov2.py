@@ -44,6 +44,11 @@ class Shape(NamedTuple):
         outputs = tokens(self, variables, normalise(images))
         return jnp.concatenate([outputs[:, 0], outputs[:, 1:].mean(axis=1)], axis=1)
 
+    def pooled_subject(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        return self.pooled(variables, images)
+
 
 def tokens(
     shape: Shape, params: Variables, x: Float[Array, "n h w 3"]

@@ -60,6 +60,12 @@ class Shape(NamedTuple):
         *_, third, last = stage_maps(self, variables, normalise(images))
         return jnp.concatenate([jnp.sqrt(last.mean(axis=(1, 2))), third.mean(axis=(1, 2))], axis=1)
 
+    def pooled_subject(
+        self, variables: Variables, images: UInt8[Array, "n h w 3"]
+    ) -> Float[Array, "n channels"]:
+        """Returns the third stage's means. With the last, a network learns its videos by heart."""
+        return stage_maps(self, variables, normalise(images))[3].mean(axis=(1, 2))
+
     def with_input_channels(self, params: Params, channels: int) -> Params:
         """Averages the first convolution over the colours, and keeps the sum of its weights."""
         mean = np.mean(params["stage0"]["kernel"], axis=2, keepdims=True)

@@ -3,12 +3,16 @@
 import functools
 from collections.abc import Iterator
 
+import numpy as np
 from jaxtyping import Array, Float
 
 from bsn_jax.encoders.backbones.backbone import Backbone, Params, Variables, normalise
 from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.encoders.streams.network import Images, NetworkStream, Program, embedded
-from bsn_jax.encoders.streams.stream import Picture, Reader, Sample
+from bsn_jax.encoders.streams.stream import Features, Picture, Reader, Sample
+
+_SCRAMBLING = 0.3, 1.0
+"""With less, the same scene on another day would look as unrelated."""
 
 
 class Appearance(NetworkStream):
@@ -61,6 +65,16 @@ class SubjectAppearance(Appearance):
     def reader(self) -> Reader:
         return _CentreSquares(self.settings.size)
 
+    def untuned(self) -> tuple[Program, Params]:
+        return Program(_pooled_subject, (self.parts.backbone,)), self.parts.params
+
+    def scrambled(self, rows: Features, rng: np.random.Generator) -> Features:
+        """Moves each channel's mean some way towards another's. Scores of classes stay."""
+        if self.parts.config.fine_tune:
+            return rows
+        means = rows.mean(axis=0, keepdims=True)
+        return rows + rng.uniform(*_SCRAMBLING) * (rng.permutation(means, axis=1) - means)
+
 
 class _CentreFrames(Reader):
     def __init__(self, size: int) -> None:
@@ -79,3 +93,9 @@ class _CentreSquares(_CentreFrames):
 
 def _pooled(backbone: Backbone, variables: Variables, images: Images) -> Float[Array, "n channels"]:
     return backbone.pooled(variables, images)
+
+
+def _pooled_subject(
+    backbone: Backbone, variables: Variables, images: Images
+) -> Float[Array, "n channels"]:
+    return backbone.pooled_subject(variables, images)

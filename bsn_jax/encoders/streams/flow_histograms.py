@@ -8,17 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from bsn_jax.encoders.config import ChosenSettings
-from bsn_jax.encoders.streams.stream import Features, Reader, Span
+from bsn_jax.encoders.streams.stream import Features, Span
 
 DIRECTIONS = 8
 """They go clockwise from the right."""
 _SCALES = 1 / 32, 1 / 16
 """Turning and stretching are measured over these shares of the field's side."""
-_SLOW = 0.15
+SLOW = 0.15
 """In sides a second. Slower motion hardly counts, and faster counts by its logarithm."""
 _SLOW_TURNING = 1.5
-"""In radians a second. It is to turning and stretching what `_SLOW` is to speed."""
+"""In radians a second. It is to turning and stretching what `SLOW` is to speed."""
 _STRONGEST = np.array([2, 6, 16, 40, 100, 256, 512, 1024]) / 1024
 """Each kind of motion is averaged over its strongest points, for each of these shares."""
 KINDS, RANKS = DIRECTIONS + 2 + 6 * len(_SCALES), len(_STRONGEST)
@@ -34,7 +33,7 @@ def votes(velocities: Velocities) -> Float[np.ndarray, "n side side directions"]
     flat = velocities.reshape(-1, 2)
     speeds = np.hypot(flat[:, :1], flat[:, 1:]) + np.float32(1e-9)
     shares = np.square(np.square(np.maximum(flat / speeds @ _UNIT_VECTORS, 0)))
-    return (shares * _strength(speeds / _SLOW)).reshape(*velocities.shape[:3], -1)
+    return (shares * _strength(speeds / SLOW)).reshape(*velocities.shape[:3], -1)
 
 
 def in_cells(fields: Float[np.ndarray, "n side side _"], cells: int) -> Float[np.ndarray, "n _"]:
@@ -56,13 +55,13 @@ def strongest(
     return (np.sort(kinds).reshape(-1, points) @ means).reshape(count, -1)
 
 
-def mirrored_kinds(is_mirrored: bool) -> Int[np.ndarray, "kinds"]:
-    """Lists the kinds after the directions. A mirror swaps the two senses of turning."""
-    kinds = np.arange(DIRECTIONS, KINDS)
+def kinds_in_order(directions: Int[np.ndarray, "_"], is_mirrored: bool) -> Int[np.ndarray, "kinds"]:
+    """Lists the kinds, with the directions in this order. A mirror swaps the senses of turning."""
+    others = np.arange(DIRECTIONS, KINDS)
     if is_mirrored:
-        kinds[2::6] += 1
-        kinds[3::6] -= 1
-    return kinds
+        others[2::6] += 1
+        others[3::6] -= 1
+    return np.concatenate([directions, others])
 
 
 def _patterns(velocities: Velocities) -> Float[np.ndarray, "n kinds side side"]:
@@ -71,7 +70,7 @@ def _patterns(velocities: Velocities) -> Float[np.ndarray, "n kinds side side"]:
 
     count, side = velocities.shape[:2]
     usual = np.median(velocities.reshape(count, 1, -1, 2), axis=2, keepdims=True)
-    maps = [np.hypot(v[..., 0], v[..., 1]) / _SLOW for v in (velocities, velocities - usual)]
+    maps = [np.hypot(v[..., 0], v[..., 1]) / SLOW for v in (velocities, velocities - usual)]
     for scale in _SCALES:
         smooth = [cv2.GaussianBlur(field, (0, 0), scale * side) for field in velocities]
         slopes = np.array([[cv2.Sobel(field, -1, n, 1 - n) for field in smooth] for n in (1, 0)])
@@ -86,39 +85,36 @@ def _strength(speeds: np.ndarray) -> np.ndarray:
     return np.log1p(np.square(speeds)) / 2
 
 
-class FlowAverager(Reader):
+class FlowAverager:
     """Averages the flows' vectors over the time of each snippet, so the frame rate drops out."""
 
-    def __init__(self, settings: ChosenSettings, channels: int) -> None:
-        self._settings, self._finished = settings, 0
+    def __init__(self, snippet_seconds: float, width: int) -> None:
+        self._stride, self._finished = snippet_seconds, 0
         self._sums: list[np.ndarray] = []
         """For each snippet that is not finished, its vectors weighted by their seconds."""
         self._seconds: list[float] = []
-        self._last_row = np.zeros(channels, np.float32)
+        self._last_row = np.zeros(width, np.float32)
 
-    def finished(self, means: Float[np.ndarray, "channels"]) -> Float[np.ndarray, "channels"]:
-        """Turns a snippet's means into its row."""
-        return np.sqrt(means)
-
-    def rows(self, spans: Sequence[Span], vectors: Float[np.ndarray, "samples width"]) -> Features:
-        stride = self._settings.snippet_seconds
+    def add(self, spans: Sequence[Span], vectors: Float[np.ndarray, "samples width"]) -> Features:
+        """Takes the next flows, and returns the means of the snippets that they finish."""
+        stride = self._stride
         for (start, end, _), vector in zip(spans, vectors, strict=True):
             for snippet in range(int(start / stride), int(end / stride) + 1):
-                while (place := snippet - self._finished) >= len(self._sums):
+                if (place := snippet - self._finished) == len(self._sums):
                     self._sums.append(np.zeros_like(self._last_row))
                     self._seconds.append(0.0)
                 overlap = max(min(end, (snippet + 1) * stride) - max(start, snippet * stride), 0)
                 self._sums[place] += np.float32(overlap) * vector
                 self._seconds[place] += overlap
-        # The next flow begins in the last of these snippets, or later.
-        return self.last_rows(len(self._sums) - 1)
+        # The next flow begins in the last of these snippets.
+        return self.take(len(self._sums) - 1)
 
-    def last_rows(self, count: int) -> Features:
-        """Returns the next rows. A snippet without flow repeats the one before."""
+    def take(self, count: int) -> Features:
+        """Returns the next means. A snippet without flow repeats the one before."""
         rows = np.empty((count, len(self._last_row)), np.float32)
         for place in range(count):
             if place < len(self._sums) and self._seconds[place] > 1e-6:
-                self._last_row = self.finished(self._sums[place] / np.float32(self._seconds[place]))
+                self._last_row = self._sums[place] / np.float32(self._seconds[place])
             rows[place] = self._last_row
         del self._sums[:count], self._seconds[:count]
         self._finished += count

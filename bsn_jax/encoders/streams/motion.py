@@ -1,4 +1,4 @@
-"""Motion in the whole frame: histograms of optical flow, for encoders that don't frame a subject."""
+"""Motion in the whole frame: histograms of optical flow, for encoders without framing."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,7 @@ from bsn_jax.encoders.streams.flow_histograms import (
 )
 from bsn_jax.encoders.streams.stream import (
     Describer,
+    Features,
     Picture,
     Reader,
     Sample,
@@ -52,9 +53,9 @@ class Motion(Stream):
         return _histograms
 
 
-class _Pairs(FlowAverager):
+class _Pairs(Reader):
     def __init__(self, settings: ChosenSettings, channels: int) -> None:
-        super().__init__(settings, channels)
+        self._settings, self._averager = settings, FlowAverager(settings.snippet_seconds, channels)
         self._anchor: Picture | None = None
         """The frame at which the next flow begins."""
 
@@ -64,6 +65,12 @@ class _Pairs(FlowAverager):
             self._anchor = picture
             span = Span(before.span.start, picture.span.start)
             yield Sample(span, functools.partial(_pair, before, picture))
+
+    def rows(self, spans: Sequence[Span], vectors: Float[np.ndarray, "samples width"]) -> Features:
+        return np.sqrt(self._averager.add(spans, vectors))
+
+    def last_rows(self, count: int) -> Features:
+        return np.sqrt(self._averager.take(count))
 
 
 def _pair(before: Picture, after: Picture) -> UInt8[np.ndarray, "2 side side 3"]:

@@ -1,4 +1,4 @@
-"""Place: where in the whole picture the subject is, and what differs there from the usual scene."""
+"""Place: what framing takes out, such as where things are and how the camera moves."""
 
 import functools
 import math
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.encoders.config import EncoderConfig
+from bsn_jax.encoders.streams.flow_histograms import SLOW
 from bsn_jax.encoders.streams.stream import Describer, Features, Picture, Reader, Sample, Stream
 from bsn_jax.encoders.views import View
 
@@ -20,9 +21,9 @@ _FAINT_LEVELS = 8
 
 
 class Place(Stream):
-    """Has maps of the foreground and the activity, the square's centre and size, and the light."""
+    """Has maps of foreground and activity, the square, the light and the camera's speeds."""
 
-    name, version, channels = "place", 1, _FOREGROUND + _ACTIVITY + 4
+    name, version, channels = "place", 1, _FOREGROUND + _ACTIVITY + 3 + 1 + 4
 
     @staticmethod
     def is_wanted(config: EncoderConfig) -> bool:
@@ -39,15 +40,18 @@ class Place(Stream):
         return lambda _, rows: np.stack(rows)
 
     def viewed(self, rows: Features, view: View) -> Features:
-        edges = np.cumsum([_FOREGROUND, _ACTIVITY, 2, 1])
-        *maps, centre, size, light = np.split(rows, edges, axis=1)
+        edges = np.cumsum([_FOREGROUND, _ACTIVITY, 2, 1, 1])
+        *maps, centre, size, light, camera = np.split(rows, edges, axis=1)
         maps = [
             view.grid(part.reshape(-1, cells, cells, 1), view.picture).reshape(part.shape)
             for part, cells in zip(maps, (_CELLS, _ACTIVITY_CELLS), strict=True)
         ]
         zoom, shift = view.picture
         centre = zoom * view.vectors(centre) + np.array([shift], np.float32)
-        return np.hstack([*maps, centre, size + math.log(zoom / view.subject.zoom), light])
+        size = size + math.log(zoom / view.subject.zoom)
+        camera = np.hstack([view.vectors(camera[:, :2]), view.vectors(camera[:, 2:])])
+        light, camera = light + view.light, camera + np.array([view.drift], np.float32)
+        return np.hstack([*maps, centre, size, light, camera])
 
 
 class _Surveyor(Reader):
@@ -55,15 +59,20 @@ class _Surveyor(Reader):
 
     def __init__(self) -> None:
         self._recent, self._count = np.zeros((_FOREGROUND, _REMEMBERED), np.float32), 0
+        self._camera, self._since = np.zeros(4), 0.0
+        """How far the camera has moved since the last snippet's frame, and that frame's time."""
 
     def samples(self, picture: Picture) -> Iterator[Sample]:
         framed = picture.framed
-        if framed.is_looked_at and framed.look.is_new_shot:
-            self._count = 0
+        if framed.is_looked_at:
+            self._count *= not framed.look.is_new_shot
+            self._camera += framed.camera_step()
         if picture.span.snippets:
             brightness = framed.brightness_map(_CELLS).ravel()
             activity = np.sqrt(framed.activity_map(_ACTIVITY_CELLS).ravel())
-            rest = [*framed.square_in_picture(), math.log(framed.gain)]
+            speeds = self._camera / max(picture.span.start - self._since, 1e-6)
+            self._camera, self._since = np.zeros(4), picture.span.start
+            rest = [*framed.square_in_picture(), math.log(framed.gain), *np.arcsinh(speeds / SLOW)]
             parts = self._foreground(brightness), activity, rest
             yield Sample(picture.span, functools.partial(np.hstack, parts, dtype=np.float32))
 

@@ -140,6 +140,10 @@ class Stream(abc.ABC):
         """Returns about the rows that the video would give in this view. By default, the same."""
         return rows
 
+    def scrambled(self, rows: Features, rng: np.random.Generator) -> Features:
+        """Returns rows like those of unrelated footage. By default, they are the same."""
+        return rows
+
     @abc.abstractmethod
     def reader(self) -> Reader:
         """Returns a new reader, for one video."""

@@ -1,10 +1,10 @@
-"""The subject's motion: optical flow in its own square, without the camera's motion or the noise."""
+"""The subject's motion: optical flow in its square, without the camera's motion or the noise."""
 
 import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 
 from bsn_jax.encoders.config import ChosenSettings, EncoderConfig
 from bsn_jax.encoders.streams.flow_histograms import (
@@ -13,7 +13,7 @@ from bsn_jax.encoders.streams.flow_histograms import (
     RANKS,
     FlowAverager,
     in_cells,
-    mirrored_kinds,
+    kinds_in_order,
     strongest,
     votes,
 )
@@ -31,17 +31,25 @@ from bsn_jax.media.flow import coarse_flow
 
 _PICTURE_SIDE, _FIELD, _CELLS = 64, 16, 4
 """The sides of the squares in pixels, of their flow in points, and of its grid in cells."""
-_VOTES, _STRONGEST, _VELOCITIES = _CELLS**2 * DIRECTIONS, KINDS * RANKS, _CELLS**2 * 2
+_VOTES, _STRONGEST, _VECTORS = _CELLS**2 * DIRECTIONS, KINDS * RANKS, _CELLS**2 * 2
 _NOISE_QUANTILE = 0.4
 """The pixels' change at this quantile is taken for noise. Flow counts where it is twice that."""
 _FAR = 1 / 8
-"""A cell's mean motion saturates at this share of the square's side in one snippet."""
+"""A cell's travel saturates at this share of the square's side in one snippet."""
+_BEFORE, _AFTER = 16, 8
+"""A snippet's travel is compared with that of this many snippets around it."""
+_FAINT_TRAVEL, _FAINT_OFFSET = 0.01, 0.02
+"""Motion that is weaker than this all around is not magnified, since it may be noise."""
 
 
 class SubjectMotion(Stream):
-    """Has the votes for directions by cell, the strongest motion of each kind, and mean motion."""
+    """Has the votes for directions by cell, the strongest motion of each kind, and three vectors.
 
-    name, version, channels = "subject_motion", 1, _VOTES + _STRONGEST + _VELOCITIES
+    A cell's vectors are its travel in the snippet, that over the usual travel nearby, and its
+    relative offset from its mean position. The last two give a repetition's phase at any size.
+    """
+
+    name, version, channels = "subject_motion", 1, _VOTES + _STRONGEST + 3 * _VECTORS
 
     @staticmethod
     def is_wanted(config: EncoderConfig) -> bool:
@@ -50,40 +58,86 @@ class SubjectMotion(Stream):
     @property
     def reach(self) -> float:
         settings = self.settings
-        return settings.framing_seconds + settings.snippet_seconds / 2 + settings.flow_seconds
+        flows = (_AFTER + 0.5) * settings.snippet_seconds + settings.flow_seconds
+        return settings.framing_seconds + flows
 
     def reader(self) -> Reader:
-        return _SteadiedPairs(self.settings, self.channels)
+        return _SteadiedPairs(self.settings)
 
     def describer(self, batch_size: int) -> Describer:
         return _describe
 
     def viewed(self, rows: Features, view: View) -> Features:
-        by_cell, by_kind, velocities = np.split(rows, [_VOTES, _VOTES + _STRONGEST], axis=1)
-        directions, grid = view.directions(DIRECTIONS), (len(rows), _CELLS, _CELLS, -1)
-        by_cell = view.grid(by_cell.reshape(grid)[..., directions] ** 2, view.subject)
-        kinds = np.concatenate([directions, mirrored_kinds(view.is_mirrored)])
-        by_kind = by_kind.reshape(len(rows), KINDS, RANKS)[:, kinds]
-        velocities = view.grid(view.vectors(velocities.reshape(grid)), view.subject)
-        parts = np.sqrt(np.maximum(by_cell, 0)), by_kind, velocities
-        return np.hstack([part.reshape(len(rows), -1) for part in parts]) * view.subject.zoom**0.5
+        by_cell, by_kind, vectors = _parts(rows)
+        directions = view.directions(DIRECTIONS)
+        return view.subject.zoom**0.5 * _joined(
+            np.sqrt(view.grid(by_cell[..., directions] ** 2, view.subject)),
+            by_kind[:, kinds_in_order(directions, view.is_mirrored)],
+            view.grid(view.vectors(vectors.reshape(-1, *vectors.shape[2:])), view.subject),
+        )
 
 
-class _SteadiedPairs(FlowAverager):
-    def __init__(self, settings: ChosenSettings, channels: int) -> None:
-        super().__init__(settings, channels)
+def _parts(rows: Features) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    by_cell, by_kind, vectors = np.split(rows, [_VOTES, _VOTES + _STRONGEST], axis=1)
+    return (
+        by_cell.reshape(-1, _CELLS, _CELLS, DIRECTIONS),
+        by_kind.reshape(-1, KINDS, RANKS),
+        vectors.reshape(-1, 3, _CELLS, _CELLS, 2),
+    )
+
+
+def _joined(*parts: np.ndarray) -> Features:
+    return np.hstack([part.reshape(len(parts[0]), -1) for part in parts])
+
+
+class _SteadiedPairs(Reader):
+    """Averages the flows by snippet, and holds each row until those after it are known."""
+
+    def __init__(self, settings: ChosenSettings) -> None:
+        self._stride = np.float32(settings.snippet_seconds)
+        self._averager = FlowAverager(settings.snippet_seconds, _VOTES + _STRONGEST + _VECTORS)
         self._before: Picture | None = None
+        self._means, self._given = self._averager.take(0), 0
+        """The snippets that are still needed, of which the first `_given` have had their rows."""
 
     def samples(self, picture: Picture) -> Iterator[Sample]:
         if picture.framed.is_looked_at:
             before, self._before = self._before, picture
-            if before and not picture.framed.look.is_new_shot:
+            if before:
                 span = Span(before.span.start, picture.span.start)
                 yield Sample(span, functools.partial(_pair, before, picture))
 
-    def finished(self, means: Float[np.ndarray, "channels"]) -> Float[np.ndarray, "channels"]:
-        travel = means[-_VELOCITIES:] * np.float32(self._settings.snippet_seconds)
-        return np.concatenate([np.sqrt(means[:-_VELOCITIES]), np.tanh(travel / _FAR)])
+    def rows(self, spans: Sequence[Span], vectors: Float[np.ndarray, "samples width"]) -> Features:
+        self._means = np.concatenate([self._means, self._averager.add(spans, vectors)])
+        return self._next_rows(max(len(self._means) - self._given - _AFTER, 0))
+
+    def last_rows(self, count: int) -> Features:
+        missing = max(count + self._given - len(self._means), 0)
+        self._means = np.concatenate([self._means, self._averager.take(missing)])
+        return self._next_rows(count)
+
+    def _next_rows(self, count: int) -> Features:
+        first, end = self._given, self._given + count
+        travel = np.tanh(self._means[:, -_VECTORS:] * self._stride / _FAR)
+        histograms = np.sqrt(self._means[first:end, :-_VECTORS])
+        rows = np.hstack([histograms, travel[first:end], *_relative(travel, np.arange(first, end))])
+        self._means, self._given = self._means[max(end - _BEFORE, 0) :], min(end, _BEFORE)
+        return rows
+
+
+def _relative(
+    travel: Float[np.ndarray, "snippets width"], rows: Int[np.ndarray, "n"]
+) -> Iterator[Float[np.ndarray, "n width"]]:
+    """Yields these rows' travel and their offset, each over its root mean square nearby."""
+    nearby = rows[:, None] + np.arange(-_BEFORE, _AFTER + 1)[None]
+    exists = ((nearby >= 0) & (nearby < len(travel)))[..., None].astype(np.float32)
+    weights = exists / exists.sum(axis=1, keepdims=True)
+    steps = exists * travel[nearby.clip(0, len(travel) - 1)]
+    places = steps.cumsum(axis=1)
+    offsets = places - (weights * places).sum(axis=1, keepdims=True)
+    for values, faint in (steps, _FAINT_TRAVEL), (offsets, _FAINT_OFFSET):
+        usual = np.sqrt((weights * values**2).sum(axis=1).mean(axis=1, keepdims=True))
+        yield np.arcsinh(2 * values[:, _BEFORE] / (usual + faint))
 
 
 def _pair(before: Picture, after: Picture) -> UInt8[np.ndarray, "3 side side"]:
@@ -94,6 +148,7 @@ def _pair(before: Picture, after: Picture) -> UInt8[np.ndarray, "3 side side"]:
         before.framed.pixels, _PICTURE_SIDE
     )
     margins = y0, _PICTURE_SIDE - y1, x0, _PICTURE_SIDE - x1
+    first = second if after.framed.look.is_new_shot else first  # Nothing moves across a cut.
     padded = [cv2.copyMakeBorder(part, *margins, cv2.BORDER_REPLICATE) for part in (first, second)]
     mask = cv2.copyMakeBorder(np.ones_like(first), *margins, cv2.BORDER_CONSTANT)
     return np.stack([*padded, mask])

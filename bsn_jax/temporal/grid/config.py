@@ -79,7 +79,7 @@ class GridSettings(Settings):
     change_floor: Positive = 1e-3
     """A change by fewer deviations than this counts as none."""
     relevance: bool = True
-    """Whether 1,024 channels or more are weighted by how much each says about the classes."""
+    """Whether channels are weighted by what they say of the classes: 1,024 or more, or framed."""
     shifts: bool = True
     """Whether PEM moves boundaries by up to half a stride."""
     temperature: Annotated[float, Range(1e-3, 1)] = 0.02
@@ -160,10 +160,12 @@ class GridConfig(Config):
         bands = min(quarter_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
         # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
         dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
-        deviation = round(max(2 * dropped - 0.7, 0.0), 2)
+        # Views vary the input as noise does, and there is more to learn from them.
+        variety = 1 if self.grid.views in (0, "auto") else 2
+        deviation = round(max(2 * dropped - 0.7, 0.0) / variety, 2)
         noise = max(deviation, 0.2)
         # The gradients of less noisy inputs allow larger steps, and so fewer of them.
-        pace = 1.8 - noise
+        pace = 1.8 - max(variety * deviation, 0.2)
         # Instances that are split between the finest tier and the others are up to two tasks.
         long = np.mean(steps.durations > config.longest_in_window(resolved(config.max_duration)))
         tasks = 1 + 4 * float(long * (1 - long))
@@ -180,7 +182,7 @@ class GridConfig(Config):
                 "grid.position": clips,
                 "grid.stretch": 0.0 if clips else stretch,
                 "grid.batch_size": max(_TIME_STEPS_PER_BATCH // resolved(config.tem.window), 6),
-                "grid.steps": max(100 * hundreds, 300),
+                "grid.steps": max(100 * hundreds, 300 * variety),
                 "grid.learning_rate": round(3e-3 * pace, 4),
                 "grid.input_dropout": dropped,
                 "grid.input_offset": max(deviation, _LEAST_OFFSET),

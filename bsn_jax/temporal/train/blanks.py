@@ -6,11 +6,13 @@ of a piece is only context, since the remains of instances would teach that even
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.sources import InputKind
+from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.temporal.train.corpus import examples_in_steps
 from bsn_jax.temporal.train.examples import Example
@@ -24,19 +26,40 @@ _WEAKEST_NOISE, _STRONGEST_NOISE = 0.4, 7.0
 
 def blanks(examples: list[Example], config: Config, kind: InputKind, seed: int) -> list[Example]:
     """Makes pieces of up to a crop's length, with some stretches of each overwritten, in steps."""
+    rng = np.random.default_rng([seed, 2])
+    return [
+        _in_steps(_overwritten(piece, cuts, kind, rng), config)
+        for piece, cuts in zip(_pieces(examples, config, rng), itertools.cycle(_CUT_COUNTS))
+    ]
+
+
+def unrelated(
+    examples: list[Example], config: Config, encoder: Encoder, seed: int
+) -> list[Example]:
+    """Makes such pieces in which things move as in the videos, but look like something else."""
+    rng, pieces = np.random.default_rng([seed, 5]), []
+    for piece in _pieces(examples, config, rng):
+        values = encoder.scrambled(real := piece.values[:], rng)
+        if not np.allclose(values, real):  # An encoder without appearance changes nothing.
+            piece = dataclasses.replace(piece, values=values, unlabelled=())
+            pieces.append(_in_steps(piece.with_rows(np.arange(0)), config))
+    return pieces
+
+
+def _pieces(examples: list[Example], config: Config, rng: np.random.Generator) -> Iterator[Example]:
     if config.rescale_to:  # Such a model expects events in every video.
-        return []
+        return
     snippets = resolved(config.tem.window) * resolved(config.downsample)
-    rng, pieces = np.random.default_rng([seed, 2]), []
     lengths = np.array([len(example.values) for example in examples])
-    for number, index in enumerate(rng.choice(len(examples), _COUNT, p=lengths / lengths.sum())):
+    for index in rng.choice(len(examples), _COUNT, p=lengths / lengths.sum()):
         length = int(np.clip(snippets * rng.uniform(0.1, 3), 1, min(snippets, lengths[index])))
         first = int(rng.integers(lengths[index] - length + 1))
-        piece = examples[index].piece(first, first + length)
-        blank = _overwritten(piece, _CUT_COUNTS[number % len(_CUT_COUNTS)], kind, rng)
-        [blank] = examples_in_steps([blank], config)
-        pieces.append(dataclasses.replace(blank, values=blank.values[:]))
-    return pieces
+        yield examples[index].piece(first, first + length)
+
+
+def _in_steps(piece: Example, config: Config) -> Example:
+    [piece] = examples_in_steps([piece], config)
+    return dataclasses.replace(piece, values=piece.values[:])
 
 
 def _overwritten(piece: Example, cuts: int, kind: InputKind, rng: np.random.Generator) -> Example:

@@ -4,6 +4,7 @@ import flax.linen as nn
 
 from bsn_jax.data.annotations.videos import classes_of
 from bsn_jax.data.features.sources import InputKind
+from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.layers import matrix_precision
@@ -13,7 +14,6 @@ from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid import train_grid
 from bsn_jax.temporal.train.paper import train_in_stages
-from bsn_jax.temporal.train.views import Viewer
 from bsn_jax.training.fitting import Trainer
 
 
@@ -24,7 +24,7 @@ def fit_model(
     trainer: Trainer | None = None,
     tem: nn.Module | None = None,
     start: Model | None = None,
-    viewer: Viewer | None = None,
+    encoder: Encoder | None = None,
 ) -> Model:
     """Runs the recipe's stages, from the weights of `start` if there is one."""
     classes = classes_of(label for example in examples for label in example.labels)
@@ -34,7 +34,7 @@ def fit_model(
     model, trainer = Model(network, Metadata(classes)), trainer or Trainer()
     with matrix_precision(config.precision):
         if isinstance(config, GridConfig):
-            model = train_grid(model, examples, trainer, start, viewer)
+            model = train_grid(model, examples, trainer, start, encoder)
         else:
             model = train_in_stages(model, examples, trainer, start)
     strides = [example.timeline.snippet_seconds for example in examples]

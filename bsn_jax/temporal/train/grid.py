@@ -12,26 +12,27 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.grid.config import GridSettings
 from bsn_jax.temporal.grid.scorer import GridScorer
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.model import Model
-from bsn_jax.temporal.train.blanks import blanks
+from bsn_jax.temporal.train.blanks import blanks, unrelated
 from bsn_jax.temporal.train.corpus import Corpus
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid_tasks import GridTasks
 from bsn_jax.temporal.train.holding_out import Split, hold_out
 from bsn_jax.temporal.train.preparation import continued, prepared
 from bsn_jax.temporal.train.scoring import calibrated, predictions, predictor_for, uncalibrated
+from bsn_jax.temporal.train.tiers import in_tiers
 from bsn_jax.temporal.train.validation import (
     Validation,
     compile_check,
     trained_params,
     validation_run,
 )
-from bsn_jax.temporal.train.tiers import in_tiers
-from bsn_jax.temporal.train.views import Viewer, choose_views, with_views
+from bsn_jax.temporal.train.views import choose_views, with_views
 from bsn_jax.threads import meanwhile
 from bsn_jax.training.fitting import Trainer, fit
 from bsn_jax.training.tasks import Params
@@ -43,15 +44,19 @@ _TELLING_WEIGHT, _FEWEST_FINAL_STEPS = 0.5, 300
 
 
 def train_grid(
-    model: Model, examples: list[Example], trainer: Trainer, start: Model | None, viewer: Viewer | None
+    model: Model,
+    examples: list[Example],
+    trainer: Trainer,
+    start: Model | None,
+    encoder: Encoder | None,
 ) -> Model:
     """Trains a model that has no weights yet, from `start` if there is one."""
     seen = set(start.facts.videos or [e.recording for e in examples]) if start else set()
     split = hold_out(examples, _scorer(model).config.grid.held_out, trainer.seed, seen)
     checks_long_events = _scorer(model).config.detection.longest == "auto"
-    grid = choose_views(_scorer(model).config.grid, examples, viewer, trainer.seed)
+    grid = choose_views(_scorer(model).config.grid, examples, encoder, trainer.seed)
     model = model.replace(config=dataclasses.replace(_scorer(model).config, grid=grid))
-    model, tasks = _prepared(model, with_views(split, grid, viewer, trainer.seed), trainer, start)
+    model, tasks = _prepared(model, split, trainer, start, encoder)
     config, optimizer = tasks.scorer.config.grid, _optimizers(tasks.scorer.config.grid)
     videos = split.held_out[:: len(split.held_out) // (_MAX_VIDEOS_TO_SCORE + 1) + 1]
     with meanwhile(functools.partial(_compile_checks, model, tasks, videos)):
@@ -83,14 +88,17 @@ def _scorer(model: Model) -> GridScorer:
 
 
 def _prepared(
-    model: Model, split: Split, trainer: Trainer, start: Model | None
+    model: Model, split: Split, trainer: Trainer, start: Model | None, encoder: Encoder | None
 ) -> tuple[Model, GridTasks]:
     """Chooses the settings and the first weights, and lays out the sequences to take crops from."""
+    split = with_views(split, _scorer(model).config.grid, encoder, trainer.seed)
     model, steps = prepared(model, split.training + split.held_out, trainer, len(split.held_out))
     # The first weights of the validation run must not have learned from its held-out videos.
     model = continued(model, start, None if split.is_unseen else ["scaling"])
     tiered = functools.partial(in_tiers, scorer=_scorer(model), params=jax.device_get(model.params))
     blank = tiered(blanks(split.training, model.config, model.input_kind, trainer.seed))
+    if encoder:
+        blank += tiered(unrelated(split.training, model.config, encoder, trainer.seed))
     count = len(split.training)
     training, held_out = tiered(steps.examples[:count]), tiered(steps.examples[count:])
     corpus = Corpus.of(blank + training + held_out, trainer.memory)

@@ -25,7 +25,7 @@ _BRIEF = 1 / 8
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class GridTasks:
-    """Makes the tasks on a corpus of sequences: the blanks, the videos to train on, and the rest."""
+    """Makes the tasks on a corpus in tiers: the blanks, the videos to train on, and the rest."""
 
     scorer: GridScorer
     cropper: Cropper

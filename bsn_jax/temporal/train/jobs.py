@@ -25,7 +25,6 @@ from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.train.examples import Example, fingerprint, make_examples
 from bsn_jax.temporal.train.scoring import split_into_folds
-from bsn_jax.temporal.train.views import Viewer
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.run import Run
@@ -83,11 +82,11 @@ class Prepared(NamedTuple):
     channel_names: tuple[str, ...]
 
     @property
-    def viewer(self) -> Viewer | None:
-        """Gives other views of the features, if they are those of a framing encoder."""
+    def framing_encoder(self) -> Encoder | None:
+        """The encoder of the features, if it frames them and so can give other views."""
         with contextlib.suppress(InputError):  # Features serve without their encoder too.
             encoder = self.encoder.load()
-            return encoder.viewed if encoder.config.framing else None
+            return encoder if encoder.config.framing else None
         return None
 
 

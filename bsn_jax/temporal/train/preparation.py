@@ -52,7 +52,9 @@ def prepared(
     if not isinstance(corpus.table, np.ndarray):
         log.info("Streaming the training data.")
     if "scaling" in model.params:
-        is_weighted = given.get("grid.relevance") and model.channels >= FEWEST_CHANNELS
+        is_weighted = given.get("grid.relevance") and (
+            model.channels >= FEWEST_CHANNELS or len(videos) < len(examples)
+        )
         weigh = functools.partial(channel_weights, corpus.examples[: len(examples) - held_out])
         values = [example.values for example in corpus.examples]
         scaling = measure_scaling(values, config, model.input_kind, weigh if is_weighted else None)

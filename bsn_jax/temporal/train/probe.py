@@ -12,7 +12,7 @@ from bsn_jax.temporal.train.examples import Example
 _MAX_INSTANCES, _PARTS, _FOLDS = 160, 2, 4
 _RIDGE = 1.0
 _LEARNED, _KEPT = 0.2, 0.6
-"""A class is confused if over `_LEARNED` of its variance was explained, and under `_KEPT` of that is."""
+"""A class is confused if `_LEARNED` of its variance was explained, and under `_KEPT` of that is."""
 
 
 class Probe(NamedTuple):
@@ -41,7 +41,9 @@ class Probe(NamedTuple):
                 in_time = int(3 * _FOLDS * start / total) * (len(recordings) < _FOLDS)
                 for first in [*(start + length * np.arange(_PARTS)), rng.uniform(0, total)]:
                     first = max(min(round(first), total - length), 0)
-                    inside = intersection(np.array([[first, first + length]], float), example.instances)
+                    inside = intersection(
+                        np.array([[first, first + length]], float), example.instances
+                    )
                     targets.append(inside[0] @ np.equal.outer(example.labels, classes) / length)
                     rows.append(example.values[first : first + length].mean(axis=0))
                     folds.append((recordings[example.recording] + in_time) % _FOLDS)

@@ -136,7 +136,15 @@ def _fit(
     """Trains on all the examples or on a fold's, unless the run has its model already."""
 
     def train() -> Model:
-        model = fit_model(job.config, examples, job.input_kind, trainer, job.tem, job.start, prepared.viewer)
+        model = fit_model(
+            job.config,
+            examples,
+            job.input_kind,
+            trainer,
+            job.tem,
+            job.start,
+            prepared.framing_encoder,
+        )
         model = model.replace(stride=prepared.stride).with_facts(
             channel_names=prepared.channel_names
         )

@@ -17,7 +17,7 @@ from bsn_jax.media.clips import as_clip
 pytest.importorskip("av")
 PINNED = Path(__file__).with_name("pinned")
 """NAME_VERSION.npz has a stream's rows for `waves`, by kind of encoder. None is ever rewritten."""
-FPS, KINDS = 20, ("default", "stacks", "tuned")
+FPS, KINDS = 20, ("framed", "default", "stacks", "tuned")
 
 
 def waves(frames=30):
@@ -32,8 +32,8 @@ def waves(frames=30):
 
 
 def encoder_of(kind, backbone):
-    flows = 0 if kind == "default" else 2
-    config = EncoderConfig(str(backbone), "both", 0.25, 32, flows, 0.1)
+    flows = 2 if kind in ("stacks", "tuned") else 0
+    config = EncoderConfig(str(backbone), "both", 0.25, 32, flows, 0.1, framing=kind == "framed")
     encoder = Encoder.pretrained(config)
     if kind != "tuned":
         return encoder
@@ -72,7 +72,7 @@ def test_a_streams_output_changes_only_with_its_version(encoders):
     assert checked == set(selection.STREAMS)
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", KINDS[1:3])
 def test_a_row_depends_on_the_frames_within_its_streams_reach(encoders, kind):
     frames, centre = waves(), 0.625
     distances = np.abs((np.arange(len(frames)) + 0.5) / FPS - centre)[:, None, None, None]
@@ -85,13 +85,14 @@ def test_a_row_depends_on_the_frames_within_its_streams_reach(encoders, kind):
         assert (without_near != rows[2]).any()
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", KINDS[:3])
 def test_a_live_video_gives_each_row_as_soon_as_it_is_within_reach(encoders, kind):
     encoder, rows = encoders[kind], []
-    for part, seconds in encoder.encode_in_parts(as_clip(waves(), FPS), is_live=True):
+    frames = np.concatenate([waves()] * (6 if kind == "framed" else 1))
+    for part, seconds in encoder.encode_in_parts(as_clip(frames, FPS), is_live=True):
         assert seconds <= (len(rows) + 0.5) * 0.25 + encoder.reach + 1 / FPS
         rows += list(part)
-    np.testing.assert_allclose(rows, encoder.encode(waves(), FPS)[0], atol=1e-4)
+    np.testing.assert_allclose(rows, encoder.encode(frames, FPS)[0], atol=1e-4)
 
 
 def test_a_tuned_encoder_is_saved_and_loaded(encoders, tmp_path):
@@ -122,7 +123,7 @@ class Brightness(Stream):
 
 @pytest.fixture
 def motion_only(tiny_resnet):
-    config = EncoderConfig(str(tiny_resnet), "temporal", 0.25)
+    config = EncoderConfig(str(tiny_resnet), "temporal", 0.25, framing=False)
     return lambda: Encoder.pretrained(config)
 
 

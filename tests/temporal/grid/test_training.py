@@ -15,8 +15,8 @@ from bsn_jax.temporal.train.fitting import fit_model
 from bsn_jax.temporal.train.grid_tasks import GridTasks
 from bsn_jax.temporal.train.preparation import continued
 from bsn_jax.temporal.train.statistics import statistics
-from bsn_jax.temporal.train.validation import best_weight
 from bsn_jax.temporal.train.tiers import in_tiers
+from bsn_jax.temporal.train.validation import best_weight
 from tests import reference
 from tests.helpers import assert_same_step_on_1_and_4_devices, perturbed, random_examples
 
