@@ -70,7 +70,7 @@ def _decode(videos: list[Path]) -> None:
 
     for video in videos:
         with av.open(str(video)) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             collections.deque(container.decode(video=0), maxlen=0)
 
 
@@ -198,7 +198,7 @@ def _pytorch_loop(backbone: str, video: Path) -> Callable[[], np.ndarray]:
     def run() -> np.ndarray:
         parts = []
         with av.open(str(video)) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             frames = itertools.islice(container.decode(video=0), _FPS // 4, None, _FPS // 2)
             images = (
                 f.reformat(224, 224, "rgb24", interpolation="AREA").to_ndarray() for f in frames

@@ -46,7 +46,7 @@ def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):
     assert found.labels == expected.labels
 
 
-@pytest.mark.parametrize("name", ["features_1", "features_2", "features_3"])
+@pytest.mark.parametrize("name", ["features_1", "features_2", "features_3", "features_4"])
 def test_stored_features_are_kept_and_their_encoder_makes_them_again(bsn, tmp_path, name):
     pytest.importorskip("av")
     folder = shutil.copytree(STORED / name, tmp_path / "features")

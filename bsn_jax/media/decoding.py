@@ -127,7 +127,7 @@ def declared_size(clip: Clip) -> Size:
     if clip.is_piped:
         raise InputError("A live stream can be read only once.")
     with opened(clip.path) as (_, stream):
-        return stream.width, stream.height
+        return stream.codec_context.width, stream.codec_context.height
 
 
 def with_rate(clip: Clip, timing: Timing) -> Clip:
@@ -158,7 +158,7 @@ def opened(path: AnyPath, pipe: Pipe | None = None) -> Iterator[tuple[Any, Any]]
             stream = min(streams, key=lambda s: not s.disposition & default, default=None)
             if not stream or not stream.codec_context:
                 raise InputError(f"{path} has no video track that can be decoded.")
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         if pipe and not pipe.position:

@@ -187,6 +187,7 @@ class GridConfig(Config):
                 "grid.input_dropout": dropped,
                 "grid.input_offset": max(deviation, _LEAST_OFFSET),
                 "grid.noise": noise,
+                **{"grid.views": 0, "grid.mirror": False, "grid.move": False},
                 "detection.exclusive": not steps.has_overlaps,
                 "detection.longest": 0 if clips else math.ceil(steps.longest_stretch),
             }

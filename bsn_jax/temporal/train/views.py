@@ -10,6 +10,8 @@ import numpy as np
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.encoders.views import Placing, View
+from bsn_jax.errors import some_of
+from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.grid.config import GridSettings
 from bsn_jax.temporal.train.corpus import reader_of
 from bsn_jax.temporal.train.examples import Example
@@ -30,7 +32,7 @@ def choose_views(
 ) -> GridSettings:
     """Allows mirroring and moving unless some class is then told worse in held-out videos."""
     if not encoder or config.views == 0:
-        return config.filled({"views": 0, "mirror": False, "move": False})
+        return dataclasses.replace(config, views=0)
     rng, probe = np.random.default_rng([seed, 3]), functools.cache(lambda: Probe.of(examples, seed))
 
     def is_harmless(name: str, draw: Callable[[], View]) -> bool:
@@ -38,7 +40,7 @@ def choose_views(
             return False
         rows = np.concatenate([encoder.viewed(row[None], draw()) for row in probe().rows])
         if classes := probe().classes_confused_by(rows):
-            log.info("The videos' %s would confuse %s.", _NAMES[name], ", ".join(classes))
+            log.info("grid.%s=False, since such views would confuse %s.", name, some_of(classes))
         return not classes
 
     # An odd number, so that with the video itself as many are mirrored as are not.
@@ -50,9 +52,6 @@ def choose_views(
             "move": is_harmless("move", lambda: _filmed_otherwise(rng)),
         }
     )
-
-
-_NAMES = {"mirror": "mirror images", "move": "moved copies"}
 
 
 def with_views(split: Split, config: GridSettings, encoder: Encoder | None, seed: int) -> Split:
@@ -69,7 +68,7 @@ def with_views(split: Split, config: GridSettings, encoder: Encoder | None, seed
         values = Stored(example.values.shape, read, example.values)
         return dataclasses.replace(example, values=values, is_view=True)
 
-    numbers = range(1, int(config.views) + 1) if encoder else ()
+    numbers = range(1, resolved(config.views) + 1)
     training, held_out = (
         [*side, *(viewed(example, number) for number in numbers for example in side)]
         for side in (split.training, split.held_out)
