@@ -96,7 +96,7 @@ def test_extract_repeats_only_what_has_changed(encoder, videos, bsn, tmp_path):
     (tmp_path / "features/b c.npy").write_bytes(b"")
     assert encoded() == 1
     assert encoded("--snippet_seconds=1", "--overwrite") == 2
-    assert np.load(tmp_path / "features/a.npy").shape == (3, 64 + 32 + 688)
+    assert np.load(tmp_path / "features/a.npy").shape == (3, 32 + 400 + 88)
 
 
 @pytest.mark.slow
