@@ -38,6 +38,10 @@ class View(NamedTuple):
     """The log of how much darker it is. Framing evens light out, so only its reading changes."""
     drift: tuple[float, ...] = (0.0,) * 4
     """This is added to the readings of the camera's speeds."""
+    restyling: float = 0.0
+    """How much the appearance changes, from 0 to 1."""
+    seed: int = 0
+    """It decides in what way."""
 
     def vectors(self, vectors: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
         """Mirrors vectors whose parts point right and down."""

@@ -10,9 +10,10 @@ from bsn_jax.encoders.backbones.backbone import Backbone, Params, Variables, nor
 from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.encoders.streams.network import Images, NetworkStream, Program, embedded
 from bsn_jax.encoders.streams.stream import Features, Picture, Reader, Sample
+from bsn_jax.encoders.views import View
 
-_SCRAMBLING = 0.3, 1.0
-"""With less, the same scene on another day would look as unrelated."""
+_SCRAMBLING = 0.6, 1.0
+"""This is well beyond any view's restyling, so that another day's events are still found."""
 
 
 class Appearance(NetworkStream):
@@ -67,6 +68,13 @@ class SubjectAppearance(Appearance):
 
     def untuned(self) -> tuple[Program, Params]:
         return Program(_pooled_subject, (self.parts.backbone,)), self.parts.params
+
+    def viewed(self, rows: Features, view: View) -> Features:
+        """Mixes a little of another channel into each, as another day or room changes them all."""
+        if self.parts.config.fine_tune:
+            return rows
+        others = np.random.default_rng(view.seed).permutation(rows.shape[1])
+        return rows + np.float32(view.restyling) * (rows[:, others] - rows)
 
     def scrambled(self, rows: Features, rng: np.random.Generator) -> Features:
         """Moves each channel's mean some way towards another's. Scores of classes stay."""

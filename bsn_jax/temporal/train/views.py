@@ -25,6 +25,7 @@ _SUBJECT_ZOOMS, _SUBJECT_SHIFT = (0.8, 1.25), 0.08
 _PICTURE_ZOOMS, _PICTURE_SHIFT = (0.5, 1.2), 0.25
 _LIGHT, _DRIFT = 0.7, 1.0
 """These are deviations."""
+_RESTYLING = 0.35
 
 
 def choose_views(
@@ -81,4 +82,6 @@ def _filmed_otherwise(rng: np.random.Generator) -> View:
         picture=Placing.random(rng, _PICTURE_ZOOMS, _PICTURE_SHIFT),
         light=float(rng.normal(0, _LIGHT)),
         drift=tuple(rng.normal(0, _DRIFT, 4).tolist()),
+        restyling=float(rng.uniform(0, _RESTYLING)),
+        seed=int(rng.integers(2**31)),
     )
