@@ -19,6 +19,11 @@ def framing():
     return encoder(snippet_seconds=0.2)
 
 
+@pytest.fixture(scope="module")
+def features(framing):
+    return framing.encode(scene(SWAYING), FPS)[0]
+
+
 def distance(first, second):
     return np.linalg.norm(first - second) / np.linalg.norm(second)
 
@@ -40,16 +45,13 @@ def grainy(frames):
     ],
     ids=["shaken", "small", "large", "bars", "dark", "grainy"],
 )
-def test_the_subjects_motion_is_the_same_however_it_is_filmed(framing, frames):
-    expected, found, backwards = (
-        framing.encode(video, FPS)[0][:, MOTION]
-        for video in (scene(SWAYING), frames, scene(SWAYING)[::-1])
-    )
-    assert distance(found, expected) < 0.35 * distance(backwards, expected)
+def test_the_subjects_motion_is_the_same_however_it_is_filmed(framing, features, frames):
+    found, expected = framing.encode(frames, FPS)[0][:, MOTION], features[:, MOTION]
+    assert distance(found, expected) < 0.35 * distance(expected[::-1], expected)
 
 
-def test_a_mirrored_view_is_like_the_mirrored_video(framing):
-    features, mirrored = (framing.encode(scene(SWAYING)[:, :, ::n], FPS)[0] for n in (1, -1))
+def test_a_mirrored_view_is_like_the_mirrored_video(framing, features):
+    mirrored, _ = framing.encode(scene(SWAYING)[:, :, ::-1], FPS)
     viewed = framing.viewed(features, View(is_mirrored=True))
     for part in (MOTION, PLACE):
         error = distance(viewed[:, part], mirrored[:, part])
@@ -57,10 +59,8 @@ def test_a_mirrored_view_is_like_the_mirrored_video(framing):
     np.testing.assert_allclose(framing.viewed(features, View()), features, atol=1e-6)
 
 
-def test_a_moved_view_has_the_place_of_the_moved_video(framing):
-    features, moved = (
-        framing.encode(scene([(x + shift, y) for x, y in SWAYING]), FPS)[0] for shift in (0, 48)
-    )
+def test_a_moved_view_has_the_place_of_the_moved_video(framing, features):
+    moved, _ = framing.encode(scene([(x + 48, y) for x, y in SWAYING]), FPS)
     viewed = framing.viewed(features, View(picture=Placing(shift=(0.25, 0))))
     # These are the activity and the square. The foreground also depends on what the subject hides.
     viewed, features, moved = (rows[:, -24:-5] for rows in (viewed, features, moved))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from bsn_jax.data.timing import Timeline
-from bsn_jax.temporal.grid.config import GridSettings
+from bsn_jax.temporal.grid.config import GridConfig, GridSettings
+from bsn_jax.temporal.train.blanks import unrelated
 from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.holding_out import hold_out
 from bsn_jax.temporal.train.views import choose_views, with_views
@@ -65,3 +66,12 @@ def test_a_videos_views_stay_on_its_side_of_the_split(framing):
         assert [e.id for e in with_its_views] == [e.id for e in side] * 4
     first, mirrored, plain, _ = (e.values[5:11][:, ACROSS].mean() for e in viewed.held_out[::2])
     assert first < -0.9 and mirrored > 0.5 and plain < -0.5
+
+
+def test_unrelated_pieces_are_background_and_need_appearance(framing):
+    config = GridConfig().updated({"rescale_to": 0, "downsample": 1, "tem.window": 64})
+    examples = videos(framing, {"red": (0, 1), "green": (1, 1)})
+    pieces = unrelated(examples, config, framing, 0)
+    assert pieces and not any(piece.labels or piece.unlabelled for piece in pieces)
+    motion = encoder(streams="temporal")
+    assert not unrelated(videos(motion, {"a": (0, 1), "b": (1, 1)}), config, motion, 0)
