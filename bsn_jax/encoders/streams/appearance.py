@@ -12,8 +12,8 @@ from bsn_jax.encoders.streams.network import Images, NetworkStream, Program, emb
 from bsn_jax.encoders.streams.stream import Features, Picture, Reader, Sample
 from bsn_jax.encoders.views import View
 
-_SCRAMBLING = 0.6, 1.0
-"""This is well beyond any view's restyling, so that another day's events are still found."""
+_SCRAMBLING = 0.3, 1.0
+"""Unrelated footage lacks what is typical of the videos. Another day's has it, as views do."""
 
 
 class Appearance(NetworkStream):
@@ -70,11 +70,12 @@ class SubjectAppearance(Appearance):
         return Program(_pooled_subject, (self.parts.backbone,)), self.parts.params
 
     def viewed(self, rows: Features, view: View) -> Features:
-        """Mixes a little of another channel into each, as another day or room changes them all."""
+        """Adds to each channel some of the difference of two others, as another day shifts all."""
         if self.parts.config.fine_tune:
             return rows
-        others = np.random.default_rng(view.seed).permutation(rows.shape[1])
-        return rows + np.float32(view.restyling) * (rows[:, others] - rows)
+        rng = np.random.default_rng(view.seed)
+        first, second = (rng.permutation(rows, axis=1) for _ in range(2))
+        return rows + np.float32(view.restyling) * (first - second)
 
     def scrambled(self, rows: Features, rng: np.random.Generator) -> Features:
         """Moves each channel's mean some way towards another's. Scores of classes stay."""
