@@ -44,9 +44,9 @@ def extraction_speed(work: Workload) -> list[Row]:
 def extraction_over_decoding(work: Workload) -> list[Row]:
     """Times the default encoder beside decoding alone, at a slow and at a quick stride."""
     cases = {
-        "1080p": [_video(work, 20, (1920, 1080))],
-        "4K": [_video(work, 10, (3840, 2160))],
-        "20 clips of 2 s at 1080p": [_video(work, 2, (1920, 1080))] * 20,
+        "1080p": [_video(work, 10, (1920, 1080))],
+        "4K": [_video(work, 3, (3840, 2160))],
+        "5 clips of 2 s at 1080p": [_video(work, 2, (1920, 1080))] * 5,
     }
     rows = []
     for what, videos in cases.items():
