@@ -132,7 +132,7 @@ def _on_slips(training: list[Video]) -> list[str]:
     """Names the instances that overlap, if there are too few for training to allow overlaps."""
     # Rows that repeat another or have no length are left out anyway.
     videos = [
-        video.at(np.flatnonzero(clean(video).keep).tolist())
+        video.at(np.flatnonzero(clean(video, ()).keep).tolist())
         if overlapping_rows(video.segments).any()
         else video
         for video in training

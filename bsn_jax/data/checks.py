@@ -1,12 +1,13 @@
 """Finds mistakes of units and timing, which would otherwise end in a model that learns nothing."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
+from bsn_jax.data.annotations.points import are_points, point_classes, with_points
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.timing import Timeline
@@ -42,17 +43,27 @@ class Cleaned(NamedTuple):
     flaws: dict[str, int]
 
 
-def clean(video: Video, timeline: Timeline | None = None, snippets: int = 0) -> Cleaned:
-    """Clips the segments to the input, or to the duration, and marks the ones to learn from."""
+def clean(
+    video: Video, points: Collection[str], timeline: Timeline | None = None, snippets: int = 0
+) -> Cleaned:
+    """Clips the segments to the input, or to the duration, and marks the ones to learn from.
+
+    The instances of the classes in `points` become points.
+    """
+    video = with_points(video, points)
     span = timeline.span(snippets) if timeline else (0.0, video.timing.duration or np.inf)
     segments = video.segments.clip(*span)
-    has_length = video.segments[:, 1] > video.segments[:, 0]
+    is_point = np.array([label in points for label in video.labels], bool)
+    has_length = is_point | ~are_points(video.segments)
     # A segment in a gap of the recording has seconds, but no snippets.
     inside = np.diff(timeline.to_snippets(segments) if timeline else segments)[:, 0] > 1e-9
+    # The last snippet may end just before the last frame does.
+    slack = timeline.snippet_seconds if timeline else 1e-6
+    inside |= is_point & (np.abs(segments - video.segments)[:, 0] <= slack)
     rows = list(zip(video.rows(), video.details or video.labels, strict=True))
     first_of = {row: index for index, row in reversed(list(enumerate(rows)))}
     keep = inside & np.isin(np.arange(len(rows)), list(first_of.values()))
-    clipped = keep & (np.abs(segments - video.segments) > 1e-6).any(axis=1)
+    clipped = keep & ~is_point & (np.abs(segments - video.segments) > 1e-6).any(axis=1)
     flags = has_length & ~inside, ~has_length, inside & ~keep, clipped
     return Cleaned(segments, keep, {n: int(f.sum()) for n, f in zip(_FLAWS, flags, strict=True)})
 
@@ -62,10 +73,10 @@ def examine(
 ) -> Findings:
     """Checks the annotations against each video's duration, and against its input if known."""
     flaws: collections.Counter[str] = collections.Counter()
-    usable, in_snippets = 0, []
+    usable, in_snippets, points = 0, [], point_classes(videos)
     for video in videos:
         summary = summaries.get(video.id)
-        cleaned = clean(video, summary.timeline, summary.snippets) if summary else clean(video)
+        cleaned = clean(video, points, *((summary.timeline, summary.snippets) if summary else ()))
         flaws.update(cleaned.flaws)
         usable += int(cleaned.keep.sum())
         if summary:

@@ -118,7 +118,7 @@ def _example(video: Video, sequence: FeatureSequence, classes: Sequence[str]) ->
     def in_rows(seconds: np.ndarray) -> np.ndarray:
         return timeline.to_snippets(seconds.clip(*timeline.span(length))).clip(0, length)
 
-    seconds, keep, _ = clean(video, timeline, length)
+    seconds, keep, _ = clean(video, (), timeline, length)
     instances = in_rows(seconds[keep])
     # The same segments give the same model, in whatever order the file lists them.
     labels = [label for label, kept in zip(video.labels, keep, strict=True) if kept]
