@@ -13,12 +13,18 @@ _RESULTS = Flag(
     "results", "The output of `propose` or `detect`, or a file in any form of annotations."
 )
 _RULES = (
-    Flag("protocol", "Whose rules to score by: `activitynet` or `thumos14`.", "activitynet"),
+    Flag(
+        "protocol",
+        "Whose rules to score by: `activitynet` or `thumos14`; or for the mAP of points, "
+        "`e2e_spot`, `soccernet` or `soccernet_loose`.",
+        "activitynet",
+    ),
     Flag(
         "budget", "`official` shares proposals among videos; `fixed` takes N of each.", "official"
     ),
 )
 _FIGURES = (
+    flags.TOLERANCE,
     Flag("output", "A JSON file for the figures."),
     Flag("plot", "A PNG file for the curves of recall."),
     flags.OVERWRITE,

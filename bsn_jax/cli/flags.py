@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from bsn_jax.data.annotations.columns import ROLES
+from bsn_jax.data.annotations.points import USUAL_TOLERANCE
 from bsn_jax.data.files import as_path
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError
@@ -104,6 +105,9 @@ REGIONS = Flag(
     "VIDEO@REGION.",
 )
 MIN_SCORE = number("min_score", "Leaves out rows with a lower score.", 0, 0, 1)
+TOLERANCE = number(
+    "tolerance", "A point is right within this many seconds of a true one.", USUAL_TOLERANCE, 0
+)
 FPS = number("fps", "Frames a second, in place of what the annotations say.")
 STRIDE = number("snippet_seconds", "Seconds from one snippet to the next.")
 OFFSET = (

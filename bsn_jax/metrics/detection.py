@@ -2,12 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from bsn_jax.data.annotations.points import point_classes
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError, some_of
@@ -49,11 +50,13 @@ def precision_curve(
     thresholds: Float[np.ndarray, "thresholds"],
     difficult: Mapping[int, Bool[np.ndarray, "_"]] | None = None,
     excused: Bool[np.ndarray, "n"] | None = None,
+    match: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> PrecisionCurve:
     """Computes one class's curve. `truths` holds the instances by number of video or image.
 
-    The rule is ActivityNet's or, with `difficult`, VOC's. Equal scores keep their order. An
-    `excused` prediction is ignored unless it is right.
+    The rule is ActivityNet's; or with `difficult`, VOC's; or `match`, which takes a video's
+    predictions and instances, and marks the hits. Equal scores keep their order. An `excused`
+    prediction is ignored unless it is right.
     """
     order = np.argsort(-scores, kind="stable")
     rows_of = collections.defaultdict(list)
@@ -62,6 +65,9 @@ def precision_curve(
     hits, ignored = np.zeros((2, len(order), len(thresholds)), bool)
     for video in truths.keys() & rows_of.keys():
         rows = rows_of[video]
+        if match:
+            hits[rows] = match(predictions[order[rows]], truths[video])
+            continue
         if difficult is None:
             pairs = overlapping(predictions[order[rows]], truths[video], thresholds.min())
         else:
@@ -86,18 +92,31 @@ class DetectionScores:
     classes: tuple[str, ...]
     thresholds: Float[np.ndarray, "thresholds"]
     precision: Float[np.ndarray, "classes thresholds"]
-    unknown_labels: list[str]
-    """These labels of the results are no class of the subset. Their rows are not scored."""
+    unit: str = ""
+    """Tolerances are in seconds, "s", or in frames, "f". A threshold of tIoU has no unit."""
+    weights: Float[np.ndarray, "thresholds"] | None = None
+    """The thresholds' weights in a class's mean, if they differ."""
 
     def metrics(self) -> dict[str, float]:
         """Returns the mAP in percent, at each threshold and over all."""
         means = 100 * self.precision.mean(axis=0)
-        figures = {f"mAP@{t:g}": float(m) for t, m in zip(self.thresholds, means, strict=True)}
-        return figures | {"mAP": float(means.mean())}
+        names = (f"mAP@{threshold:g}{self.unit}" for threshold in self.thresholds)
+        figures = dict(zip(names, means.tolist(), strict=True))
+        return figures | {"mAP": float(np.average(means, weights=self.weights))}
 
     def by_class(self) -> dict[str, float]:
-        means = 100 * self.precision.mean(axis=1)
+        means = 100 * np.average(self.precision, axis=1, weights=self.weights)
         return {f"AP/{name}": float(m) for name, m in zip(self.classes, means, strict=True)}
+
+
+class ClassRows(NamedTuple):
+    """Holds one class's instances and predictions, as `precision_curve` takes them."""
+
+    truths: dict[int, Float[np.ndarray, "_ 2"]]
+    videos: Int[np.ndarray, "n"]
+    segments: Float[np.ndarray, "n 2"]
+    scores: Float[np.ndarray, "n"]
+    excused: Bool[np.ndarray, "n"]
 
 
 def evaluate_detections(
@@ -106,7 +125,18 @@ def evaluate_detections(
     protocol: Protocol = "activitynet",
     ious: Sequence[float] = (),
 ) -> DetectionScores:
-    """Scores every class of the videos. A row for any other video is a false positive."""
+    """Scores every class of segments. A row for any other video is a false positive."""
+    thresholds = np.array(sorted(set(ious))) if ious else THRESHOLDS[protocol]
+    points = point_classes(videos)
+    classes = {k: rows for k, rows in rows_by_class(videos, results).items() if k not in points}
+    curves = (
+        precision_curve(*rows[:4], thresholds, None, rows.excused) for rows in classes.values()
+    )
+    return DetectionScores(tuple(classes), thresholds, np.array([c.area() for c in curves]))
+
+
+def rows_by_class(videos: Sequence[Video], results: Mapping[str, Result]) -> dict[str, ClassRows]:
+    """Sorts the instances and the results by the annotated classes."""
     classes = classes_of(label for video in videos for label in video.labels)
     labels = [label for result in results.values() for label in _labels(result)]
     if labels and not set(labels) & set(classes):
@@ -127,16 +157,7 @@ def evaluate_detections(
         np.concatenate([result.scores for result in results.values()]),
         np.concatenate([unjudged.get(k, Unjudged()).rows(result) for k, result in results.items()]),
     )
-    thresholds = np.array(sorted(set(ious))) if ious else THRESHOLDS[protocol]
-    precision = []
-    for name in classes:
-        numbers, segments, scores, excused = (column[rows_of[name]] for column in columns)
-        precision.append(
-            precision_curve(
-                truths[name], numbers, segments, scores, thresholds, None, excused
-            ).area()
-        )
-    return DetectionScores(classes, thresholds, np.array(precision), sorted({*labels} - {*classes}))
+    return {k: ClassRows(truths[k], *(column[rows_of[k]] for column in columns)) for k in classes}
 
 
 def _rows_by_label(labels: Sequence[str]) -> dict[str, list[int]]:

@@ -1,14 +1,13 @@
 """`evaluate`: from a data set and its results to scores."""
 
 import dataclasses
-import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations.partial import is_partly_labelled
+from bsn_jax.data.annotations.points import USUAL_TOLERANCE
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of, respelled
 from bsn_jax.data.checks import likely_unit, wrong_unit
 from bsn_jax.data.files import PathName, optional_path, write_json
@@ -18,20 +17,17 @@ from bsn_jax.data.results.reading import read_results
 from bsn_jax.data.results.result import Result
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.metrics.detection import evaluate_detections
-from bsn_jax.metrics.events import evaluate_events
+from bsn_jax.metrics.events import are_all_points
+from bsn_jax.metrics.figures import (
+    are_labelled,
+    labels_of,
+    score_results,
+)
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots
 from bsn_jax.metrics.recall import (
-    RECALL_THRESHOLDS,
-    Budget,
-    Protocol,
     check_scorable,
-    evaluate_proposals,
-    lack_fps,
-    missing_videos,
 )
 from bsn_jax.metrics.scores import SCORES_FORM, Scores
-from bsn_jax.metrics.unlabelled import without_unjudged
 
 _OTHER_UNIT = 8
 """Segments that end later and last longer by more than this factor are in another unit."""
@@ -44,6 +40,7 @@ def evaluate(
     protocol: str = "activitynet",
     budget: str = "official",
     iou: Sequence[float] = (),
+    tolerance: float = USUAL_TOLERANCE,
     output: PathName | None = None,
     plot: PathName | None = None,
     overwrite: bool = False,
@@ -55,18 +52,21 @@ def evaluate(
             A video without results scores zero. Results for other videos are left out, and so
             are rows in unlabelled stretches, unless they match an instance.
         results: A mapping from ids to `Result` or (segments, scores[, labels]), or a file.
-        protocol: Whose rules to score by, "activitynet" or "thumos14".
+        protocol: Whose rules to score by, "activitynet" or "thumos14". For the mAP of points, it
+            may be "e2e_spot", "soccernet" or "soccernet_loose".
         budget: "official" shares the proposals among the videos, as the official evaluators do.
             "fixed" takes the same number from each.
         iou: Thresholds of temporal intersection over union (tIoU). They replace the protocol's for
             the mAP, and precision, recall and F1 are given at each of them as well as at 0.5.
+        tolerance: A point is right within this many seconds of a true one, at any threshold.
         output: A JSON file for the figures.
         plot: A PNG file for the curves of recall.
         overwrite: Whether `output` and `plot` may replace an input, or a file of another form.
 
     Returns:
         The figures by name, such as "F1@0.5", "mAP" (the mean average precision), "AR@100" (the
-        average recall with 100 proposals a video) and "AUC" (the area under that curve).
+        average recall with 100 proposals a video) and "AUC" (the area under that curve). All are
+        in percent but "point_error", the mean seconds from a right point to its instance.
     """
     figures_file, plot_file = optional_path(output), optional_path(plot)
     outputs = (figures_file, SCORES_FORM), (plot_file, PLOT_FORM)
@@ -75,11 +75,13 @@ def evaluate(
     # A video that isn't annotated is not scored, so any rate will do.
     found = read_results(results, {video.id: video.timing.fps for video in data.videos}, 1.0)
     videos, rows = truth_and_results(data, found)
-    scores = score_results(videos, rows, protocol, budget, iou)
+    scores = score_results(videos, rows, protocol, budget, iou, tolerance=tolerance)
     notes = [*data.notes, *scores.notes, *on_unjudged(videos, found.unjudged)]
     scores = dataclasses.replace(scores, notes=notes)
     if plot_file:
-        check_scorable(videos, typing.cast(Protocol, protocol))
+        if are_all_points(videos):
+            raise InputError("`plot=` draws the recall of segments, and these are all points.")
+        check_scorable(videos, protocol_for_segments(protocol))
         write_plots(plot_file, scores.recall)
     if figures_file:
         write_json(figures_file, scores.figures)
@@ -114,7 +116,7 @@ def chosen_rows(
     results: Mapping[str, Result], choice: ClassChoice, videos: Sequence[Video]
 ) -> dict[str, Result]:
     """Drops the rows of the classes that are left out. Proposals have no class, and stay."""
-    labels = _labels_of(results)
+    labels = labels_of(results)
     if not choice.names or not (
         are_labelled(videos, results) or {k.casefold() for k in labels} & choice.names
     ):
@@ -126,17 +128,6 @@ def chosen_rows(
         else result
         for name, result in results.items()
     }
-
-
-def are_labelled(videos: Sequence[Video], results: Mapping[str, Result]) -> bool:
-    """Tells whether a row needs the right class. Some programs give all proposals one label."""
-    labels, classes = _labels_of(results), set(classes_of(k for v in videos for k in v.labels))
-    is_empty = not any(len(result.scores) for result in results.values())
-    return bool(classes) and (len(labels) > 1 or bool(labels & classes) or is_empty)
-
-
-def _labels_of(results: Mapping[str, Result]) -> set[str]:
-    return set().union(*(result.labels or () for result in results.values()))
 
 
 def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
@@ -164,78 +155,18 @@ def _check_units(videos: list[Video], found: Mapping[str, Result]) -> None:
 
 
 def _size(segments: Float[np.ndarray, "n 2"]) -> tuple[float, float]:
-    """Returns the median end and the median length of the segments."""
-    return float(np.median(segments[:, 1])), float(np.median(np.diff(segments)))
+    """Returns the median end, and the median length of segments or the mean gap of points."""
+    length = np.median(np.diff(segments)) or np.ptp(segments) / len(segments)
+    return float(np.median(segments[:, 1])), float(length)
 
 
 def _mostly_found(pairs: list[tuple[Float[np.ndarray, "_ 2"], Float[np.ndarray, "_ 2"]]]) -> bool:
     """Tells whether most true segments have a row close by, which rows in another unit lack."""
     are_found = [
-        (np.abs(rows - segment).sum(axis=1) < (segment[1] - segment[0]) / 2).any()
+        (
+            np.abs(rows - segment).sum(axis=1) < ((segment[1] - segment[0]) / 2 or USUAL_TOLERANCE)
+        ).any()
         for rows, truth in pairs
         for segment in truth
     ]
     return 2 * are_found.count(True) > len(are_found)
-
-
-def score_results(
-    videos: Sequence[Video],
-    results: Mapping[str, Result],
-    protocol: Any,
-    budget: Any,
-    ious: Sequence[float] = (),
-    detections: Mapping[str, Result] | None = None,
-    events: Mapping[str, Result] | None = None,
-) -> Scores:
-    """Computes every figure from `results`, unless `detections` or `events` are given apart."""
-    if not all(0 < threshold <= 1 for threshold in ious):
-        raise InputError(f"iou takes numbers above 0 and up to 1, not {some_of(ious)}.")
-    for name, value, kind in (("protocol", protocol, Protocol), ("budget", budget, Budget)):
-        if value not in (known := typing.get_args(kind)):
-            raise InputError(f"There is no {name} {value!r}. Choose from: {some_of(known)}.")
-    check_scorable(videos, "activitynet")
-    missing, ids = missing_videos(videos, results), {video.id for video in videos}
-    others = [name for name in results if name not in ids]
-    results = {name: result for name, result in results.items() if name in ids}
-    detections = detections or results
-    subsets = " and ".join(sorted({video.subset or "All videos" for video in videos}))
-    counts = [len(video.segments) for video in videos if len(video.segments)]
-    notes = [
-        f"{subsets}: {protocol} protocol, {budget} budget",
-        f"{len(counts)} videos, {sum(counts)} instances, {len(missing)} videos missing from the "
-        "results" + (f" and scored as zero: {some_of(missing, 3)}" if missing else ""),
-    ]
-    if others:
-        notes.append(f"Left out the results of {len(others)} other videos: {some_of(others, 3)}")
-    labels, is_labelled = _labels_of(detections), are_labelled(videos, detections)
-    classes = classes_of(label for video in videos for label in video.labels)
-    of_events = evaluate_events(videos, events or results, is_labelled, ious)
-    figures = dict(of_events.figures)
-    if any(map(is_partly_labelled, videos)):
-        notes.append(
-            f"Left out {of_events.left_out} rows that lie mostly where their class is unlabelled."
-        )
-    if confusions := of_events.confusions.most_common(5):
-        pairs = (f"{true} as {given} ({count})" for (true, given), count in confusions)
-        notes.append(f"The commonest confusions: {', '.join(pairs)}")
-    recall, detection = None, None
-    if is_labelled and lack_fps(videos, protocol):
-        notes.append('No AR: this protocol counts it in frames, and the annotations have no "fps".')
-    else:
-        least = RECALL_THRESHOLDS[protocol].min()
-        ranked = without_unjudged(videos, results, are_labelled(videos, results), least)
-        recall = evaluate_proposals(videos, ranked, protocol, budget)
-        figures |= recall.metrics()
-        if recall.longest_list < len(recall.recall):
-            notes.append(f"No video has over {recall.longest_list} proposals, so AR stops rising.")
-    if is_labelled:
-        detection = evaluate_detections(videos, detections, protocol, ious)
-        figures |= detection.metrics() | detection.by_class()
-        low, high = detection.thresholds[[0, -1]]
-        notes.append(f"mAP is over {len(classes)} classes, at tIoU {low:g} to {high:g}.")
-        if unknown := some_of(map(repr, detection.unknown_labels)):
-            notes.append(f"These labels are no class of the subset, and were not scored: {unknown}")
-    elif any(labels):
-        unknown = some_of(sorted(labels), 3)
-        notes.append(f"No mAP: the results' labels ({unknown}) are no annotated class.")
-    return Scores(figures, notes, recall, detection)

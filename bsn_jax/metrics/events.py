@@ -1,4 +1,4 @@
-"""Scores for a short list of events: precision, recall, F1, edit score and accuracy."""
+"""Scores for a short list of events: precision, recall, F1, edit score, accuracy and timing."""
 
 import collections
 import dataclasses
@@ -8,9 +8,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from rapidfuzz.distance import Levenshtein
 
+from bsn_jax.data.annotations.points import (
+    USUAL_TOLERANCE,
+    are_points,
+    at_middles,
+    point_classes,
+    with_points,
+)
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.results.result import Result
-from bsn_jax.metrics.matching import Pairs, overlapping, partners
+from bsn_jax.metrics.matching import Pairs, alike, partners
 from bsn_jax.metrics.unlabelled import Unjudged, unjudged_by_video
 
 USUAL_IOU = 0.5
@@ -33,10 +40,12 @@ def evaluate_events(
     results: Mapping[str, Result],
     labelled: bool,
     ious: Sequence[float] = (),
+    tolerance: float = USUAL_TOLERANCE,
 ) -> EventScores:
     """Scores every row as an event. Unless `labelled`, a row may match an instance of any class."""
-    full = sorted({USUAL_IOU, *ious})
-    thresholds = np.array(sorted({*_F1_IOUS, *full}))
+    videos, results = in_one_kind(videos, results, labelled)
+    full, has_segments = sorted({USUAL_IOU, *ious}), not are_all_points(videos)
+    thresholds = np.array(sorted({*_F1_IOUS, *full}) if has_segments else full)
     usual = thresholds.tolist().index(USUAL_IOU)
     hits: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(len(thresholds), int))
     rows: collections.Counter[str] = collections.Counter()
@@ -44,11 +53,14 @@ def evaluate_events(
     all_rows = np.zeros(len(thresholds), int)
     instances: collections.Counter[str] = collections.Counter()
     confusions: collections.Counter[tuple[str, str]] = collections.Counter()
-    edits, seconds = [], np.zeros(2)
+    edits, seconds, errors = [], np.zeros(2), []
     for video in videos:
         truth, found = comparable(video, results.get(video.id, _NOTHING), labelled)
         assert truth.labels is not None and found.labels is not None
-        is_hit = matched(truth, found, thresholds)
+        taken = matched(truth, found, thresholds, tolerance)
+        is_hit = taken >= 0
+        timed = is_hit[:, usual] & are_points(found.segments)
+        errors += np.abs(found.segments[timed] - truth.segments[taken[timed, usual]])[:, 0].tolist()
         for row in np.flatnonzero(is_hit.any(axis=1)):
             hits[found.labels[row]] += is_hit[row]
         counts = is_hit | ~unjudged[video.id].rows(found)[:, None]
@@ -57,7 +69,7 @@ def evaluate_events(
             found, is_hit, left_out = found.at(kept), is_hit[kept], left_out + int((~kept).sum())
         rows.update(found.labels or ())
         instances.update(truth.labels)
-        confusions.update(_confusions(truth, found, is_hit[:, usual]))
+        confusions.update(_confusions(truth, found, is_hit[:, usual], tolerance))
         judged = _seconds_right_and_all(truth, found, video.timing.duration, unjudged[video.id])
         seconds += judged
         if judged[1] or not unjudged[video.id].stretches:
@@ -69,14 +81,38 @@ def evaluate_events(
         figures |= {
             f"{k}@{threshold:g}": v for k, v in shares.items() if k == "F1" or threshold in full
         }
-    figures |= {
-        "edit": float(np.mean(edits or 0)),
-        "accuracy": float(100 * seconds[0] / (seconds[1] or 1)),
-    }
+    figures["edit"] = float(np.mean(edits or 0))
+    if has_segments:
+        figures["accuracy"] = float(100 * seconds[0] / (seconds[1] or 1))
+    if errors:
+        figures["point_error"] = float(np.mean(errors))
     for name in sorted(instances) if labelled else ():
         shares = _shares(int(hits[name][usual]), rows[name], instances[name])
         figures |= {f"{key}/{name}": value for key, value in shares.items()}
     return EventScores(figures, confusions, left_out)
+
+
+def are_all_points(videos: Sequence[Video]) -> bool:
+    return bool(points := point_classes(videos)) and all({*v.labels} <= points for v in videos)
+
+
+def in_one_kind(
+    videos: Sequence[Video], results: Mapping[str, Result], labelled: bool
+) -> tuple[Sequence[Video], Mapping[str, Result]]:
+    """Turns the instances and the rows of each point class into the points at their middles.
+
+    Unless `labelled`, a row's class is not known, so rows are turned only if all are point classes.
+    """
+    if not (points := point_classes(videos)):
+        return videos, results
+    are_all = not labelled and are_all_points(videos)
+
+    def converted(found: Result) -> Result:
+        labels = (labelled and found.labels) or ("",) * len(found.scores)
+        turned = points if labelled else {""} if are_all else ()
+        return found._replace(segments=at_middles(found.segments, labels, turned))
+
+    return [with_points(v, points) for v in videos], {k: converted(v) for k, v in results.items()}
 
 
 def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Result]:
@@ -95,25 +131,29 @@ def comparable(video: Video, found: Result, labelled: bool) -> tuple[Result, Res
 
 
 def matched(
-    truth: Result, found: Result, thresholds: Float[np.ndarray, "t"]
-) -> Bool[np.ndarray, "rows t"]:
-    """Marks the hits. In turn, each row takes the free instance of its label it overlaps most."""
-    return (
-        partners(same_label_pairs(truth, found, thresholds.min()), len(found.scores), thresholds)
-        >= 0
-    )
+    truth: Result, found: Result, thresholds: Float[np.ndarray, "t"], tolerance: float
+) -> Int[np.ndarray, "rows t"]:
+    """In turn, each row takes the free instance of its label that is most like it, or else −1."""
+    pairs = same_label_pairs(truth, found, thresholds.min(), tolerance)
+    return partners(pairs, len(found.scores), thresholds)
 
 
 def judged_rows(
-    videos: Sequence[Video], results: Mapping[str, Result], labelled: bool
+    videos: Sequence[Video],
+    results: Mapping[str, Result],
+    labelled: bool,
+    tolerance: float = USUAL_TOLERANCE,
 ) -> tuple[Float[np.ndarray, "rows"], Bool[np.ndarray, "rows"], int]:
     """Returns the rows' scores, best first, whether each is right, and the number of instances.
 
     Rows that cannot be judged are left out.
     """
+    videos, results = in_one_kind(videos, results, labelled)
     pairs = [comparable(video, results[video.id], labelled) for video in videos]
     scores = np.concatenate([found.scores for _, found in pairs])
-    hits = np.concatenate([matched(*pair, np.array([USUAL_IOU]))[:, 0] for pair in pairs])
+    hits = (
+        np.vstack([matched(*pair, np.array([USUAL_IOU]), tolerance) for pair in pairs])[:, 0] >= 0
+    )
     unjudged = unjudged_by_video(videos, results, labelled)
     excused = [unjudged[v.id].rows(found) for v, (_, found) in zip(videos, pairs, strict=True)]
     order = np.argsort(-scores, kind="stable")
@@ -121,9 +161,9 @@ def judged_rows(
     return scores[order], hits[order], sum(len(truth.scores) for truth, _ in pairs)
 
 
-def same_label_pairs(truth: Result, found: Result, least: float) -> Pairs:
+def same_label_pairs(truth: Result, found: Result, least: float, tolerance: float) -> Pairs:
     ours, theirs = _label_numbers(found, truth)
-    pairs = overlapping(found.segments, truth.segments, least)
+    pairs = alike(found.segments, truth.segments, least, tolerance)
     return pairs.where(ours[pairs.rows] == theirs[pairs.instances])
 
 
@@ -133,10 +173,10 @@ def _shares(hits: int, rows: int, instances: int) -> dict[str, float]:
 
 
 def _confusions(
-    truth: Result, found: Result, is_hit: Bool[np.ndarray, "rows"]
+    truth: Result, found: Result, is_hit: Bool[np.ndarray, "rows"], tolerance: float
 ) -> list[tuple[str, str]]:
     """Pairs the label of each instance that no right row lies on with its best wrong row's."""
-    rows, instances, _ = overlapping(found.segments, truth.segments, USUAL_IOU)
+    rows, instances, _ = alike(found.segments, truth.segments, USUAL_IOU, tolerance)
     true, given = truth.labels or (), found.labels or ()
     lain_on, firsts = np.unique(instances, return_index=True)
     is_missed = ~np.isin(lain_on, instances[is_hit[rows]])

@@ -1,4 +1,4 @@
-"""Which predictions are right. For segments, time and memory grow with the pairs that overlap."""
+"""Which predictions are right. Time and memory grow with the pairs that overlap or lie near."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from bsn_jax.data.annotations.points import are_points
 from bsn_jax.ops.overlap import iou
 
 _ALL_PAIRS = 2**14
 """Up to this many pairs, comparing them all is quicker than sorting."""
+_ROUNDING = 1e-6
+"""Points that are a tolerance apart must match, however their seconds were rounded."""
 
 
 class Pairs(NamedTuple):
@@ -27,6 +30,37 @@ class Pairs(NamedTuple):
     def where(self, keep: Bool[np.ndarray, "pairs"]) -> "Pairs":
         return Pairs(*(column[keep] for column in self))
 
+    def in_order(self) -> "Pairs":
+        order = np.lexsort([self.instances, self.rows])
+        return Pairs(*(column[order] for column in self))
+
+
+def alike(
+    predictions: Float[np.ndarray, "n 2"],
+    truth: Float[np.ndarray, "m 2"],
+    least: float,
+    tolerance: float,
+) -> Pairs:
+    """Returns the segments that overlap, and the points that lie near each other."""
+    kinds = overlapping(predictions, truth, least), near(predictions, truth, tolerance)
+    return Pairs(*map(np.concatenate, zip(*kinds, strict=True))).in_order()
+
+
+def near(
+    predictions: Float[np.ndarray, "n 2"], truth: Float[np.ndarray, "m 2"], tolerance: float
+) -> Pairs:
+    """Returns the pairs of points that are at most `tolerance` apart.
+
+    Their overlap is from 1 to 2, so it passes any threshold, and is higher for a nearer pair.
+    """
+    ours, theirs = np.flatnonzero(are_points(predictions)), np.flatnonzero(are_points(truth))
+    reach = tolerance + _ROUNDING
+    windows = predictions[ours] + np.array([[-reach, reach]])
+    rows, instances = _beginning_within(windows, truth[theirs], 0.0, "left")
+    rows, instances = ours[rows], theirs[instances]
+    distances = np.abs(predictions[rows, 0] - truth[instances, 0])
+    return Pairs(rows, instances, 2 - (distances / reach).clip(max=1)).in_order()
+
 
 def overlapping(
     predictions: Float[np.ndarray, "n corners"], truth: Float[np.ndarray, "m corners"], least: float
@@ -42,9 +76,7 @@ def overlapping(
     shared = np.minimum(ends, true_ends) - np.maximum(starts, true_starts)
     union = (ends - starts) + (true_ends - true_starts) - shared
     pairs = Pairs(rows, instances, shared / np.where(union > 0, union, 1))
-    pairs = pairs.where(pairs.overlaps >= least)
-    order = np.lexsort([pairs.instances, pairs.rows])
-    return Pairs(*(column[order] for column in pairs))
+    return pairs.where(pairs.overlaps >= least).in_order()
 
 
 def _beginning_within(

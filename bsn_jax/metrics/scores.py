@@ -14,19 +14,21 @@ SCORES_FORM = begins_like(r'\{\n "(F1|AR|mAP|precision|recall)@[\d.]+": ')
 _COLUMNS = "blind", "folds", "spread"
 """Figures under these prefixes are printed beside the main ones. Others are by class."""
 _HEADLINES = "F1@0.5", "mAP", "AUC"
+_SECONDS = ("point_error",)
+"""All other figures are in percent."""
 _Table = dict[str, dict[str, float]]
 """A table is keyed by column, and then by row."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scores(Mapping[str, float]):
-    """A mapping from names such as "F1@0.5" and "mAP" to figures in percent. `print` gives a table.
+    """A mapping from names such as "F1@0.5" and "mAP" to figures. `print` gives a table.
 
     Attributes:
         figures: The same as a plain `dict`. A class's figure has a name like "AP/jump".
         notes: Sentences on what was scored, and by which rules.
         recall: The recall at every number of proposals and threshold, if it was measured.
-        detection: The average precision of every class at every threshold, if it was measured.
+        detection: The average precision of every class of segments at every threshold, if any.
     """
 
     figures: dict[str, float]
@@ -76,7 +78,8 @@ class Scores(Mapping[str, float]):
 
 def _rows(table: _Table) -> list[list[str]]:
     """Makes a row of text for each name in the first column."""
-    return [
-        [name, *(f"{column[name]:.2f}" if name in column else "" for column in table.values())]
-        for name in next(iter(table.values()))
-    ]
+
+    def cell(column: dict[str, float], name: str) -> str:
+        return f"{column[name]:.{4 if name in _SECONDS else 2}f}" if name in column else ""
+
+    return [[k, *(cell(c, k) for c in table.values())] for k in next(iter(table.values()))]

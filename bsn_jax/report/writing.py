@@ -24,12 +24,11 @@ from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips, has_video_extra
 from bsn_jax.media.regions import in_regions, videos_of_regions
 from bsn_jax.metrics.evaluation import (
-    are_labelled,
     chosen_rows,
     on_unjudged,
-    score_results,
     truth_and_results,
 )
+from bsn_jax.metrics.figures import are_labelled, score_results
 from bsn_jax.report.content import VideoView, page_content
 from bsn_jax.report.media import Media, media_of
 from bsn_jax.report.objects import Objects, timed_objects

@@ -41,7 +41,6 @@ def test_map_equals_loops(protocol, seed):
         ]
         expected = [reference.average_precision(truths, rows, t) for t in THRESHOLDS[protocol]]
         np.testing.assert_allclose(found, expected)
-    assert scores.unknown_labels == ["z"]
     assert 0 < scores.metrics()["mAP"] == pytest.approx(np.mean(list(scores.by_class().values())))
 
 

@@ -157,7 +157,7 @@ class EventJoiner:
             segments = np.column_stack([np.maximum(starts, reached), ends])
             return events._replace(segments=segments).at(starts + ends > 2 * reached)
         # Each event that was passed on accounts for the row that is most like it.
-        pairs = same_label_pairs(events, passed, SAME_EVENT_IOU)
+        pairs = same_label_pairs(events, passed, SAME_EVENT_IOU, 0.0)
         repeats = partners(pairs, len(passed.scores), np.array([SAME_EVENT_IOU]))
         return events.at(~np.isin(np.arange(len(events.scores)), repeats))
 

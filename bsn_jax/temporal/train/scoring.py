@@ -13,8 +13,8 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError
-from bsn_jax.metrics.evaluation import score_results
 from bsn_jax.metrics.events import evaluate_events, judged_rows
+from bsn_jax.metrics.figures import score_results
 from bsn_jax.metrics.recall import REPORTED_NUMBERS, evaluate_proposals
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.model import Model
