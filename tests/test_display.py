@@ -60,3 +60,13 @@ def test_a_plot_has_a_lane_for_each_class_and_a_bar_for_each_row(result, lanes):
         name.get_text(): [bar.get_extents().intervalx.tolist() for bar in bars.get_paths()]
         for name, bars in zip(axes.get_yticklabels(), axes.collections, strict=True)
     }
+
+
+def test_points_are_counted_and_drawn_as_marks():
+    points = EVENTS._replace(segments=EVENTS.segments[:, [0, 0]], labels=None)
+    assert repr(points) == "<Result: 3 points from 1.0 to 8.0 s>"
+    assert points.plot(Figure().subplots()).collections[-1].get_offsets()[:, 0].tolist() == [
+        1,
+        3,
+        8,
+    ]

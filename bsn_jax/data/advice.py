@@ -12,6 +12,7 @@ from jaxtyping import Float
 from bsn_jax.data.annotations.early_ends import with_early_ends
 from bsn_jax.data.annotations.overlaps import happen_at_once, overlapping_rows
 from bsn_jax.data.annotations.partial import is_partly_labelled, stretches_within
+from bsn_jax.data.annotations.points import are_points, point_classes, segments_alone
 from bsn_jax.data.annotations.videos import Video, classes_of, respelled
 from bsn_jax.data.checks import clean
 from bsn_jax.data.features.reading import InputSummary
@@ -43,8 +44,9 @@ def on_labels(
             f"These classes are too rare to learn well, with under {_FEWEST_INSTANCES} instances "
             f"for training: {some_of(rare)}."
         )
-    lengths = collections.defaultdict(list)
-    for video in training:
+    lengths, points = collections.defaultdict(list), point_classes(training + others)
+    of_segments = [segments_alone(video, points) for video in training]
+    for video in of_segments:
         if summary := summaries.get(video.id):
             for start, end, label in video.rows():
                 lengths[label].append((end - start) / summary.timeline.snippet_seconds)
@@ -61,7 +63,7 @@ def on_labels(
         {label.casefold() for label in classes} & names, "have the name of a class"
     )
     notes += _on_unlabelled(training + others, summaries)
-    return notes + _on_slips(training) + _on_rates(summaries)
+    return notes + _on_slips(of_segments) + _on_rates(summaries)
 
 
 def _on_given_away(channels: Iterable[str], evidence: str) -> list[str]:
@@ -201,7 +203,11 @@ def _overlaps(
     """Counts the snippets in both and in either of each class and each named channel of 0 and 1."""
     if not names or not len(flags := np.flatnonzero(((values == 0) | (values == 1)).all(axis=0))):
         return
-    is_on, edges = values[:, flags] == 1, timeline.to_snippets(video.segments).round().clip(0)
+    is_on, edges = values[:, flags] == 1, timeline.to_snippets(video.segments).clip(0)
+    # A point has the snippet that it lies in.
+    edges = np.where(
+        are_points(edges)[:, None], np.floor(edges + 1e-6) + np.arange(2), edges.round()
+    )
     for label in classes_of(video.labels):
         inside = np.zeros((len(values), 1), bool)
         for first, end in edges[np.array(video.labels) == label].astype(int):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.data.annotations.points import are_points, point_classes, with_points
+from bsn_jax.data.annotations.points import are_points, point_classes, segments_alone, with_points
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.features.reading import InputSummary
+from bsn_jax.data.point_checks import describe_points, on_mixed_kinds, usual_gap
 from bsn_jax.data.timing import Timeline
 from bsn_jax.errors import some_of
 
@@ -17,7 +18,6 @@ _FAR_BEYOND = 4
 """Even an unclipped window does not usually end at this many times its video's duration."""
 _FLAWS = {
     "outside": "lie outside their video, and are left out",
-    "empty": "have no length, and are left out",
     "repeated": "repeat another, and are left out",
     "clipped": "reach beyond their video, and are clipped",
 }
@@ -64,7 +64,7 @@ def clean(
     first_of = {row: index for index, row in reversed(list(enumerate(rows)))}
     keep = inside & np.isin(np.arange(len(rows)), list(first_of.values()))
     clipped = keep & ~is_point & (np.abs(segments - video.segments) > 1e-6).any(axis=1)
-    flags = has_length & ~inside, ~has_length, inside & ~keep, clipped
+    flags = has_length & ~inside, inside & ~keep, clipped
     return Cleaned(segments, keep, {n: int(f.sum()) for n, f in zip(_FLAWS, flags, strict=True)})
 
 
@@ -80,8 +80,9 @@ def examine(
         flaws.update(cleaned.flaws)
         usable += int(cleaned.keep.sum())
         if summary:
-            in_snippets.append(np.diff(video.segments)[:, 0] / summary.timeline.snippet_seconds)
-    notes = [
+            lengths = np.diff(segments_alone(video, points).segments)[:, 0]
+            in_snippets.append(lengths / summary.timeline.snippet_seconds)
+    notes = on_mixed_kinds(videos, points) + [
         f"{flaws[name]} instances {text} in training."
         for name, text in _FLAWS.items()
         if flaws[name]
@@ -100,19 +101,24 @@ def examine(
     errors = wrong_stride(spans) or wrong_unit({v.id: v.segments for v in videos}, ends)
     if for_training and videos and not (errors or usable):
         errors.append(
-            f"All {flaws.total()} segments of the training subset have no length, or lie outside "
-            "their videos. Check the subset, and that times are in seconds. Give events that are "
-            "only points in time a length."
-            if flaws.total()
+            f"All {count} instances of the training subset lie outside their videos. "
+            "Check the subset, and that times are in seconds."
+            if (count := sum(len(video.labels) for video in videos))
             else "The training subset has no annotated segments. Choose another subset."
         )
     durations = np.concatenate([[], *in_snippets])
-    if not errors and (durations > 0).any() and (usual := np.median(durations[durations > 0])) < 1:
-        (errors if usual < 0.5 else notes).append(
-            f"Most actions are shorter than a snippet ({usual:.2g} of one), so they can hardly be "
-            "found. Check that times are seconds, not minutes or fractions of the video; or "
-            "extract features more densely."
-        )
+    usual_length = np.median(durations[durations > 0]) if (durations > 0).any() else np.inf
+    strides = {name: summary.timeline.snippet_seconds for name, summary in summaries.items()}
+    for usual, problem in (
+        (usual_length, "actions are shorter"),
+        (usual_gap(videos, points, strides), "points of a class are closer together"),
+    ):
+        if not errors and usual < 1:
+            (errors if usual < 0.5 else notes).append(
+                f"Most {problem} than a snippet ({usual:.2g} of one), so they can hardly be "
+                "found. Check that times are seconds, not minutes or fractions of the video; or "
+                "extract features more densely."
+            )
     return Findings(errors, notes)
 
 
@@ -133,11 +139,15 @@ def describe(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list
     labels = collections.Counter(label for video in videos for label in video.labels)
     classes = [f"{name} ({labels[name]:,})" for name in classes_of(labels)]
     lines.append(f"{len(classes)} classes" + (f": {some_of(classes, 24)}" if classes else ""))
+    lines += describe_points(videos)
+    points = point_classes(videos)
     spreads = {
         "Seconds in a video": [o.timeline.duration for o in summaries.values()]
         or [video.timing.duration for video in videos if video.timing.duration],
         "Seconds in an instance": np.diff(
-            np.concatenate([np.empty((0, 2)), *(v.segments for v in videos)])
+            np.concatenate(
+                [np.empty((0, 2)), *(segments_alone(v, points).segments for v in videos)]
+            )
         )[:, 0].tolist(),
         "Snippets in a video": [summary.snippets for summary in summaries.values()],
         "Snippets a second": [
@@ -184,8 +194,12 @@ def wrong_unit(
 def likely_unit(factor: float) -> str:
     """Names the likely unit of times that are `factor` times too large, and how to convert it."""
     if factor > 100:
-        return "milliseconds: in a table, name the columns `start (ms)` and `end (ms)`"
-    return "frames: in a table, name the columns start_frame and end_frame, and give the fps"
+        return (
+            "milliseconds: in a table, name the columns `start (ms)` and `end (ms)`, or `time (ms)`"
+        )
+    return (
+        "frames: in a table, name the columns start_frame and end_frame, or frame, and give the fps"
+    )
 
 
 def wrong_stride(spans: list[tuple[int, Timeline]]) -> list[str]:

@@ -18,6 +18,10 @@ MEDIA_ENDING = re.compile(
     f"({'|'.join(map(re.escape, VIDEO_ENDINGS + _SOUND_ENDINGS))})$", re.IGNORECASE
 )
 REGION_MARK = "@"
+_SOCCERNET_FILE = re.compile(
+    r"(?P<half>[12])_(224p|720p|HQ|ResNET_TF2(_PCA512)?|baidu_soccer_embeddings)|224p|720p"
+)
+"""This matches the video or the features of a half. A whole game in one file is its first half."""
 _CODE, _FIRST_CODE = "(?:25)*(?:2F|5C|00)", r"(?:25)*(?:2E|7E\$|5F_MACOSX)"
 _UNSAFE = re.compile(rf"[/\\\0]|%(?={_CODE})|^(?:\.|~(?=\$)|_(?=_MACOSX)|%(?={_FIRST_CODE}))")
 """These would leave the folder, hide the file, or be mistaken for an escape."""
@@ -78,7 +82,8 @@ def match_ids(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]
     """Maps each wanted id to the same available id or, failing that, to its only variant.
 
     Variants differ in ActivityNet's `v_`, in `_labels` or a media file's ending, in how accents
-    are encoded, in leading folders that only one of the two has, or in being cut for a file's name.
+    are encoded, in leading folders that only one of the two has, in being cut for a file's name, or
+    in what SoccerNet adds to the number of a half.
     """
     names, free = list(wanted), set(available)
     matches = {name: name for name in names if name in free}
@@ -111,6 +116,8 @@ def _as_stored(video: str) -> str:
 
 def _compared(name: str) -> Parts:
     *folders, last = parts_of(name)
+    if soccernet := _SOCCERNET_FILE.fullmatch(last):
+        return (*folders, soccernet["half"] or "1")
     video = video_in(last)
     last = MEDIA_ENDING.sub("", video) + last[len(video) :]
     return (*folders, last.removeprefix("v_").removesuffix("_labels"))

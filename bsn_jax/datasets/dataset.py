@@ -150,6 +150,7 @@ class Dataset:
             features: By id, an array of snippets × channels. With None, the data can only be
                 scored on.
             annotations: By id, rows of (start, end, label) in seconds; the label is optional.
+                A point's end is its start.
                 These ids are the videos, so give an empty list for one in which nothing happens.
                 A row labelled "unlabelled" or "unlabelled:CLASS" marks a stretch in which nobody
                 looked for any class, or for that one. Without annotations, every array is a video.

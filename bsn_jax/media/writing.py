@@ -8,6 +8,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from bsn_jax.data.annotations.points import are_points
 from bsn_jax.data.files import AnyPath, replacing
 from bsn_jax.data.ids import file_name, shortened
 from bsn_jax.data.results.reading import Result
@@ -18,6 +19,8 @@ _TICK = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE = 1, 1
 _ID_BYTES, _LABEL_BYTES = 160, 80
 """With an event's number and the ending, they fit the 255 bytes of a file's name."""
+_POINT_MARGIN = 1.0
+"""A point's clip has this many seconds on each side."""
 
 
 @contextlib.contextmanager
@@ -63,9 +66,9 @@ def _clip_name(video: str, number: int, label: str) -> str:
 
 def write_event_clips(folder: AnyPath, name: str, frames: Iterable[Frame], events: Result) -> None:
     """Writes NAME_NUMBER_LABEL.mp4 for each event, without sound, in one pass over the frames."""
-    waiting = collections.deque(
-        enumerate(zip(events.segments.tolist(), events.labels or (), strict=True), start=1)
-    )
+    spans = events.segments + np.outer(are_points(events.segments), [-_POINT_MARGIN, _POINT_MARGIN])
+    numbered = enumerate(zip(spans.tolist(), events.labels or (), strict=True), start=1)
+    waiting = collections.deque(sorted(numbered, key=lambda event: event[1][0]))
     writing: list[tuple[contextlib.ExitStack, Callable[..., None], float, float]] = []
     with contextlib.ExitStack() as all_files:
         for frame in frames:

@@ -154,7 +154,7 @@ def test_a_segments_own_duration_is_not_the_videos(tmp_path):
     ("rows", "message"),
     [
         ("a,x,2,\nb,1,2,\nc,y,2,", "(?s)line 2: start is 'x'.*line 4: start is 'y'"),
-        ("a,1,,", "needs a start and an end"),
+        ("a,1,,\na,2,3,", "needs a start and an end"),
         ("a,3,2,", "end is before the start"),
         ("a,1:75,99,", "start is '1:75'"),
         ('a,"1,250",2000,', "decimal or a thousands separator"),

@@ -45,6 +45,8 @@ def expected(case):
         ("boris_subjects/events.csv", ["--columns=subject=Subject"]),
         ("observer_log/events.csv", []),
         ("via_segments/export.csv", []),
+        ("spot_points/val.json", []),
+        ("soccernet_points/Labels-v2.json", []),
     ],
 )
 @pytest.mark.parametrize("as_folder", [False, True])
@@ -70,8 +72,6 @@ def test_annotations_convert_to_their_segments(bsn, tmp_path, path, flags, as_fo
         ("elan_tab_no_header/pen_a.txt", r"\[2\] \(empty\), \[3\] 00:00:01.200"),
         ("xlsx_formulas/labels.xlsx", "line 3: start is a formula"),
         ("clock_times/labels.csv", "times of day, such as 18:52:13"),
-        ("point_tables/one_time.csv", "its events are points"),
-        ("point_tables/empty_end.csv", "line 4: a segment needs a start and an end"),
     ],
 )
 def test_what_a_file_leaves_open_is_asked_for(path, message):
@@ -155,14 +155,17 @@ def test_a_rounded_length_is_not_the_videos_duration():
     assert [video.timing.duration for video in data.videos] == [None] * 4
 
 
-@pytest.mark.parametrize("command", ["check", "train"])
-def test_points_alone_are_refused(refusal, tmp_path, command):
+def test_points_alone_pass_the_check():
     case = ANNOTATIONS / "only_points"
-    flags = f"--annotations={case}/labels.csv", f"--features={case}/f", "--snippet_seconds=0.5"
-    workdir = [f"--workdir={tmp_path}/run"] * (command == "train")
-    assert "All 2 segments of the training subset have no length" in refusal(
-        command, *flags, *workdir
-    )
+    errors, notes = Dataset.open(case / "labels.csv", case / "f", snippet_seconds=0.5).check()
+    assert not errors and any(note.startswith("These classes are points") for note in notes)
+
+
+def test_tables_of_points():
+    impacts = [("swing_a", 2.302, 2.302, "impact"), ("swing_b", 2.803, 2.803, "impact")]
+    assert rows_of(Dataset.open(ANNOTATIONS / "point_tables/one_time.csv")) == impacts
+    mixed = Dataset.open(ANNOTATIONS / "point_tables/empty_end.csv")
+    assert rows_of(mixed) == [("swing_a", 1.335, 2.035, "backswing"), *impacts]
 
 
 def sequences_of(case, folder="features"):

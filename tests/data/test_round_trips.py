@@ -39,6 +39,7 @@ LABELS = [
     "a (0.50)",
     "NA",
     "3",
+    "◆ x",
     "{\\an8}0:00:01 -> 0:00:02 ! item [",
 ]
 SINGLE = ["a.json", "a.csv", "a.tsv", "a.xlsx", "a.ls.json"]
@@ -46,12 +47,18 @@ FOR_EACH = ["{video}.vtt", "{video}.srt", "{video}.TextGrid", "{video}.eaf", "{v
 
 
 def random_videos(seed, with_scores=False):
-    """Times are whole frames at 25 a second, which Label Studio needs. Segments overlap."""
+    """Times are whole frames at 25 a second, which Label Studio needs. Segments overlap.
+
+    Each seed has other point classes, and some points share a time.
+    """
     rng, videos = np.random.default_rng(seed), []
+    points = rng.choice([*LABELS, ""], 3 * seed, replace=False)
     for name in IDS:
         count = rng.integers(0, 7)
         segments = np.cumsum(rng.integers(1, 50_000, (count, 2)), axis=1) / 25
         labels = tuple(rng.choice([*LABELS, ""], count).tolist())
+        is_point = np.isin(labels, points)
+        segments[is_point] = segments[is_point, :1] // 500
         scores = rng.integers(1, 100, count) / 100 if with_scores else None
         videos.append(Video(name, "test", Timing(4000.5, 25), segments, labels, scores))
     return videos
@@ -72,7 +79,7 @@ def written(folder, name, videos, as_results=False):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("as_results", [False, True])
 @pytest.mark.parametrize("name", SINGLE + FOR_EACH)
-def test_segments_survive(tmp_path, name, as_results, seed):
+def test_segments_and_points_survive(tmp_path, name, as_results, seed):
     videos = random_videos(seed, as_results)
     read = Dataset.open(path := written(tmp_path, name, videos, as_results)).videos
     assert rows_by_id(read) == rows_by_id(videos)
@@ -114,6 +121,16 @@ def test_pympi_opens_and_corrects_an_eaf(tmp_path):
     eaf.add_annotation("events", 1, 2, "new")
     eaf.to_file(path)
     assert rows_by_id(Dataset.open(path).videos) == {video.id: [(0.001, 0.002, "new"), *rows]}
+
+
+@pytest.mark.filterwarnings("ignore:Parsing unknown version")
+def test_a_point_has_a_length_in_elan_and_one_that_is_added_beside_it_is_a_point(tmp_path):
+    video = Video("v", None, Timing(), np.array([[1.0, 1.0]]), ("hit",))
+    eaf = pympi.Eaf(path := str(written(tmp_path, "v.eaf", [video])))
+    assert eaf.get_annotation_data_for_tier("point events") == [(1000, 1040, "hit")]
+    eaf.add_annotation("point events", 2000, 2300, "hit")
+    eaf.to_file(path)
+    assert Dataset.open(path).videos[0].rows() == [(1, 1, "hit"), (2, 2, "hit")]
 
 
 def test_label_studios_interface_has_every_label(tmp_path):

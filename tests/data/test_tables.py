@@ -247,7 +247,6 @@ def test_a_log_pairs_rows_by_subject_and_names_a_state_that_never_stops(tmp_path
         ("start,end\n2020-01-02 10:00:00,2020-01-02 10:00:05", "has times of day"),
         ("von,bis\n6:52:13 PM,6:52:16 PM", "has times of day"),
         ("start,end\n1741600010,1741600020", "has times of day"),
-        ("time,label\n2.3,hit\n5.1,hit\n7.4,hit", "its events are points"),
         ("time,duration,event\n1,2,start\n3,0,stop\n4,1,strat", "line 4: 'strat' marks no start"),
         ("start_frame,end_frame\n1,2\n0:03,0:04", "mixes frames and times"),
     ],

@@ -167,9 +167,11 @@ def _from_export(
     is_tabular = "start_s" not in table
     subjects = table.cells(chosen.get("subject") or "subject")
     time_columns = ("time", "time") if is_tabular else ("start_s", "stop_s")
-    starts, ends = (read_times(table, name, name).values for name in time_columns)
-    table.require(starts <= ends, lambda _: "the stop is before the start")
+    starts, ends = (read_times(table, n, n, optional=n == "stop_s").values for n in time_columns)
     kinds = table.cells("status" if "status" in table else "behavior_type")
+    ends = np.where([kind.upper() == "POINT" for kind in kinds], starts, ends)
+    table.require(np.isfinite(ends), lambda _: "the state has no stop")
+    table.require(starts <= ends, lambda _: "the stop is before the start")
     name_column = chosen.get("video") or "observation_id"
     whole = {facts.get("observation_id") or file.recording_id: list(range(len(labels)))}
     for name, rows in (table.rows_by(name_column) if name_column in table else whole).items():
@@ -306,12 +308,22 @@ def _lengths(observation: Observation, file: AnnotationFile) -> list[float | Non
     return lengths
 
 
+def _covered(events: list[Event]) -> list[Event]:
+    """Lists the states, and for each kind of point the stretch from its first to its last."""
+    stretches: dict[tuple[Any, ...], Event] = {}
+    for point in sorted(event for event in events if event.start == event.end):
+        stretches[point[2:]] = stretches.get(point[2:], point)._replace(end=point.end)
+    return [*(event for event in events if event.start < event.end), *stretches.values()]
+
+
 def _video(media: str, region: str, parts: list[Part], file: AnnotationFile) -> Video:
     """Merges the observations of one recording, and refuses two that describe the same events."""
     rows = [(event, part.observation) for part in parts for event in part.events]
-    ordered = sorted(rows, key=lambda row: (row[0][2:], row[0].start))
+    covered = [(event, part.observation) for part in parts for event in _covered(part.events)]
+    ordered = sorted(covered, key=lambda row: (row[0][2:], row[0].start))
     for (one, first), (other, second) in itertools.pairwise(ordered):
-        if first != second and one[2:] == other[2:] and other.start < one.end:
+        is_shared = other.start < one.end or other.start == one.start
+        if first != second and one[2:] == other[2:] and is_shared:
             raise InputError(
                 f"{file.path}: the observations {first!r} and {second!r} both describe "
                 f"{one.behavior!r} in {media} at {other.start:g} s. Export only one of them."

@@ -15,7 +15,7 @@ _UNITS = ("frame", "seconds", "ms")
 """A role of time may end in one of these, as start_frame does."""
 ROLES = (
     *("video", "start", "end", "duration", "start_frame", "end_frame", "time", "label", "subject"),
-    *("region", "subset", "video_duration", "fps", "score"),
+    *("region", "subset", "video_duration", "fps", "score", "frame_label"),
 )
 _RECORDINGS = ("video", "file", "clip", "recording", "movie", "media", "audio", "wav")
 VIDEO_COLUMNS = [
@@ -75,6 +75,8 @@ def without_unit(role: str) -> str:
 def find_roles(names: Sequence[str], context: Context) -> dict[str, str]:
     """Maps each role to its column's name, which is empty if the user left the role empty."""
     chosen = {without_unit(role): name for role, name in chosen_roles(names, context).items()}
+    if "frame_label" in chosen:
+        chosen["label"] = chosen.pop("frame_label")
     taken = {name for joined in chosen.values() for name in joined.split("+")}
     free = [name for name in names if name and name not in taken]
     roles = {
@@ -90,9 +92,19 @@ def find_roles(names: Sequence[str], context: Context) -> dict[str, str]:
         roles["time"] = clocks[0]
     if chosen.get("start") and (end := end_beside(chosen["start"], free)):
         roles["end"] = end
+    if chosen.get("time") and "start" in roles and "start" not in chosen:
+        # The chosen time is of a point, such as the peak of each segment.
+        roles = {role: name for role, name in roles.items() if role not in TIME_ROLES}
     if "duration" in chosen and "end" not in chosen:
         roles.pop("end", None)
     return roles | chosen
+
+
+def time_of_events(names: Sequence[str]) -> str | None:
+    """Returns a column that is named for the time of an event, as event_time is."""
+    return next(
+        (n for word in ("time", "timestamp", "frame") for n in names if _is_time(n, word)), None
+    )
 
 
 def end_beside(start: str, names: Sequence[str]) -> str | None:

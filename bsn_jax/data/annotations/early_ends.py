@@ -32,7 +32,9 @@ def with_early_ends(
     for video in judged:
         end, duration = float(video.segments.max()), durations[video.id]
         if duration - end > _LONGER_THAN_ANY_WAIT * longest_wait:
-            ends[video.id] = end
+            # A point is learned from what lies on both sides of it.
+            is_point = video.segments[:, 0].max() == end
+            ends[video.id] = end + is_point * float(np.median(_waits(video))) / 2
             if (end / duration) ** len(video.labels) < _UNLIKELY:
                 unlikely.add(video.id)
     if len(unlikely) < max(_HABIT * len(judged), 2):

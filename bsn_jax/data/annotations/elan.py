@@ -1,4 +1,8 @@
-"""ELAN's .eaf: tiers of annotations on one recording, in milliseconds."""
+"""ELAN's .eaf: tiers of annotations on one recording, in milliseconds.
+
+An annotation must have a length. So points are written as brief annotations, on tiers of a type
+that marks them, and are read as their starts.
+"""
 
 import dataclasses
 import datetime
@@ -24,6 +28,8 @@ from bsn_jax.errors import InputError
 _START = '<?xml version="1.0" encoding="UTF-8"?>\n<!-- Written by bsn-jax -->\n'
 RESULTS_FORM = begins_like(re.escape(_START))
 """ELAN drops the comment when it saves, so corrected files don't have this form."""
+_SEGMENT_TYPE, _POINT_TYPE = "default-lt", "bsn-point"
+_POINT_SECONDS = 0.04
 _SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
     "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
@@ -62,7 +68,8 @@ def _parse(root: Element, file: AnnotationFile) -> Video:
 
     def row(note: Element, tier: str) -> tiers.Row:
         label = tiers.label_or_tier(note.findtext("ANNOTATION_VALUE", ""), tier)
-        return seconds(note, 1), seconds(note, 2), label
+        is_point = by_name[tier].get("LINGUISTIC_TYPE_REF") == _POINT_TYPE
+        return seconds(note, 1), seconds(note, 1 if is_point else 2), label
 
     by_name = {tier.get("TIER_ID", ""): tier for tier in root.iter("TIER")}
     dependent = [name for name, tier in by_name.items() if tier.get("PARENT_REF")]
@@ -93,25 +100,39 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
         "ANNOTATION_DOCUMENT", _SCHEMA, AUTHOR="", DATE=date, FORMAT="3.0", VERSION="3.0"
     )
     _add_header(root, video, path)
-    order, rows = SubElement(root, "TIME_ORDER"), sorted(video.rows())
+    _add_tiers(root, sorted(video.rows()))
+    ElementTree.indent(root)
+    with writing_text(path) as file:
+        file.write(f"{_START}{ElementTree.tostring(root, 'unicode')}\n")
+
+
+def _add_tiers(root: Element, events: list[tiers.Row]) -> None:
+    segments = [row for row in events if row[0] < row[1]]
+    points = [(start, start + _POINT_SECONDS, k) for start, end, k in events if start == end]
+    order, rows = SubElement(root, "TIME_ORDER"), segments + points
     # Slots are listed in order of time, and each belongs to one end of one annotation.
     ends = sorted((time, n, end) for n, row in enumerate(rows) for end, time in enumerate(row[:2]))
     slots = {(number, end): f"ts{index}" for index, (_, number, end) in enumerate(ends, start=1)}
     for time, number, end in ends:
         value = str(max(round(1000 * time), 0))
         SubElement(order, "TIME_SLOT", TIME_SLOT_ID=slots[number, end], TIME_VALUE=value)
-    for index, numbers in enumerate(tiers.without_overlaps(rows)):
-        name = tiers.plain_name(index)
-        tier = SubElement(root, "TIER", LINGUISTIC_TYPE_REF="default-lt", TIER_ID=name)
+    layers = [
+        (_SEGMENT_TYPE, tiers.plain_name(index), numbers)
+        for index, numbers in enumerate(tiers.without_overlaps(segments))
+    ] + [
+        (_POINT_TYPE, f"point {tiers.plain_name(index)}", [len(segments) + n for n in numbers])
+        for index, numbers in enumerate(tiers.without_overlaps(points))
+        if numbers
+    ]
+    for kind, name, numbers in layers:
+        tier = SubElement(root, "TIER", LINGUISTIC_TYPE_REF=kind, TIER_ID=name)
         for number in numbers:
             times = {f"TIME_SLOT_REF{end + 1}": slots[number, end] for end in (0, 1)}
             holder = SubElement(tier, "ANNOTATION")
             note = SubElement(holder, "ALIGNABLE_ANNOTATION", times, ANNOTATION_ID=f"a{number + 1}")
             SubElement(note, "ANNOTATION_VALUE").text = in_xml(rows[number][2])
-    SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID="default-lt", TIME_ALIGNABLE="true")
-    ElementTree.indent(root)
-    with writing_text(path) as file:
-        file.write(f"{_START}{ElementTree.tostring(root, 'unicode')}\n")
+    for kind in (_SEGMENT_TYPE, _POINT_TYPE):
+        SubElement(root, "LINGUISTIC_TYPE", LINGUISTIC_TYPE_ID=kind, TIME_ALIGNABLE="true")
 
 
 def _add_header(root: Element, video: Video, path: AnyPath) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bsn_jax.data import times
-from bsn_jax.data.annotations import columns, headers
+from bsn_jax.data.annotations import columns, headers, spreadsheet
 from bsn_jax.data.annotations.context import AnnotationFile
+from bsn_jax.data.annotations.one_time import BACKGROUND, meaning_of_rows
 from bsn_jax.data.annotations.partial import UNLABELLED, marker_for
 from bsn_jax.data.annotations.videos import Video, parse_label, video_of
 from bsn_jax.data.sheets import TOP_ROWS, Sheet
@@ -17,7 +18,6 @@ from bsn_jax.data.tables import Table, is_number
 from bsn_jax.data.timing import Timing
 from bsn_jax.errors import InputError
 
-_BACKGROUND = ("", "background", "sil", "bg", "none", "null", "nan", "na")
 _INDICES = ("index", "unnamed_0")
 _FLAGS = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1, "-1": -1, "-1.0": -1}
 
@@ -39,16 +39,21 @@ def read(file: AnnotationFile) -> list[Video]:
     labels = table.cells(roles.get("label"))
     flags = [n for n in rest if "label" not in roles and _FLAGS.keys() & set(_lower(table, n))]
     masks = _masks({titles[name]: _flags(table, name) for name in flags}, table)
-    if rest := [name for name in rest if name not in flags]:
-        file.note(f"Passed over these columns: {columns.listed([titles[name] for name in rest])}.")
     whole = {file.recording_id: list(range(len(labels)))}
     groups = table.rows_by(roles["video"]) if "video" in roles else whole
     groups = columns.rows_by_region(table, roles.get("region"), groups)
     marks = _marks(table, roles.get("time"), file)
-    if "label" in roles and not any(
-        _are_frames([labels[row] for row in rows], marks, rows) for rows in groups.values()
-    ):
-        raise headers.refusal(file)
+    may_be_points = "label" in roles and "frame_label" not in file.context.columns
+    if marks and may_be_points:
+        meaning = meaning_of_rows(marks, labels, groups.values())
+        if meaning == "points" or (
+            meaning == "either" and not _has_dates(table, roles["time"], marks)
+        ):
+            return spreadsheet.read(file)
+    if marks:
+        table.require(np.isfinite(marks.values), lambda _: "it has no time")
+    if rest := [name for name in rest if name not in flags]:
+        file.note(f"Passed over these columns: {columns.listed([titles[name] for name in rest])}.")
     videos = []
     for name, rows in groups.items():
         edges, fps = _edges(table, roles.get("time"), marks, rows, name, file)
@@ -89,7 +94,9 @@ def _places_rows(name: str) -> bool:
 def _roles(names: list[str], file: AnnotationFile) -> dict[str, str]:
     roles = columns.find_roles(names, file.context)
     found = {role: roles[role] for role in ("video", "region", "label", "time") if roles.get(role)}
-    if index := next((name for name in _INDICES if name in names), None):
+    has_labels = "label" in found or columns.label_columns(names)[0]
+    lists_events = has_labels and ("start" in roles or columns.time_of_events(names))
+    if not lists_events and (index := next((name for name in _INDICES if name in names), None)):
         found.setdefault("time", index)
     if "label" not in found and "time" in found and (usual := columns.label_columns(names)[0]):
         found["label"] = usual[0]
@@ -102,7 +109,7 @@ def _header(sheet: Sheet, file: AnnotationFile) -> tuple[int, list[str]] | None:
     """Returns the header's line and names, if the table has a row for each frame."""
     if headers.header_of(headers.tidied(sheet)[0], file):
         return None
-    if columns.missing_role(file.context.columns) != "start":
+    if columns.missing_role(file.context.columns) != "start" or "end" in file.context.columns:
         return None
     for line, names in headers.possible_headers(sheet):
         if "" in names and "index" not in names:  # pandas leaves its index without a name.
@@ -146,7 +153,7 @@ def _masks(
 ) -> dict[str, Bool[np.ndarray, "frames"]]:
     """Returns the frames of each class, and of each marker. DeepEthogram's −1 is unlabelled."""
     masks = {label: column == 1 for label, column in flags.items()}
-    unknown = {k: c < 0 for k, c in flags.items() if parse_label(k).casefold() not in _BACKGROUND}
+    unknown = {k: c < 0 for k, c in flags.items() if parse_label(k).casefold() not in BACKGROUND}
     if not any(mask.any() for mask in unknown.values()):
         return masks
     if set(np.unique([*flags.values()])) == {-1, 1}:
@@ -162,18 +169,13 @@ def _marks(table: Table, name: str | None, file: AnnotationFile) -> times.Times 
     if not name:
         return None
     chosen = next((role for role in file.context.columns if role.startswith("time_")), None)
-    return times.read_times(table, name, chosen or ("frame" if name in _INDICES else name))
+    unit = chosen or ("frame" if name in _INDICES else name)
+    return times.read_times(table, name, unit, optional=True)
 
 
-def _are_frames(labels: list[str], marks: times.Times | None, rows: list[int]) -> bool:
-    """Tells labels of frames from a list of events, which has no background, runs or beat."""
-    runs = sum(1 for _ in itertools.groupby(labels))
-    if not marks or 1 < runs <= len(labels) / 2 or any(k.casefold() in _BACKGROUND for k in labels):
-        return True
-    steps = np.diff(marks.values[rows])
-    if marks.unit == "frames" and len(steps) and (steps == 1).all():
-        return True
-    return len(steps) > 2 and bool(np.ptp(steps) < 0.1 * steps.min())
+def _has_dates(table: Table, column: str, marks: times.Times) -> bool:
+    """Tells dates and Unix times, which only frames may have, since they count from the first."""
+    return bool(marks.values[0] >= times.EPOCH) or times.is_time_of_day(table.columns[column][0])
 
 
 def _edges(
@@ -189,7 +191,7 @@ def _edges(
     in_frames = not marks or marks.unit == "frames"
     problem = (
         f"{column} must rise in even steps, for labels of each frame. For a table of segments, "
-        "give each row a start and an end"
+        "give each row a start and an end. For points, give `columns={'end': ''}`"
     )
     if len(rows) < 2 and not in_frames:
         raise table.error(rows[0], problem)
@@ -204,7 +206,7 @@ def _runs_of(
     names: list[str], edges: Float[np.ndarray, "edges"]
 ) -> Iterator[tuple[float, float, str]]:
     labels = {name: parse_label(name) for name in set(names)}
-    background = _BACKGROUND + ("0",) * (set(labels.values()) <= {"0", "1"})
+    background = BACKGROUND + ("0",) * (set(labels.values()) <= {"0", "1"})
     first = 0
     for key, run in itertools.groupby(names, lambda name: labels[name].casefold()):
         end = first + len(list(run))

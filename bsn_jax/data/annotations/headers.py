@@ -1,4 +1,4 @@
-"""Finds the table of segments in a sheet: its header, its rows, and the role of each column."""
+"""Finds the table of events in a sheet: its header, its rows, and the role of each column."""
 
 import collections
 import itertools
@@ -33,7 +33,7 @@ class Header(NamedTuple):
 
 
 def layout_of(sheet: Sheet, file: AnnotationFile) -> Layout | None:
-    """Finds the sheet's table, or returns None if no columns hold a start and an end."""
+    """Finds the sheet's table, or returns None if no column is known to hold its times."""
     sheet, attributes = tidied(sheet)
     if header := header_of(sheet, file):
         layout = _under_header(sheet, header, file)
@@ -41,11 +41,12 @@ def layout_of(sheet: Sheet, file: AnnotationFile) -> Layout | None:
         layout = _by_position(sheet, file)
     elif _is_by_position(file) and "time" in map(columns.without_unit, file.context.columns):
         layout = _by_position(sheet, file)
-        if not (mark := _mark_column(sheet, -1, layout.names)):
-            return None
-        layout = layout.with_roles(start=layout.column("time"), mark=mark)
-    elif _is_like_audacitys(sheet):
-        layout = _as_audacitys(sheet, file)
+        time, mark = layout.column("time"), _mark_column(sheet, -1, layout.names)
+        layout = layout.with_roles(start=time, mark=mark) if mark else layout.of_points(time)
+    elif header := header_of_points(sheet, file):
+        layout = _under_header(sheet, header, file).of_points(header.roles["start"])
+    elif roles := usual_order(sheet):
+        layout = _in_usual_order(sheet, roles, file)
     else:
         return None
     return settled(layout, file, attributes)
@@ -73,6 +74,20 @@ def header_of(sheet: Sheet, file: AnnotationFile) -> Header | None:
             roles["start"] = start
         if not columns.missing_role(roles):
             return Header(line, names, roles)
+    return None
+
+
+def header_of_points(sheet: Sheet, file: AnnotationFile) -> Header | None:
+    """Finds the line that names one column of times, in a sheet without segments or states."""
+    for line, names in possible_headers(sheet):
+        roles = columns.find_roles(names, file.context)
+        chosen = columns.chosen_roles(names, file.context)
+        clock = roles.pop("time", "")
+        if not (time := roles.get("start") or clock or columns.time_of_events(names)):
+            continue
+        # A workbook's other sheets may list the recordings, or hold measurements.
+        if len(file.sheets) == 1 or chosen or columns.label_columns(names)[0]:
+            return Header(line, names, roles | {"start": time})
     return None
 
 
@@ -111,7 +126,7 @@ def refusal(file: AnnotationFile) -> InputError:
         problem = "has no header, so its columns' meaning and units are unknown"
         return questions.which_times(_by_position(sheet, file), file, problem)
     header = max(headers, key=lambda header: len(header.roles))
-    problem = f"has no column for the {columns.missing_role(header.roles) or 'start'} of a segment"
+    problem = "has no column for the start of a segment, or the time of a point"
     return questions.which_times(_under_header(sheet, header, file), file, problem)
 
 
@@ -179,26 +194,31 @@ def _by_position(sheet: Sheet, file: AnnotationFile) -> Layout:
     return Layout(table, names, next(iter(rows.values()))[:width], roles, chosen, has_header=False)
 
 
-def _is_like_audacitys(sheet: Sheet) -> bool:
-    """Tells whether the lines have a start, an end and perhaps a label, and no header."""
-    width, first = max(len(filled(row)) for row in sheet.rows.values()), sheet.rows[min(sheet.rows)]
-    if not (2 <= len(first) <= width <= 3 and all(map(is_number, first[:2]))):
-        return False
-    # Three numbers may as well be a video, a start and an end.
-    return width == 2 or not all(is_number("".join(row[2:])) for row in sheet.rows.values())
+def usual_order(sheet: Sheet) -> tuple[str, ...]:
+    """Returns the roles of columns without a header: a start and an end or a time, and a label."""
+    rows = list(sheet.rows.values())
+    width, first = max(len(filled(row)) for row in rows), rows[0]
+    if 2 <= len(first) <= width <= 3 and all(map(is_number, first[:2])):
+        # Three numbers may as well be a video, a start and an end.
+        is_clear = width == 2 or not all(is_number("".join(row[2:])) for row in rows)
+        return ("start", "end", "label")[:width] if is_clear else ()
+    if width <= 2 and all(is_number(row[0]) and not is_number("".join(row[1:])) for row in rows):
+        return ("time", "label")[:width]
+    return ()
 
 
-def _as_audacitys(sheet: Sheet, file: AnnotationFile) -> Layout:
-    """Lays out a start, an end and a label. Whole numbers are seconds only between tabs."""
+def _in_usual_order(sheet: Sheet, order: tuple[str, ...], file: AnnotationFile) -> Layout:
+    """Lays out a table without a header. Whole numbers are seconds only in Audacity's form."""
     layout = _by_position(sheet, file)
-    roles = dict(zip(("start", "end", "label"), layout.names, strict=False))
-    if questions.are_whole(layout, *layout.names[:2]):
-        if sheet.delimiter != "\t" or file.context.fps:
+    roles = dict(zip(order, layout.names, strict=True))
+    if questions.are_whole(layout, *(name for role, name in roles.items() if role != "label")):
+        if sheet.delimiter != "\t" or file.context.fps or "time" in roles:
             choice = {role: layout.reference(name) for role, name in roles.items()}
             answers = questions.in_each_unit(choice, file)
             raise questions.question(layout, file, "has no header to name its unit", answers)
         file.note("Whole numbers between tabs, without a header, are seconds, as in Audacity.")
-    return layout.with_roles(**roles | layout.roles)
+    layout = layout.with_roles(**roles | layout.roles)
+    return layout.of_points(roles["time"]) if "time" in roles else layout
 
 
 def rows_under(

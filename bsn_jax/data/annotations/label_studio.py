@@ -1,4 +1,7 @@
-"""Label Studio's tasks. Timeline labels count frames from 1, and include the last one."""
+"""Label Studio's tasks. Timeline labels count frames from 1, and include the last one.
+
+A click on the timeline labels one frame, which is a point if most labels of its class are so.
+"""
 
 import dataclasses
 import json
@@ -7,7 +10,7 @@ import os
 import re
 import shlex
 import urllib.parse
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.sax.saxutils import quoteattr
@@ -15,7 +18,8 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from bsn_jax.data.annotations.context import AnnotationFile
-from bsn_jax.data.annotations.videos import NO_LABEL, Video, video_of
+from bsn_jax.data.annotations.points import point_classes
+from bsn_jax.data.annotations.videos import NO_LABEL, Video, parse_label, video_of
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.ids import MEDIA_ENDING, parts_of
 from bsn_jax.data.outputs import begins_like
@@ -62,7 +66,9 @@ def read(file: AnnotationFile) -> list[Video]:
         if unfinished := [_media(data) for data, version in pairs if version is None]:
             names = some_of((parts_of(media)[-1] for media in unfinished), 4)
             file.note(f"Left out {len(unfinished)} tasks that are not annotated yet: {names}.")
-        return [_video(data, version, file) for data, version in pairs if version is not None]
+        done = [(data, version) for data, version in pairs if version is not None]
+        points = point_classes(_video(*task, file, lambda _: True) for task in done)
+        return [_video(*task, file, points.__contains__) for task in done]
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -112,11 +118,14 @@ def _media(data: Task) -> str:
     return _TABLE_ENDING.sub("", _UPLOAD_PREFIX.sub("", files[0]))
 
 
-def _video(data: Task, version: Task, file: AnnotationFile) -> Video:
+def _video(
+    data: Task, version: Task, file: AnnotationFile, has_points: Callable[[str], bool]
+) -> Video:
+    """Reads a task. `has_points` says of a class whether its single frames are points."""
     media = _media(data)
     if not (name := str(data.get("video_id") or parts_of(media)[-1])):
         raise InputError(f"{file.path} has a task that names no video.")
-    rows = [row for region in version["result"] for row in _rows(region, data, file)]
+    rows = [row for region in version["result"] for row in _rows(region, data, file, has_points)]
     duration = data.get("video_duration")
     with blamed_on(file.path):
         timing = Timing(None if duration is None else float(duration))
@@ -127,13 +136,15 @@ def _video(data: Task, version: Task, file: AnnotationFile) -> Video:
     )
 
 
-def _rows(region: Task, data: Task, file: AnnotationFile) -> Iterator[tuple[Any, ...]]:
+def _rows(
+    region: Task, data: Task, file: AnnotationFile, has_points: Callable[[str], bool]
+) -> Iterator[tuple[Any, ...]]:
     value = region.get("value", {})
     labels = value.get("timelinelabels") or value.get("timeserieslabels") or value.get("labels")
     if "ranges" in value:
         fps = _frame_rate(region, data, file)
         frames = (sorted((float(span["start"]), float(span["end"]))) for span in value["ranges"])
-        spans = [((first - 1) / fps, last / fps) for first, last in frames]
+        spans = [((first - 1) / fps, last / fps, first == last) for first, last in frames]
     elif "timeserieslabels" in value:
         if not is_number(str(value["start"])):
             raise InputError(
@@ -141,14 +152,16 @@ def _rows(region: Task, data: Task, file: AnnotationFile) -> Iterator[tuple[Any,
                 "timeColumn holds the seconds from its start."
             )
         file.note(f"The timeColumn of the time series in {file.path} is taken to be in seconds.")
-        spans = [(value["start"], value["end"])]
+        spans = [(value["start"], value["end"], False)]
     elif "labels" in value and "start" in value and "text" not in value:  # On the sound track.
-        spans = [(value["start"], value["end"])]
+        spans = [(value["start"], value["end"], False)]
     else:
         spans = []
         file.note(f"Passed over regions of {file.path} that are not on the timeline.")
-    for label in labels or [""]:
-        yield from ((*span, label * (label != NO_LABEL), region.get("score")) for span in spans)
+    for label in (parse_label(name) * (name != NO_LABEL) for name in labels or [""]):
+        for start, end, is_one_frame in spans:
+            is_point = is_one_frame and has_points(label)
+            yield start, start if is_point else end, label, region.get("score")
 
 
 def _frame_rate(region: Task, data: Task, file: AnnotationFile) -> float:

@@ -27,11 +27,20 @@ class Layout:
     def with_roles(self, **roles: str) -> "Layout":
         return dataclasses.replace(self, roles=self.roles | roles)
 
+    def of_points(self, name: str) -> "Layout":
+        """Returns the layout in which this column is both the start and the end."""
+        return self.with_roles(start=name, end=name, duration="")
+
+    @property
+    def has_one_time(self) -> bool:
+        return self.column("start") == self.column("end") != ""
+
     def is_chosen(self, role: str) -> bool:
         return role in map(columns.without_unit, self.chosen)
 
     def chosen_unit(self, role: str) -> str:
-        roles = (role, "time") if role == "start" else (role,)  # A row's time is its start.
+        is_start = role == "start" or (role == "end" and self.has_one_time)
+        roles = ("start", "time") if is_start else (role,)  # A row's time is its start.
         with_unit = (k for r in roles for k in self.chosen if columns.without_unit(k) == r != k)
         return next(with_unit, "").partition("_")[2]
 

@@ -1,10 +1,13 @@
 """Tells events that happen at once from boundaries that were only marked loosely."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
+
+from bsn_jax.data.annotations.points import are_points
 
 _LOOSE = 0.2
 """Neighbours may share this much of the shorter one, and still count as apart."""
@@ -26,10 +29,10 @@ def overlapping_rows(segments: Float[np.ndarray, "n 2"]) -> Bool[np.ndarray, "n"
 
 
 def happen_at_once(videos: Iterable[tuple[Float[np.ndarray, "_ 2"], Sequence[str]]]) -> bool:
-    """Says whether overlaps are too common to be slips, among all instances or in one class."""
+    """Says whether overlaps are too common to be slips, among all segments or in one class."""
     counts, overlaps = collections.Counter[str](), collections.Counter[str]()
     for segments, labels in videos:
-        counts.update(labels)
+        counts.update(itertools.compress(labels, ~are_points(segments)))
         overlaps.update(labels[row] for row in np.flatnonzero(overlapping_rows(segments)).tolist())
     return overlaps.total() > _SLOPPY_SHARE * counts.total() or any(
         count > max(_SLOPPY_SHARE_OF_A_CLASS * counts[label], _SLOPPY_COUNT)

@@ -74,14 +74,14 @@ def times_of_day(layout: Layout, file: AnnotationFile, cell: str, is_sure: bool)
         return InputError(
             f"{layout.table.origin} has times of day, such as {cell}. {_FROM_THE_START}"
         )
-    role = "time" if layout.column("mark") else "start"
+    role = "time" if layout.column("mark") or layout.has_one_time else "start"
     choice = {f"{role}_seconds": layout.reference(layout.column("start"))}
     problem = f"seems to have times of day, such as {cell}. {_FROM_THE_START[:-1]}"
     return question(layout, file, problem, [Answer("they already are", choice)])
 
 
 def which_times(layout: Layout, file: AnnotationFile, problem: str) -> InputError:
-    """Asks for the start and the end, and suggests the columns that could be them."""
+    """Asks for the start and the end, or the time, and suggests the columns that could be them."""
     cells, free = layout.table.columns, layout.free()
     candidates = [n for n in cells if n in free or n in map(layout.column, columns.TIME_ROLES)]
     numbers = [name for name in candidates if layout.holds_numbers(name)]
@@ -90,11 +90,9 @@ def which_times(layout: Layout, file: AnnotationFile, problem: str) -> InputErro
     if dated and len(numbers) < 2:
         return times_of_day(layout, file, dated[0], is_sure=True)
     mark = next((name for name in texts if states.are_marks(cells[name], len(cells))), None)
-    if len(numbers) == 1 and not (mark or any(any(map(times.is_time, cells[n])) for n in texts)):
-        return _of_one_time(layout, file, numbers[0], texts)
     likely, more = _text_roles(layout, [name for name in texts if name != mark], mark)
     answers = []
-    readings = [{"time": [name]} for name in numbers if mark]
+    readings = [{"time": [name]} for name in numbers if mark or len(numbers) == 1]
     for reading in readings or _pairs_by_name(layout, numbers) or _pairs_by_value(layout, numbers):
         names = [name for joined in reading.values() for name in joined if name in numbers]
         condition = " and ".join(f"{layout.title(n[0])} is the {r}" for r, n in reading.items())
@@ -113,25 +111,26 @@ def which_times(layout: Layout, file: AnnotationFile, problem: str) -> InputErro
             f"Name the columns, as in {example}. For frames, use start_frame and end_frame; for "
             f"milliseconds, start_ms and end_ms.\nThe roles are {', '.join(columns.ROLES)}."
         )
+    if not readings:
+        time = layout.column("start") or layout.column("time")
+        choice = {"time": layout.reference(time) if time else "NUMBER"}
+        more = f"{more}\nIf each row is a point, give {flag(choice)}.".lstrip()
     return question(layout, file, problem, answers, more)
 
 
-def _of_one_time(layout: Layout, file: AnnotationFile, name: str, texts: list[str]) -> InputError:
-    """Says that events are points, unless the rows may be frames whose label was not found."""
-    values = layout.read_column(name).values
-    has_label = layout.is_chosen("label") or columns.label_columns(texts)[0]
-    if (
-        layout.column("time")
-        and not has_label
-        and len(values) > 3
-        and times.spacing(values)[1].all()
-    ):
-        answers = [Answer(f"it is {layout.title(text)}", {"label": text}) for text in texts]
-        return question(layout, file, "has a row for each frame, but no column of labels", answers)
-    return InputError(
-        f"{layout.table.origin} has one column of times, {layout.title(name)}, so its events are "
-        "points. Give each an end or a duration, in another column."
-    )
+def points_or_frames(layout: Layout, file: AnnotationFile) -> InputError:
+    """Asks what the rows are, of a table whose one column of times rises about evenly."""
+    label, time = layout.column("label"), layout.reference(layout.column("start"))
+    answers = [Answer("each row is a point", {"time": time})]
+    if not layout.has_header:
+        more = "If each row labels a frame, add a header, such as time,label."
+        return question(layout, file, "has times in even steps", answers, more)
+    if label:
+        answers.append(Answer("each row labels a frame", {"frame_label": label}))
+        return question(layout, file, "has times in even steps", answers)
+    texts = [name for name in layout.free() if not layout.holds_numbers(name)]
+    answers[:0] = [Answer(f"it is {layout.title(text)}", {"label": text}) for text in texts[:5]]
+    return question(layout, file, "has a row for each frame, but no column of labels", answers)
 
 
 def _pairs_by_name(layout: Layout, numbers: list[str]) -> list[Reading]:

@@ -14,10 +14,12 @@ from bsn_jax.data.annotations import (
     bento,
     boris,
     charades,
+    e2e_spot,
     elan,
     frame_labels,
     label_studio,
     praat,
+    soccernet,
     spreadsheet,
     subtitles,
     thumos,
@@ -30,15 +32,16 @@ from bsn_jax.data.ids import MEDIA_ENDING, match_ids, parts_of, told_apart
 from bsn_jax.errors import InputError, blamed_on, some_of
 
 FORMATS = (
-    *(elan, praat, bento, subtitles, audacity, thumos, boris, label_studio, activitynet),
-    *(charades, frame_labels, spreadsheet),
+    *(elan, praat, bento, subtitles, audacity, thumos, boris, label_studio, soccernet, e2e_spot),
+    *(activitynet, charades, frame_labels, spreadsheet),
 )
 """Each module has `recognises(file)` and `read(file)`. The first to recognise a file reads it."""
 _FORMATS_OF_ROWS = (audacity, thumos, charades, frame_labels, spreadsheet)
 _FORMS_READ = (
-    "a table with a start and an end in each row (CSV, TSV, .xlsx, a JSON list or JSON Lines); "
-    "a label for each frame; the files of Audacity, Bento, BORIS, DeepEthogram, ELAN, Label "
-    "Studio, Praat and Raven; SRT and WebVTT; the labels of THUMOS14 and Charades; and "
+    "a table with a start and an end, or a time, in each row (CSV, TSV, .xlsx, a JSON list or "
+    "JSON Lines); a label for each frame; the files of Audacity, Bento, BORIS, DeepEthogram, ELAN, "
+    "Label Studio, Praat and Raven; SRT and WebVTT; the labels of THUMOS14, Charades, SoccerNet "
+    "and E2E-Spot; and "
     f"ActivityNet's JSON, which looks like {activitynet.EXAMPLE}"
 )
 ENDINGS = (
@@ -110,12 +113,17 @@ def _read_folder(folder: AnyPath, context: Context) -> list[Video]:
     context.has_several_files = True
     paths = [p for p in annotation_files(folder) if not _NO_ANNOTATIONS.fullmatch(p.stem.lower())]
     files = [AnnotationFile(path, context, is_in_folder=True) for path in paths]
+    if any(path.name == e2e_spot.CLASS_LIST for path in paths) and any(
+        e2e_spot.recognises(file) for file in files if file.suffix == ".json"
+    ):
+        files = [file for file in files if file.path.name != e2e_spot.CLASS_LIST]
     by_class = [file for file in files if thumos.recognises(file)]
     # Data sets come with other forms of the same labels beside their files for each split.
     of_splits = [file for file in by_class if thumos.SPLIT_STEM.fullmatch(file.path.stem)]
     by_class = of_splits or by_class
     as_json = [f for f in files if f.suffix == ".json" and thumos.SPLIT_STEM.fullmatch(f.path.stem)]
-    usual = by_class or as_json or [file for file in files if not _is_other_json(file)]
+    games = [file for file in files if file.path.name in soccernet.LABEL_FILES]
+    usual = by_class or as_json or games or [file for file in files if not _is_other_json(file)]
     # Beside other annotations, a JSON list of rows is most often a copy of them.
     if not (files := usual or [file for file in files if _has_json_rows(file)]):
         raise InputError(f"{folder} holds no annotations: expected {some_of(ENDINGS, 20)}.")
@@ -147,7 +155,8 @@ def _is_other_json(file: AnnotationFile) -> bool:
     if file.suffix in JSON_LINES_ENDINGS and _has_json_rows(file):
         return False
     probe = AnnotationFile(file.path, file.context)
-    return not (label_studio.recognises(probe) or _KEY_OF_VIDEOS.search(probe.text))
+    is_known = any(form.recognises(probe) for form in (label_studio, soccernet, e2e_spot))
+    return not (is_known or _KEY_OF_VIDEOS.search(probe.text))
 
 
 def _has_json_rows(file: AnnotationFile) -> bool:

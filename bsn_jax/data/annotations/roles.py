@@ -9,6 +9,7 @@ from bsn_jax.data import times
 from bsn_jax.data.annotations import columns
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.layout import Layout
+from bsn_jax.data.annotations.one_time import meaning_of_rows
 from bsn_jax.data.annotations.partial import MARKER
 from bsn_jax.data.annotations.questions import (
     Answer,
@@ -17,13 +18,14 @@ from bsn_jax.data.annotations.questions import (
     further_pairs,
     in_each_unit,
     numbered_starts,
+    points_or_frames,
     question,
     times_of_day,
     which_times,
 )
 from bsn_jax.data.ids import MEDIA_ENDING
 from bsn_jax.data.sheets import NOT_COMPUTED
-from bsn_jax.data.tables import parse_number
+from bsn_jax.data.tables import is_number, parse_number
 from bsn_jax.errors import InputError
 
 _UNIX_TIME = 1e9
@@ -41,6 +43,8 @@ def settled(layout: Layout, file: AnnotationFile, attributes: list[str]) -> Layo
     _check_times_of_day(layout, file)
     if layout.column("mark"):
         _check_one_clock(layout, file)
+    elif layout.has_one_time:
+        _check_points(layout, file)
     elif not layout.column("end"):
         _check_duration(layout, file)
     if {"selection", "view"} <= layout.table.columns.keys():
@@ -128,8 +132,36 @@ def _check_times_of_day(layout: Layout, file: AnnotationFile) -> None:
     raise times_of_day(layout, file, cell, is_sure=False)
 
 
+def _check_points(layout: Layout, file: AnnotationFile) -> None:
+    """Asks about one column of times, if the rows may be frames, or another column the end."""
+    if layout.is_chosen("time") or layout.is_chosen("end"):
+        return
+    name, starts = layout.column("start"), layout.read("start")
+    is_start = layout.is_chosen("start") or set(columns.words(name)) & set(columns.STARTS)
+    labels = layout.table.cells(layout.column("label"))
+    videos = rows_of_videos(layout).values()
+    if not is_start and meaning_of_rows(starts, labels, videos) != "points":
+        raise points_or_frames(layout, file)
+
+    def may_be_ends(other: str) -> bool:
+        if columns.time_of_events([other]) or times.is_clock(other):
+            return False
+        if not layout.holds_numbers(other):  # A column of ends may have a typing error.
+            given = list(filter(None, layout.table.cells(other)))
+            return bool(is_start) and 2 * sum(map(is_number, given)) > len(given)
+        values = layout.read_column(other).values
+        # Beside a start, any numbers may be the ends or the lengths.
+        fits = is_start or other == "length" or not (values < starts.values).any()
+        return bool(fits) and not counts_rows(values)
+
+    if any(map(may_be_ends, layout.free())):
+        raise which_times(layout.with_roles(end=""), file, "has no column for the end of a segment")
+    _check_one_clock(layout, file)
+    file.note("A table has one column of times, so each of its rows is a point.")
+
+
 def _check_one_clock(layout: Layout, file: AnnotationFile) -> None:
-    """Asks which clock is the video's, if a log has several that disagree."""
+    """Asks which clock is the video's, if a table has several that disagree."""
     clocks = [layout.column("start"), *filter(times.is_clock, layout.free())]
     clocks = [name for name in clocks if layout.holds_numbers(name)]
     read = [layout.read_column(name).values for name in clocks]
@@ -141,6 +173,8 @@ def _check_one_clock(layout: Layout, file: AnnotationFile) -> None:
 def _check_duration(layout: Layout, file: AnnotationFile) -> None:
     """Asks about a duration that stands in for the end, if it may mean something else."""
     name, starts, lengths = layout.column("duration"), *map(layout.read, ("start", "duration"))
+    if not np.nansum(lengths.values):  # Only points have no length, in any unit.
+        return
     if not layout.is_chosen("duration"):
         groups = [rows for rows in rows_of_videos(layout).values() if len(rows) > 1]
         fits_videos = not (lengths.values <= starts.values).any()
@@ -155,6 +189,8 @@ def _check_duration(layout: Layout, file: AnnotationFile) -> None:
         if ends or (fits_videos and groups):
             answers = [Answer(f"{layout.title(end)} is the end", {"end": end}) for end in ends[:4]]
             answers.append(Answer("it is the length of each segment", {"duration": name}))
+            of_points = {"time": layout.reference(layout.column("start")), "video_duration": name}
+            answers.append(Answer("it is the video's, and each row is a point", of_points))
             problem = f"has no column for the end, and {layout.title(name)} may be the video's"
             raise question(layout, file, problem, answers)
     is_in_seconds = layout.unit_words("start") in ("", "s", "sec", "secs", "seconds")

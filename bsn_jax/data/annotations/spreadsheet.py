@@ -1,4 +1,4 @@
-"""Tables with a row for each segment: spreadsheets, Raven's selections, and data sets' CSV."""
+"""Tables with a row for each event: spreadsheets, Raven's selections, and data sets' CSV."""
 
 import csv
 import dataclasses
@@ -15,6 +15,7 @@ from bsn_jax.data.annotations import columns, headers, roles, states
 from bsn_jax.data.annotations.context import AnnotationFile
 from bsn_jax.data.annotations.layout import Layout
 from bsn_jax.data.annotations.partial import MARKER
+from bsn_jax.data.annotations.points import point_classes
 from bsn_jax.data.annotations.videos import AMBIGUOUS, UNJUDGED, Video, parse_label, parse_subset
 from bsn_jax.data.files import AnyPath, writing_text
 from bsn_jax.data.ids import parts_of
@@ -22,7 +23,7 @@ from bsn_jax.data.outputs import Form, begins_like
 from bsn_jax.data.sheets import WORKBOOK_ENDINGS, Row, as_text, write_workbook
 from bsn_jax.data.tables import SUBJECT_COLUMNS, Table, is_blank
 from bsn_jax.data.times import Times
-from bsn_jax.data.timing import Timing
+from bsn_jax.data.timing import UNKNOWN, Timing
 from bsn_jax.errors import InputError
 
 Numbers = Float[np.ndarray, "rows"]
@@ -43,7 +44,13 @@ def recognises(file: AnnotationFile) -> bool:
         sheets = [headers.tidied(sheet)[0] for sheet in file.sheets]
     except InputError:
         return file.suffix in (".csv", ".tsv")  # Reading it then says what is broken.
-    return any(headers.header_of(sheet, file) or headers.has_times(sheet) for sheet in sheets)
+    return any(
+        headers.header_of(sheet, file)
+        or headers.has_times(sheet)
+        or headers.header_of_points(sheet, file)
+        or headers.usual_order(sheet)
+        for sheet in sheets
+    )
 
 
 def read(file: AnnotationFile) -> list[Video]:
@@ -53,7 +60,7 @@ def read(file: AnnotationFile) -> list[Video]:
     videos = []
     for sheet, layout in zip(file.sheets, layouts, strict=True):
         if not layout:
-            file.note(f"Passed over {sheet.origin}, which has no table of segments.")
+            file.note(f"Passed over {sheet.origin}, which has no table of events.")
         elif layout.column("video"):
             found = _videos(layout, roles.rows_of_videos(layout), file)
             if layout.column("video") == "file_list":  # VIA names media, which may be addresses.
@@ -98,10 +105,7 @@ def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) 
     if layout.column("mark"):
         segments, labels = _states(layout, clocks.seconds(starts), labels, groups)
     else:
-        segments = _segments(layout, starts, clocks)
-        if markers := set(filter(MARKER.fullmatch, set(labels))):
-            is_whole = np.isfinite(segments[:, 0]) | [label not in markers for label in labels]
-            table.require(is_whole, lambda row: f"{labels[row]!r} needs a start and an end")
+        segments = _with_points(layout, _segments(layout, starts, clocks), labels)
     durations = _video_durations(layout, segments, clocks, starts.unit == "frames")
     if starts.unit == "frames":
         rates = {name: file.fps_of(name, rate) for name, rate in rates.items()}
@@ -130,9 +134,10 @@ def _videos(layout: Layout, groups: dict[str, list[int]], file: AnnotationFile) 
 
 
 def _segments(layout: Layout, starts: Times, clocks: _Clocks) -> Float[np.ndarray, "rows 2"]:
+    """Returns each row's start and end in seconds, with NaN for any that it lacks."""
     table, second = layout.table, layout.read("end" if layout.column("end") else "duration")
-    is_missing = np.isnan(starts.values) != np.isnan(second.values)
-    table.require(~is_missing, lambda _: "a segment needs a start and an end")
+    lacks_start = np.isnan(starts.values) & ~np.isnan(second.values)
+    table.require(~lacks_start, lambda _: "a segment needs a start and an end")
     # Twice −1 marks a place that holds no segment.
     is_unused = (starts.values < 0) & (starts.values == second.values)
     starts.values[is_unused] = second.values[is_unused] = np.nan
@@ -146,6 +151,34 @@ def _segments(layout: Layout, starts: Times, clocks: _Clocks) -> Float[np.ndarra
     table.require(~(segments[:, 1] < segments[:, 0]), lambda _: "the end is before the start")
     if layout.column("file_offset"):  # Raven's times run on through a sequence of files.
         segments += (layout.read("file_offset").values - segments[:, 0])[:, None]
+    return segments
+
+
+def _with_points(
+    layout: Layout, segments: Float[np.ndarray, "rows 2"], labels: list[str]
+) -> Float[np.ndarray, "rows 2"]:
+    """Makes a point of each row without an end, unless the end must have been forgotten."""
+    has_start, has_end = np.isfinite(segments).T
+    if markers := set(filter(MARKER.fullmatch, set(labels))):
+        is_whole = (has_end & (not layout.has_one_time)) | [k not in markers for k in labels]
+        layout.table.require(is_whole, lambda row: f"{labels[row]!r} needs a start and an end")
+    if layout.has_one_time:
+        has_points = set(itertools.compress(labels, has_start)) - {""}
+        is_timed = has_start | np.array([label not in has_points for label in labels], bool)
+        layout.table.require(is_timed, lambda row: f"{labels[row]!r} has no time")
+    if (has_start == has_end).all():
+        return segments
+    segments = np.where(has_end[:, None], segments, segments[:, :1])
+    classes = [label.casefold() for label in labels]
+    timed = Video("", None, UNKNOWN, segments, tuple(classes)).at(has_start.nonzero()[0].tolist())
+    points = point_classes([timed])
+    layout.table.require(
+        (has_start == has_end) | [name in points for name in classes],
+        lambda row: (
+            f"a segment needs a start and an end, as the other rows{labels[row] and ' of '}"
+            f"{labels[row]} have. If this one is a point, give it a length of 0"
+        ),
+    )
     return segments
 
 

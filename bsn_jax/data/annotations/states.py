@@ -43,10 +43,10 @@ def are_marks(cells: Iterable[str], columns: int) -> bool:
 
     Beside only a time, a start that comes twice in a row is the label of two frames.
     """
-    top = list(itertools.islice(cells, _ROWS_JUDGED))
-    parsed = {cell: parse_mark(cell) for cell in set(top)}
-    marks = [mark for cell in top if (mark := parsed[cell]) and mark[0] != "POINT"]
-    others = sum(parsed[cell] is None for cell in top)
+    parsed = (parse_mark(cell) for cell in cells if cell.strip())
+    # Many points may come before the first state.
+    top = list(itertools.islice((m for m in parsed if not m or m[0] != "POINT"), _ROWS_JUDGED))
+    marks, others = list(filter(None, top)), top.count(None)
     if columns < 3 and any(one == other for one, other in itertools.pairwise(marks)):
         return False
     return len(marks) > others and len({kind for kind, _ in marks}) == 2

@@ -1,4 +1,7 @@
-"""WebVTT and SRT: a cue for each segment, whose text is the label and, for results, the score."""
+"""WebVTT and SRT: a cue for each event, whose text is the label and, for results, the score.
+
+Players don't show a cue without a length. So a point's cue lasts a second, and begins with a mark.
+"""
 
 import dataclasses
 import html
@@ -17,6 +20,7 @@ from bsn_jax.errors import InputError
 RESULTS_FORM = begins_like(r"WEBVTT\n\Z|(WEBVTT\n|1)\n\S+ --> \S+\n.+ \(\d+\.\d\d\)\n")
 """The cues of real subtitles don't end in a score."""
 _NO_LABEL = "proposal"
+_POINT_MARK, _POINT_SECONDS = "◆", 1
 # Word processors shorten the arrow.
 _TIMES = re.compile(
     r"^[ \t]*(?=\S+?[ \t]*-->|\d+:\d\d:)(\S+?)[ \t]*[-–—]+>[ \t]*(\S*).*", re.MULTILINE
@@ -39,6 +43,8 @@ def _is_webvtt(file: AnnotationFile) -> bool:
 def read(file: AnnotationFile) -> list[Video]:
     rows, scores = [], []
     for start, end, text in _cues(file):
+        if text.lstrip().startswith(_POINT_MARK):
+            end, text = start, text.lstrip().removeprefix(_POINT_MARK)
         scores.append(float(score[1]) if (score := _SCORE.search(text)) else np.nan)
         label = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _SCORE.sub("", text).strip())
         rows.append((start, end, "" if label == _NO_LABEL and score else label))
@@ -82,6 +88,8 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
             text = _escaped(label, is_srt)
             if (score := video.score(row)) is not None:
                 text = f"{text or _NO_LABEL} ({score:.2f})"
+            if start == end:
+                end, text = start + _POINT_SECONDS, f"{_POINT_MARK} {text}".rstrip()
             first = round(start * 1000)
             times = f"{_clock(first)} --> {_clock(max(round(end * 1000), first + 1))}"
             file.write(
@@ -92,12 +100,13 @@ def write(path: AnyPath, videos: Iterable[Video], as_results: bool) -> None:
 
 
 def _escaped(label: str, is_srt: bool) -> str:
-    """Keeps a label from passing for markup, times or a score.
+    """Keeps a label from passing for markup, times, a score or a point.
 
     Some players show the escapes in SRT, so there only a label that needs them has them.
     """
     if not is_srt or any(form.search(label) for form in (_SRT_MARKUP, _ENTITY, _TIMES)):
         label = html.escape(label, quote=False).replace("{\\", "&#123;\\")
+    label = re.sub(f"^{_POINT_MARK}", f"&#{ord(_POINT_MARK)};", label)
     return label.replace("(", "&#40;") if _SCORE.search(label) else label
 
 

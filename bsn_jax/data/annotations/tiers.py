@@ -10,7 +10,7 @@ from bsn_jax.data.timing import UNKNOWN, Timing
 from bsn_jax.errors import InputError, some_of
 
 Row = tuple[float, float, str]
-_PLAIN_NAME = re.compile(r"default|events( \d+)?")
+_PLAIN_NAME = re.compile(r"default|(point )?events( \d+)?")
 
 
 def choose(

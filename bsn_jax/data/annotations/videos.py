@@ -101,7 +101,10 @@ def video_of(name: str, rows: Iterable[Any], subset: Any, timing: Timing) -> Vid
         parts = [(float(start), float(end), *label) for start, end, *label in rows]
         labels = tuple(parse_label(*part[2:] or [None]) for part in parts)
     except (TypeError, ValueError):
-        raise InputError(f"Each annotation of {name!r} must be (start, end, label).") from None
+        raise InputError(
+            f"Each annotation of {name!r} must be (start, end, label). "
+            "A point ends where it starts."
+        ) from None
     segments = np.array([part[:2] for part in parts]).reshape(-1, 2)
     if not (np.isfinite(segments).all() and (segments[:, 0] <= segments[:, 1]).all()):
         raise InputError(f"The annotations of {name!r} need finite times, with start ≤ end.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from bsn_jax.data.annotations.points import are_points
 from bsn_jax.display import html_table
 from bsn_jax.errors import some_of
 
@@ -26,7 +27,7 @@ class Result(_Rows):
     """Holds what was found in one video. Events are in order of time, and ranked lists best first.
 
     Attributes:
-        segments: Each row's start and end, in seconds.
+        segments: Each row's start and end, in seconds. They are equal for a point.
         scores: Each row's score.
         labels: Each row's class, or None for proposals.
         unjudged: Why the video could not be judged, or None if it was. It then has no rows, which
@@ -68,7 +69,9 @@ class Result(_Rows):
         return self.at(np.argsort(self.segments[:, 0], kind="stable"))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draws a timeline with a lane for each class. A bar is as opaque as its score is high.
+        """Draws a timeline with a lane for each class. A point is a diamond, and a segment a bar.
+
+        Each is as opaque as its score is high.
 
         Args:
             ax: The axes of Matplotlib to draw on. By default, pyplot makes a new figure.
@@ -83,8 +86,14 @@ class Result(_Rows):
             (starts, ends), scores = self.segments[labels == label].T, self.scores[labels == label]
             fills = colors.to_rgba_array(f"C{lane}", 0.1 + 0.9 * scores.clip(0, 1))
             # An outline keeps a brief event visible in a long recording.
-            bars = list(zip(starts, ends - starts, strict=True))
-            ax.broken_barh(bars, (lane - 0.4, 0.8), facecolors=fills, edgecolors=fills)
+            is_bar = starts < ends
+            bars = list(zip(starts[is_bar], (ends - starts)[is_bar], strict=True))
+            shades = fills[is_bar]
+            ax.broken_barh(bars, (lane - 0.4, 0.8), facecolors=shades, edgecolors=shades)
+            if len(times := starts[~is_bar]):
+                ax.scatter(
+                    times, np.full(len(times), lane), c=fills[~is_bar], marker="d", clip_on=False
+                )
         ax.set_yticks(range(len(lanes)), lanes, parse_math=False)
         ax.set(xlabel="Seconds", ylim=(max(len(lanes), 1) - 0.5, -0.5))
         ax.set_xlim(left=0)
@@ -97,7 +106,8 @@ class Result(_Rows):
             )
         counts = collections.Counter(filter(None, self.labels or ())).most_common()
         classes = f"; {some_of(f'{label} × {n}' for label, n in counts)}" if counts else ""
-        rows = f"{len(self.scores):,} row{'s' * (len(self.scores) > 1)}"
+        noun = "point" if are_points(self.segments).all() else "row"
+        rows = f"{len(self.scores):,} {noun}{'s' * (len(self.scores) > 1)}"
         first, last = np.min(self.segments), np.max(self.segments)
         return f"<Result: {rows} from {first:.1f} to {last:.1f} s{classes}>"
 

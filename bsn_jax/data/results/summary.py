@@ -17,7 +17,10 @@ SUMMARY_FORM = begins_like(f'{_HEADER}(,{UNJUDGED})?\r\n"')
 
 
 class Summary:
-    """Gathers a row for each video and class, with the number of events and their seconds."""
+    """Gathers a row for each video and class, with the number of events and their seconds.
+
+    A class whose events are all points has no seconds.
+    """
 
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes or ("",)
@@ -32,10 +35,13 @@ class Summary:
     def write(self, path: AnyPath) -> None:
         """Writes the table. It has a column of reasons only if some video was not judged."""
         has_reasons = any(row[-1] for row in self._rows)
+        found = {label for _, label, count, *_ in self._rows if count}
+        points = found - {label for _, label, _, seconds, _ in self._rows if seconds}
+        rows = [[*row[:3], "" if row[1] in points else row[3], row[4]] for row in self._rows]
         with writing_text(path) as file:
             file.write(f"{_HEADER}{f',{UNJUDGED}' * has_reasons}\r\n")
             csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-                row if has_reasons else row[:-1] for row in sorted(self._rows, key=lambda r: r[:2])
+                row if has_reasons else row[:-1] for row in sorted(rows, key=lambda r: r[:2])
             )
 
 
