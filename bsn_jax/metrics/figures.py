@@ -5,10 +5,13 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from bsn_jax.data.annotations.partial import is_partly_labelled
-from bsn_jax.data.annotations.points import USUAL_TOLERANCE, are_points, point_classes
+from bsn_jax.data.annotations.points import (
+    USUAL_TOLERANCE,
+    are_points,
+    point_classes,
+    segments_alone,
+)
 from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError, some_of
@@ -118,7 +121,7 @@ def only_segments(
     if not (points := point_classes(videos)):
         return videos, results
     return (
-        [v.at([row for row, label in enumerate(v.labels) if label not in points]) for v in videos],
+        [segments_alone(video, points) for video in videos],
         {name: found.at(~are_points(found.segments)) for name, found in results.items()},
     )
 
@@ -157,7 +160,7 @@ def _with_precision(
         kinds["tIoU"] = evaluate_detections(videos, results, protocol_for_segments(protocol), ious)
     if classes & points:
         kinds["tolerances of"] = evaluate_points(videos, results, protocol, tolerance)
-    at_thresholds, by_class, parts = {}, {}, []
+    at_thresholds, by_class, parts = dict[str, float](), dict[str, float](), []
     for name, kind in kinds.items():
         at_thresholds |= {k: v for k, v in kind.metrics().items() if k != "mAP"}
         by_class |= kind.by_class()

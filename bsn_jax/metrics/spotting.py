@@ -77,8 +77,8 @@ def _nearest_first_precision(
 
 
 def _soccernet_precision(
-    rows: ClassRows, windows: Float[np.ndarray, "windows"]
-) -> Float[np.ndarray, "windows"]:
+    rows: ClassRows, tolerances: Float[np.ndarray, "tolerances"]
+) -> Float[np.ndarray, "tolerances"]:
     """Follows SoccerNet's evaluator (Deliège et al., CVPR Workshops 2021).
 
     Times are floored to half seconds, each of which holds one row and one instance. Precision is
@@ -95,7 +95,7 @@ def _soccernet_precision(
         return np.bincount(passed[marks], minlength=len(_SOCCERNET_CUTS) + 1)[:0:-1].cumsum()
 
     precisions = []
-    for reach in windows * _SOCCERNET_FPS / 2:
+    for reach in tolerances * _SOCCERNET_FPS / 2:
         hits = np.zeros(len(scores), bool)
         for video, frames in truths.items():
             part = slice(*places[:, 0].searchsorted([video, video + 1]))

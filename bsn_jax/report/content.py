@@ -12,6 +12,7 @@ from jaxtyping import Float
 
 from bsn_jax.data.annotations.activitynet import entry_of
 from bsn_jax.data.annotations.partial import stretches_within
+from bsn_jax.data.annotations.points import point_classes
 from bsn_jax.data.annotations.videos import ClassChoice, Video, classes_of
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline
@@ -25,12 +26,15 @@ _MEANINGS = {
     r"precision@(.+)": r"The share of the results that are right, at a tIoU of \1.",
     r"recall@(.+)": r"The share of the true events that are found, at a tIoU of \1.",
     r"F1@(.+)": r"The harmonic mean of precision and recall, at a tIoU of \1.",
+    r"point_error": "The mean seconds from a right point to its annotation.",
     r"edit": "How well the order of the labels agrees, whatever their times.",
     r"accuracy": "The share of the time that has the right labels.",
     r"AR@(.+)": r"Average recall over strict and loose tIoUs, with the best \1 results a video.",
     r"AUC": "The area under the curve of average recall, from 1 to 100 results a video.",
+    r"mAP@(.+)s": r"Mean average precision of the points, which are right within \1 s.",
+    r"mAP@(.+)f": r"Mean average precision of the points, which are right within \1 frames.",
     r"mAP@(.+)": r"Mean average precision: how well right results outrank others, at tIoU \1.",
-    r"mAP": "The mean of those over all the tIoUs.",
+    r"mAP": "The mean of those over all the tIoUs, and the tolerances of any points.",
 }
 _SAMPLED_VIDEOS, _SAMPLED_ROWS = 50, 100
 _REPEATED_SHARE = 0.25
@@ -55,13 +59,15 @@ def page_content(
     choice: ClassChoice,
     is_labelled: bool,
     min_score: float | None,
+    tolerance: float,
 ) -> dict[str, Any]:
     results = [view.result for view in views if view.result]
     owners: list[Any] = [*results, *(view.video for view in views)]
     owners += [view.objects.boxes for view in views if view.objects]
     labels = sorted({""}.union(*(owner.labels or () for owner in owners)))
     numbers = {label: number for number, label in enumerate(labels)}
-    drawing = scores and plots(scores.recall, scores.detection, "svg", (4, 2.6))
+    recall, precision = (scores.recall, scores.detection) if scores else (None, None)
+    drawing = plots(recall, precision, "svg", (4, 2.6)) if recall or precision else None
     # Results without classes may still have some label, which is then no class.
     classes = classes_of(labels if is_labelled else (k for v in views for k in v.video.labels))
     figures = scores.figures if scores else {}
@@ -70,6 +76,8 @@ def page_content(
         "classes": classes_of(labels),
         "hidden": [label for label in labels if not choice.allows(label)],
         "isLabelled": is_labelled,
+        **_kinds_of_labels(views),
+        "tolerance": tolerance,
         "score": _opening_score(views, min_score),
         "figures": [[k, v, _meaning(k)] for k, v in figures.items() if "/" not in k],
         "classFigures": [[k[3:], v] for k, v in figures.items() if k.startswith("AP/")],
@@ -80,6 +88,22 @@ def page_content(
         # exact as the evaluator's, so that both count alike.
         "results": _encoded(np.vstack([np.empty((0, 4)), *(_rows(r, numbers) for r in results)])),
     }
+
+
+def _kinds_of_labels(views: Sequence[VideoView]) -> dict[str, list[str]]:
+    """Sorts the labels into points and segments, by their annotations or else their results."""
+    annotated = [view.video for view in views]
+    found = [
+        dataclasses.replace(
+            view.video, segments=result.segments, labels=result.labels or ("",) * len(result.scores)
+        )
+        for view in views
+        if (result := view.result)
+    ]
+    known = {label for video in annotated for label in video.labels}
+    points = point_classes(annotated) | (point_classes(found) - known)
+    segments = known.union(*(video.labels for video in found)) - points
+    return {"pointLabels": sorted(points), "segmentLabels": sorted(segments)}
 
 
 def _meaning(name: str) -> str:

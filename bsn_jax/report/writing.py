@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bsn_jax.data.annotations.points import USUAL_TOLERANCE, point_classes, with_points
 from bsn_jax.data.annotations.videos import ClassChoice, Video, video_of
 from bsn_jax.data.boxes import Boxes, read_boxes
 from bsn_jax.data.checks import wrong_unit
@@ -23,11 +24,8 @@ from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips, has_video_extra
 from bsn_jax.media.regions import in_regions, videos_of_regions
-from bsn_jax.metrics.evaluation import (
-    chosen_rows,
-    on_unjudged,
-    truth_and_results,
-)
+from bsn_jax.metrics.evaluation import chosen_rows, on_unjudged, truth_and_results
+from bsn_jax.metrics.events import in_one_kind
 from bsn_jax.metrics.figures import are_labelled, score_results
 from bsn_jax.report.content import VideoView, page_content
 from bsn_jax.report.media import Media, media_of
@@ -57,6 +55,7 @@ def write_report(
     bundle: bool = False,
     protocol: str = "activitynet",
     budget: str = "official",
+    tolerance: float = USUAL_TOLERANCE,
     overwrite: bool = False,
 ) -> None:
     """Writes one offline HTML file that shows what is right and wrong, and in which to correct it.
@@ -72,10 +71,11 @@ def write_report(
         fps: Frames a second, for files that count frames.
         classes: Only these are shown at first, and scored. Corrections keep the others.
         other_classes_than: All classes but these are shown at first, and scored.
-        min_score: The score at which the page opens, such as `model.calibration.cut`.
+        min_score: The score at which the page opens, such as `model.lowest_cut`.
         bundle: Whether `output` is a folder, which gets the page and all its videos.
         protocol: As in `evaluate`.
         budget: As in `evaluate`.
+        tolerance: As in `evaluate`.
         overwrite: Whether the report may replace an input, or a file that is no report.
     """
     if not (results or boxes):
@@ -104,7 +104,8 @@ def write_report(
     owners: list[Any] = annotated or [*found.values(), *objects.values()]
     known = {label for owner in owners if owner.labels is not None for label in owner.labels}
     choice = ClassChoice.of(classes, other_classes_than, known)
-    truth, scored = {video.id: video for video in annotated}, choice.of_videos(annotated)
+    points, scored = point_classes(annotated), choice.of_videos(annotated)
+    truth = {video.id: with_points(video, points) for video in annotated}
     ids = [video.id for video in scored] + [name for name in found if name not in truth]
     check_regions_agree(ids, clips, "videos", "labels" if annotated else "results")
     ids += [name for name in stored.unjudged if name not in truth and name not in found]
@@ -133,7 +134,9 @@ def write_report(
 
     chosen = chosen_rows(found, choice, annotated)
     has_scores = results and any(len(video.segments) for video in scored)
-    scores = score_results(scored, chosen, protocol, budget) if has_scores else None
+    scores = (
+        score_results(scored, chosen, protocol, budget, tolerance=tolerance) if has_scores else None
+    )
     if scores and (left_out := len(annotated) - len(scored)):
         scores.notes.append(
             f"{left_out} videos have none of the chosen classes, and are not shown."
@@ -145,9 +148,11 @@ def write_report(
         is_labelled = are_labelled(
             scored, {k: result for k, result in chosen.items() if k in truth}
         )
+    _, found = in_one_kind(annotated if is_labelled else scored, found, is_labelled)
     views = list(map_ahead(view, ids, usable_cores(8) if clips else 0))
     named = next(part for part in (results, boxes, path) if part and not isinstance(part, Mapping))
-    write_page(path, Path(named).name, page_content(views, scores, choice, is_labelled, min_score))
+    content = page_content(views, scores, choice, is_labelled, min_score, tolerance)
+    write_page(path, Path(named).name, content)
     log.info("Wrote the report on %d videos to %s.", len(ids), path)
 
 

@@ -71,10 +71,10 @@ def picture_at(page, seconds):
     return image[height // 3 : -height // 3, 2 * width // 5 : -2 * width // 5].mean()
 
 
-def assert_counts_are_the_evaluators(page, data, results, score):
+def assert_counts_are_the_evaluators(page, data, results, score, **rules):
     page.fill("#typedScore", repr(score))
     kept = {name: result.at_least(score) for name, result in results.items()}
-    scores, shown = bsn_jax.evaluate(data, kept), counts(page)
+    scores, shown = bsn_jax.evaluate(data, kept, **rules), counts(page)
     for name in ("precision", "recall", "F1"):
         assert abs(shown[name.capitalize()] - scores[f"{name}@0.5"]) <= 0.0501
     rows = shown["Right"] + shown["Wrong label"] + shown["False"]

@@ -49,6 +49,8 @@ export function tracksOf(video) {
 // A label that a person has typed is a class too.
 export const isClass = (label) => classNames.has(label) || !report.labels.includes(label);
 
+export const isPoint = (row) => row.start === row.end;
+
 // Hues that are a golden angle apart stay distinct. All are light enough for dark text.
 export function colourOf(label) {
   if (!isClass(label)) return "#cfd6e0";

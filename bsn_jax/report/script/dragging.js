@@ -1,4 +1,5 @@
 // The mouse on the tracks: it selects, moves and stretches events, and draws new ones.
+import { isPoint } from "./content.js";
 import { addEvent, editSelected, movedBy } from "./edits.js";
 import { playSpan, seek } from "./player.js";
 import { change, state } from "./state.js";
@@ -11,8 +12,12 @@ const HANDLE_PIXELS = 6, CLICK_PIXELS = 4;
 function gripAt(track, { offsetX: x, offsetY: y }) {
   const lane = laneAt(track, y), width = track.canvas.clientWidth;
   const bars = track.rows.filter((row) => track.lanes.get(row) === lane).map((row) => ({ row, ...barOf(track, row, width) }));
+  // Points may cover each other, so the nearest one is taken.
+  const offCentre = ({ left, right }) => Math.abs(x - (left + right) / 2);
+  if (bars.length && isPoint(bars[0].row)) bars.sort((a, b) => offCentre(a) - offCentre(b));
   const within = (slack) => bars.find(({ left, right }) => x >= left - slack && x <= right + slack);
   const { row, left, right } = within(0) ?? within(HANDLE_PIXELS / 2) ?? {};
+  if (row && isPoint(row)) return { row, lane, part: "whole" };
   const handle = Math.min(HANDLE_PIXELS, (right - left) / 4);
   return { row, lane, part: x < left + handle ? "start" : x > right - handle ? "end" : "whole" };
 }

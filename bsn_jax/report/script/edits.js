@@ -1,13 +1,14 @@
 // Corrections to the annotations, with undo. The results themselves stay as the model gave them.
 import { clamp } from "./dom.js";
-import { isClass, report, resultsFrom } from "./content.js";
-import { isJudged, judged, tiou } from "./judging.js";
+import { isClass, isPoint, report, resultsFrom } from "./content.js";
+import { isJudged, judged, LEAST_IOU, likeness } from "./judging.js";
 import { change, showVideo, state } from "./state.js";
 import { keep } from "./storage.js";
 
-const SHORTEST_EVENT = 0.001;
+const SHORTEST_EVENT = 0.001, NEW_EVENTS_PER_VIEW = 20;
 export const undoable = [], redoable = [];
-let lastLabel = null;
+// By whether the event was a point.
+const lastLabels = new Map();
 
 const inMilliseconds = (seconds) => Math.round(1000 * seconds) / 1000;
 // An annotation remembers the result that it came from.
@@ -43,18 +44,33 @@ export function editSelected(changes = {}) {
   let old = row, edited = { ...row, ...changes };
   if (track === "results") {
     old = annotations.find((own) => own.origin === row.index) ?? judged(state.video).verdicts?.get(row)?.partner;
-    const label = report.isLabelled ? row.label : (old?.label ?? lastLabel ?? row.label);
+    const label = report.isLabelled ? row.label : (old?.label ?? lastLabels.get(isPoint(row)) ?? row.label);
     edited = { ...old, ...fromResult(row), label, ...changes };
   } else if (!Object.keys(changes).length) return;
-  if ("start" in changes || "end" in changes) edited = { ...edited, ...inVideo(edited) };
-  lastLabel = edited.label;
+  const isMoved = "start" in changes || "end" in changes;
+  if (isMoved && isPoint(row)) edited.start = edited.end = changes.start ?? changes.end;
+  if (isMoved) edited = { ...edited, ...inVideo(edited, isPoint(row)) };
+  if ("label" in changes) edited = inKindOfLabel(edited);
+  lastLabels.set(isPoint(edited), edited.label);
   commit({
     annotations: old ? annotations.map((own) => (own === old ? edited : own)) : [...annotations, edited],
     rejected: rejected.filter((index) => index !== edited.origin),
   }, edited);
 }
 
-function inVideo({ start, end }) {
+export const segmentFrom = (start) => ({ start, end: start + state.view.span / NEW_EVENTS_PER_VIEW });
+
+// A point class takes a segment's middle, and a class of segments gives a point a length. A new class takes either.
+function inKindOfLabel(row) {
+  if (report.pointLabels.includes(row.label)) return { ...row, ...inVideo(row, true) };
+  return isPoint(row) && report.segmentLabels.includes(row.label) ? { ...row, ...inVideo(segmentFrom(row.start), false) } : row;
+}
+
+function inVideo({ start, end }, asPoint) {
+  if (asPoint) {
+    const time = inMilliseconds(clamp((start + end) / 2, 0, state.video.length));
+    return { start: time, end: time };
+  }
   const first = inMilliseconds(clamp(Math.min(start, end), 0, state.video.length - SHORTEST_EVENT));
   return { start: first, end: inMilliseconds(clamp(Math.max(start, end), first + SHORTEST_EVENT, state.video.length)) };
 }
@@ -64,9 +80,15 @@ export function movedBy({ start, end }, seconds) {
   return { start: start + shift, end: end + shift };
 }
 
+// Where only point classes are in view, a segment becomes the point at its start.
 export function addEvent(span) {
-  const label = [lastLabel, ...report.classes].find((own) => own !== null && !state.hidden.has(own)) ?? "";
-  const row = { ...inVideo(span), label };
+  const labelFor = (ofPoints) => {
+    const fitting = ofPoints ? report.pointLabels : report.segmentLabels;
+    const labels = [lastLabels.get(ofPoints), ...fitting.filter(isClass), ...fitting.filter((own) => !own)];
+    return labels.find((own) => own !== undefined && !state.hidden.has(own));
+  };
+  const asPoint = isPoint(span) || (labelFor(false) === undefined && labelFor(true) !== undefined);
+  const row = { ...inVideo(asPoint ? { start: span.start, end: span.start } : span, asPoint), label: labelFor(asPoint) ?? "" };
   commit({ annotations: [...state.video.work.annotations, row] }, row);
 }
 
@@ -86,7 +108,7 @@ export function undecidedResults(video) {
   const { annotations, rejected } = video.work;
   const decided = new Set([...rejected, ...annotations.map((row) => row.origin)]);
   const drawn = annotations.filter((row) => row.origin === undefined);
-  const isRedrawn = (row) => drawn.some((own) => tiou(own, row) >= 0.5 && (own.label === row.label || !isClass(row.label)));
+  const isRedrawn = (row) => drawn.some((own) => likeness(own, row) >= LEAST_IOU && (own.label === row.label || !isClass(row.label)));
   return resultsFrom(video, state.score).filter((row) => !decided.has(row.index) && !isRedrawn(row));
 }
 

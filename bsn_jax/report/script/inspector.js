@@ -1,7 +1,7 @@
 // The selected event: its verdict in words, and the fields and buttons that change it.
 import { $, clock, element, scoreText } from "./dom.js";
-import { report } from "./content.js";
-import { addEvent, deleteSelected, editSelected, markChecked, redoable, replaceWork, stepBack, undecidedResults, undoable } from "./edits.js";
+import { isPoint, report } from "./content.js";
+import { addEvent, deleteSelected, editSelected, markChecked, redoable, replaceWork, segmentFrom, stepBack, undecidedResults, undoable } from "./edits.js";
 import { counterpartOf, judged, tiou } from "./judging.js";
 import { stepThroughList } from "./list.js";
 import { change, state, watch } from "./state.js";
@@ -11,14 +11,16 @@ import { tracks } from "./tracks.js";
 const VERDICT_WORDS = { right: "Right", false: "False", mislabelled: "Wrongly labelled", found: "Found", missed: "Missed", unjudged: "Not judged, since this stretch is unlabelled" };
 const knownLabels = new Set(report.classes);
 
-const described = (row) => `${row.label || "an event"}, ${clock(row.start)} to ${clock(row.end)}${"score" in row ? `, score ${scoreText(row.score)}` : ""}`;
+const timesOf = (row) => (isPoint(row) ? `at ${clock(row.start)}` : `${clock(row.start)} to ${clock(row.end)}`);
+const compared = (a, b) => (isPoint(a) ? `${Math.abs(a.start - b.start).toFixed(3)} s apart` : `tIoU ${tiou(a, b).toFixed(2)}`);
+const described = (row) => `${row.label || "an event"}, ${timesOf(row)}${"score" in row ? `, score ${scoreText(row.score)}` : ""}`;
 
 function describeSelected() {
-  if (!state.selected) return "Click a bar to see it, and to correct it.";
+  if (!state.selected) return "Click an event to see it, and to correct it.";
   const { track, row } = state.selected, verdict = judged(state.video).verdicts?.get(row), other = counterpartOf(state.selected);
   const isDeleted = track === "results" && state.video.work.rejected.includes(row.index);
   const kind = isDeleted ? "Deleted" : (VERDICT_WORDS[verdict?.kind] ?? { annotations: "Annotation", results: "Result", tracks: "Object" }[track]);
-  const relation = other ? `\n${verdict?.partner ? "Partner" : "Nearest"}: ${described(other)}; tIoU ${tiou(row, other).toFixed(2)}` : "";
+  const relation = other ? `\n${verdict?.partner ? "Partner" : "Nearest"}: ${described(other)}; ${compared(row, other)}` : "";
   return `${kind}: ${described(row)}${relation}`;
 }
 
@@ -34,6 +36,9 @@ function showSelected() {
   $("reset").disabled = !isEdited(video);
   $("label").value = row?.label ?? "";
   for (const name of ["start", "end"]) $(name).value = row ? Number(row[name].toFixed(3)) : "";
+  const hasOneTime = row ? isPoint(row) : report.pointLabels.length > 0 && !report.segmentLabels.length;
+  $("startName").textContent = hasOneTime ? "Time" : "Start";
+  $("end").parentElement.hidden = hasOneTime;
   const left = undecidedResults(video).length;
   $("checked").disabled = video.work.isChecked;
   $("checked").textContent = video.work.isChecked ? "✓ Checked" : left ? `Accept ${left} and go on` : "Checked, go on";
@@ -59,7 +64,9 @@ $("fields").onkeydown = ({ key }) => {
 };
 $("accept").onclick = () => editSelected();
 $("delete").onclick = deleteSelected;
-$("add").onclick = () => addEvent({ start: state.time, end: state.time + state.view.span / 20 });
+$("add").onclick = () => addEvent(segmentFrom(state.time));
+$("addPoint").onclick = () => addEvent({ start: state.time, end: state.time });
+$("addPoint").hidden = !(report.pointLabels.length && report.segmentLabels.length);
 $("undo").onclick = () => stepBack(undoable, redoable);
 $("redo").onclick = () => stepBack(redoable, undoable);
 $("reset").onclick = () => replaceWork(state.video.original);

@@ -1,9 +1,10 @@
 // What is right and wrong, by the same rules as `bsn evaluate`.
 import { firstWhere } from "./dom.js";
-import { isClass, report, resultsFrom } from "./content.js";
+import { isClass, isPoint, report, resultsFrom } from "./content.js";
 import { state } from "./state.js";
 
-const LEAST_IOU = 0.5;
+export const LEAST_IOU = 0.5;
+const POINT_REACH = report.tolerance + 1e-6;
 
 export const isJudged = (video) => video.isAnnotated || video.work.isChecked;
 export const f1Of = (counts) => (counts.results + counts.annotations ? (200 * counts.right) / (counts.results + counts.annotations) : 100);
@@ -11,6 +12,13 @@ export const f1Of = (counts) => (counts.results + counts.annotations ? (200 * co
 export function tiou(a, b) {
   const shared = Math.max(Math.min(a.end, b.end) - Math.max(a.start, b.start), 0);
   return shared / (a.end - a.start + (b.end - b.start) - shared || 1);
+}
+
+// The tIoU or, for points within the tolerance, a number from 1 to 2 that is higher for nearer ones.
+export function likeness(a, b) {
+  if (!(isPoint(a) && isPoint(b))) return tiou(a, b);
+  const distance = Math.abs(a.start - b.start);
+  return distance <= POINT_REACH ? 2 - distance / POINT_REACH : 0;
 }
 
 // The rows in view, with a verdict on each: its `kind` and `partner`. It is kept until something changes.
@@ -42,7 +50,7 @@ function isMostlyIn(stretches, { start, end, label }) {
   return inside > (end - start) / 2 + 1e-9;
 }
 
-// In turn, each result takes the free annotation of its label that it overlaps most.
+// In turn, each result takes the free annotation of its label that is most like it.
 function verdictsOn(results, annotations, unlabelled) {
   const byStart = annotations.map((row, order) => ({ row, order })).sort((a, b) => a.row.start - b.row.start);
   const verdicts = new Map(), firstOn = new Map(), underRight = new Set(), confusions = [];
@@ -81,22 +89,22 @@ function verdictsOn(results, annotations, unlabelled) {
   return { verdicts, counts, confusions };
 }
 
-// Best first. Such an overlap needs the annotation to begin within one length of the result.
+// Best first. Such an overlap needs the annotation to begin within one length of the result, or the tolerance.
 function overlapped(result, byStart) {
-  const reach = 1.001 * (result.end - result.start), near = [];
+  const reach = 1.001 * (result.end - result.start || POINT_REACH), near = [];
   let index = firstWhere(byStart.length, (at) => byStart[at].row.start >= result.start - reach);
-  for (; byStart[index]?.row.start <= result.end; index++) {
-    const overlap = tiou(result, byStart[index].row);
+  for (; byStart[index]?.row.start <= result.start + reach; index++) {
+    const overlap = likeness(result, byStart[index].row);
     if (overlap >= LEAST_IOU) near.push({ ...byStart[index], overlap });
   }
   return near.sort((a, b) => b.overlap - a.overlap || a.order - b.order).map(({ row }) => row);
 }
 
-// Its partner or, for want of one, whatever overlaps it most on the other track.
+// Its partner or, for want of one, whatever is most like it on the other track.
 export function counterpartOf({ track, row }) {
   const { verdicts, results, annotations } = judged(state.video);
   const others = { results: annotations, annotations: results }[track] ?? [];
-  const nearest = (best, other) => (tiou(row, other) > (best ? tiou(row, best) : 0) ? other : best);
+  const nearest = (best, other) => (likeness(row, other) > (best ? likeness(row, best) : 0) ? other : best);
   return verdicts?.get(row)?.partner ?? others.reduce(nearest, null);
 }
 

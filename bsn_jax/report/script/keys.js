@@ -1,5 +1,6 @@
 // The keyboard. Fields, buttons and the list keep the keys that mean something to them.
 import { $ } from "./dom.js";
+import { report } from "./content.js";
 import { deleteSelected, editSelected, movedBy } from "./edits.js";
 import { counterpartOf } from "./judging.js";
 import { seek, togglePlaying } from "./player.js";
@@ -48,6 +49,7 @@ const ACTIONS = {
   backspace: () => decide(deleteSelected),
   l: () => $("label").select(),
   n: () => $("add").click(),
+  p: () => report.pointLabels.length && $("addPoint").click(),
   i: () => editSelected({ start: state.time }),
   o: () => editSelected({ end: state.time }),
   "+": () => zoomBy(2),

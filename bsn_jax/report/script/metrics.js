@@ -8,8 +8,9 @@ function showCounts() {
   const total = { results: 0, annotations: 0, right: 0, mislabelled: 0, false: 0 }, judgedVideos = videos.filter(isJudged);
   for (const video of judgedVideos) for (const key in total) total[key] += judged(video).counts[key];
   const percent = (part, whole) => ((100 * part) / (whole || 1)).toFixed(1);
+  const ofPoints = report.pointLabels.length ? `, or as points within ${report.tolerance} s` : "";
   const figures = [
-    ["Right", total.right, "Results that match an annotation of their label, with a tIoU of at least 0.5"],
+    ["Right", total.right, `Results that match an annotation of their label, with a tIoU of at least 0.5${ofPoints}`],
     ["Wrong label", total.mislabelled, "Results that lie on an annotation of another label, which is missed"],
     ["False", total.false, "The other results"],
     ["Missed", total.annotations - total.right, "Annotations without a right result"],
@@ -26,10 +27,11 @@ document.title = $("title").textContent = report.title;
 $("metrics").hidden = !report.figures.length;
 $("notes").textContent = report.notes.join("\n");
 for (const [name, value, meaning] of report.figures) {
-  $("figures").append(element("dt", {}, name), element("dd", {}, element("b", {}, value.toFixed(1)), meaning));
+  $("figures").append(element("dt", {}, name), element("dd", {}, element("b", {}, value.toFixed(name === "point_error" ? 3 : 1)), meaning));
 }
 for (const [name, value] of report.classFigures) {
   $("classFigures").append(element("div", {}, element("dt", {}, name), element("dd", {}, `Average precision ${value.toFixed(1)}`)));
 }
+$("plots").hidden = !report.plots;
 if (report.plots) $("plots").src = `data:image/svg+xml;base64,${report.plots}`;
 watch("score hidden edits", showCounts);

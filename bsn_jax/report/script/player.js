@@ -1,11 +1,11 @@
 // The player, and the objects' boxes on its picture. Without a file, the page still has a time.
 import { $, firstWhere, freshContext, INK, scoreText } from "./dom.js";
-import { colourOf, numbersIn, rowAt } from "./content.js";
+import { colourOf, isPoint, numbersIn, rowAt } from "./content.js";
 import { change, state, watch } from "./state.js";
 
-const BOX_CELLS = 8;
+const BOX_CELLS = 8, LEAD_IN_SECONDS = 1, LEAD_OUT_SECONDS = 0.5;
 const player = $("player");
-let stopAt = Infinity;
+let stopAt = Infinity, restAt = null;
 
 export function seek(seconds) {
   stopAt = Infinity;
@@ -17,9 +17,11 @@ export function seek(seconds) {
   }
 }
 
-export function playSpan({ start, end }) {
-  seek(start);
-  stopAt = end;
+// A point is played with what leads up to it, and then the player shows its frame.
+export function playSpan(span) {
+  restAt = isPoint(span) && !player.hidden ? span.start : null;
+  seek(restAt === null ? span.start : Math.max(restAt - LEAD_IN_SECONDS, 0));
+  stopAt = restAt === null ? span.end : Math.min(restAt + LEAD_OUT_SECONDS, player.duration || Infinity);
   // It is refused if another video is chosen first. A file that fails has its own message.
   if (!player.hidden) player.play().catch(() => {});
 }
@@ -44,6 +46,7 @@ function readTime() {
   if (player.currentTime >= stopAt) {
     stopAt = Infinity;
     player.pause();
+    if (restAt !== null) seek(restAt);
   }
   if (player.currentTime !== state.time) change({ time: player.currentTime });
 }

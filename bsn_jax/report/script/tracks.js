@@ -1,11 +1,11 @@
 // The bars of the annotations, the results and the objects. They are drawn, so thousands stay smooth.
 import { $, counted, firstWhere, freshContext, INK, scoreText } from "./dom.js";
-import { colourOf, tracksOf } from "./content.js";
+import { colourOf, isPoint, report, tracksOf } from "./content.js";
 import { counterpartOf, judged, unlabelledIn } from "./judging.js";
 import { state, watch } from "./state.js";
 import { xOf } from "./view.js";
 
-const LANE_HEIGHT = 22, BAR_HEIGHT = 20, NARROWEST_BAR = 3;
+const LANE_HEIGHT = 22, BAR_HEIGHT = 20, NARROWEST_BAR = 3, POINT_RADIUS = 9;
 const GOOD = { mark: "✓", colour: "#17803f" }, BAD = { mark: "✗", colour: "#d21f1f" };
 const LOOKS = { right: GOOD, found: GOOD, false: BAD, missed: BAD, mislabelled: { mark: "≠", colour: "#c26a00" } };
 
@@ -14,20 +14,25 @@ export const tracks = Object.fromEntries(["annotations", "results", "tracks"].ma
   return [name, { name, title, scroller, canvas: scroller.querySelector("canvas"), rows: [], lanes: new Map() }];
 }));
 
-// Each row goes in the first lane with room, so the best ones are on top.
+// Each row goes in the first lane with room, so the best ones are on top. Points have their lanes under the segments.
 function lanesOf(rows) {
-  const taken = [], lanes = new Map();
-  for (const row of rows) {
-    // Neighbours may overlap a little, as rounded times do.
-    const margin = (row.end - row.start) / 50, start = row.start + margin, end = row.end - margin;
-    for (let lane = 0; !lanes.has(row); lane++) {
-      const spans = (taken[lane] ??= []), next = firstWhere(spans.length, (at) => spans[at].end > start);
-      if (spans[next]?.start < end) continue;
-      spans.splice(next, 0, { start, end });
-      lanes.set(row, lane);
+  const taken = [], lanes = new Map(), nextStarts = new Map();
+  for (const ofPoints of [false, true]) {
+    const firstLane = taken.length;
+    for (const row of rows.filter((own) => isPoint(own) === ofPoints)) {
+      // Segments may overlap a little, as rounded times do. Points that could match each other lie apart.
+      const margin = ofPoints ? -Math.max(report.tolerance, 1e-3) / 2 : (row.end - row.start) / 50;
+      const start = row.start + margin, end = row.end - margin;
+      for (let lane = firstLane; !lanes.has(row); lane++) {
+        const spans = (taken[lane] ??= []), next = firstWhere(spans.length, (at) => spans[at].end > start);
+        if (spans[next]?.start < end) continue;
+        spans.splice(next, 0, { start, end, row });
+        lanes.set(row, lane);
+      }
     }
   }
-  return { lanes, laneCount: taken.length };
+  for (const spans of taken) spans.forEach(({ row }, at) => nextStarts.set(row, spans[at + 1]?.row.start ?? Infinity));
+  return { lanes, nextStarts, laneCount: taken.length };
 }
 
 function arrange(track, rows, total, title, remark = "") {
@@ -57,8 +62,9 @@ function arrangeTracks() {
 }
 
 export function barOf(track, row, width, lane = track.lanes.get(row)) {
-  const left = xOf(row.start, width);
-  return { left, right: Math.max(xOf(row.end, width), left + NARROWEST_BAR), top: LANE_HEIGHT * lane + 1 - track.scroller.scrollTop };
+  const left = xOf(row.start, width), top = LANE_HEIGHT * lane + 1 - track.scroller.scrollTop;
+  if (isPoint(row)) return { left: left - POINT_RADIUS, right: left + POINT_RADIUS, top };
+  return { left, right: Math.max(xOf(row.end, width), left + NARROWEST_BAR), top };
 }
 
 export const laneAt = (track, y) => Math.floor((y + track.scroller.scrollTop) / LANE_HEIGHT);
@@ -76,6 +82,25 @@ function shadeUnlabelled(context, width, height) {
   }
 }
 
+function drawText(context, parts, left, top, room) {
+  if (room < 14) return;
+  context.save();
+  context.beginPath();
+  context.rect(left, top, room - 2, BAR_HEIGHT);
+  context.clip();
+  context.fillText(parts.filter(Boolean).join(" "), left + 3, top + 9);
+  context.restore();
+}
+
+function drawDiamond(context, { left, right, top }, outline) {
+  const x = (left + right) / 2, y = top + BAR_HEIGHT / 2;
+  context.beginPath();
+  for (const corner of [[left, y], [x, top], [right, y], [x, top + BAR_HEIGHT]]) context.lineTo(...corner);
+  context.closePath();
+  context.fill();
+  Object.assign(context, { strokeStyle: outline, lineWidth: 2 }).stroke();
+}
+
 function drawTrack(track, partner) {
   const { context, width, height } = freshContext(track.canvas), { verdicts } = judged(state.video);
   if (track.name !== "tracks") shadeUnlabelled(context, width, height);
@@ -86,18 +111,20 @@ function drawTrack(track, partner) {
     const left = Math.max(bar.left, 0), room = Math.min(bar.right, width) - left, look = LOOKS[verdicts?.get(row)?.kind];
     const filled = room > 2 * NARROWEST_BAR ? room - 1 : room;
     context.fillStyle = rejected.has(row.index) ? "#e4e7eb" : colourOf(row.label);
-    context.fillRect(left, top, filled, BAR_HEIGHT);
-    context.fillStyle = look?.colour ?? "#6b7685";
-    context.fillRect(left, top + BAR_HEIGHT - 3, filled, 3);
+    const words = [row.label, "score" in row && scoreText(row.score)], edge = look?.colour ?? "#6b7685";
+    if (isPoint(row)) drawDiamond(context, bar, edge);
+    else {
+      context.fillRect(left, top, filled, BAR_HEIGHT);
+      context.fillStyle = edge;
+      context.fillRect(left, top + BAR_HEIGHT - 3, filled, 3);
+    }
     context.fillStyle = INK;
     if (rejected.has(row.index)) context.fillRect(left, top + 8, filled, 1);
-    if (room < 14) continue;
-    context.save();
-    context.beginPath();
-    context.rect(left, top, room - 2, BAR_HEIGHT);
-    context.clip();
-    context.fillText([look?.mark, row.label, "score" in row && scoreText(row.score)].filter(Boolean).join(" "), left + 3, top + 9);
-    context.restore();
+    if (isPoint(row)) {
+      const mark = look?.mark ?? "", free = Math.min(xOf(track.nextStarts.get(row), width) - POINT_RADIUS, width) - bar.right;
+      context.fillText(mark, bar.left + POINT_RADIUS - context.measureText(mark).width / 2, top + 11);
+      drawText(context, words, bar.right, top + 1, free);
+    } else drawText(context, [look?.mark, ...words], left, top, room);
   }
   const outline = ({ left, right, top }, dashes) => {
     const from = Math.max(left, -5);
