@@ -11,7 +11,7 @@ _BINS = np.linspace(0.1, 1, 6)
 
 def event_figures(model: Model, data: Dataset) -> dict[str, float]:
     uncut, ranked = model.detect_all(data, min_score=0), model.detect_all(data, max_proposals=100)
-    figures = {"cut": model.calibration.cut}
+    figures = {"cut": model.lowest_cut}
     for name, results in (("events", uncut), ("ranked", ranked)):
         scores, hits, instances = judged_rows(data.videos, results, len(model.classes) > 1)
         f1 = 200 * hits.cumsum() / (np.arange(1, len(hits) + 1) + instances)

@@ -25,7 +25,6 @@ _DATASET = flags.DEFINE_string("dataset", None, "A folder in there.", required=T
 _WORKDIR = flags.DEFINE_string("workdir", None, "For the runs and their features.", required=True)
 _SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
 _COPIES = flags.DEFINE_string("copies", None, "Disturbed copies of the videos, as KIND__ID.mp4.")
-_WIDTH = flags.DEFINE_float("point_seconds", None, "Points become segments of this length.")
 _SHOWN = "F1@0.5", "precision@0.5", "recall@0.5", "mAP"
 _LONGEST_JOINED_CLIP = 30
 """Seconds. Longer videos are recordings already, and are not joined."""
@@ -46,8 +45,6 @@ def main(argv: list[str]) -> None:
 def _run(root: Path, seed: int, more: list[str]) -> dict[str, float]:
     folder, work = root / _DATASET.value, Path(_WORKDIR.value)
     run, truth, videos = work / str(seed), folder / "annotations.json", folder / "videos"
-    if _WIDTH.value:
-        truth = _widened(truth, _WIDTH.value, work / "widened.json")
     if seed and not run.exists():  # Unless they are fine-tuned, all seeds have the same features.
         shutil.copytree(work / "0/features", run / "features")
     data = f"--annotations={truth}", f"--videos={videos}"
@@ -74,17 +71,6 @@ def _run(root: Path, seed: int, more: list[str]) -> dict[str, float]:
 
 def _events(model: Model, data: Dataset) -> int:
     return sum(len(result.scores) for result in model.detect_all(data).values())
-
-
-def _widened(truth: Path, seconds: float, path: Path) -> Path:
-    content = json.loads(truth.read_text())
-    for video in content["database"].values():
-        for event in video["annotations"]:
-            ends = np.add(event["segment"], [-seconds / 2, seconds / 2])
-            event["segment"] = ends.clip(0, video["duration"]).tolist()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content))
-    return path
 
 
 def _on_copies(model: Model, data: Dataset, folder: Path, kept: Path) -> dict[str, float]:

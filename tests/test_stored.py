@@ -29,6 +29,7 @@ VIDEO = f"--videos={STORED}/clip.mkv", "--max_proposals=2"
         ("run_2_video", VIDEO),
         ("run_3_default", (*DATASET[:2], "--set=detection.longest=16")),
         ("run_4_default", DATASET[:2]),
+        ("run_5_points", (f"--features={STORED}/pulses.npy",)),
     ],
 )
 def test_stored_runs_give_the_same_detections(bsn, tmp_path, run, inputs):

@@ -22,9 +22,9 @@ _RULES = (
     Flag(
         "budget", "`official` shares proposals among videos; `fixed` takes N of each.", "official"
     ),
+    flags.TOLERANCE,
 )
 _FIGURES = (
-    flags.TOLERANCE,
     Flag("output", "A JSON file for the figures."),
     Flag("plot", "A PNG file for the curves of recall."),
     flags.OVERWRITE,
@@ -120,7 +120,7 @@ def report(values: Values) -> None:
     """Writes one HTML file that shows what is right and wrong, and in which to correct it."""
     data, score = _truth(values) if values.annotations else None, values.min_score
     if score is None and values.model:
-        score = float(bsn_jax.load(values.model).calibration.cut)
+        score = bsn_jax.load(values.model).lowest_cut
     options = keywords(values, *flags.CLASSES, *_RULES, *_PAGE)
     bsn_jax.write_report(data=data, min_score=score, **options)
 

@@ -21,6 +21,10 @@ _TRAINING = (
     *flags.CLASSES,
     integer("folds", "Also cross-validates on the training videos, in this many folds.", None, 2),
     Flag("init", "A run folder to start from. The labels may be corrected, or have new classes."),
+    number(
+        "tolerance",
+        "The seconds within which a point is right. By default 0.25, or more if marks are loose.",
+    ),
     switch("unseen", "Scores only the classes that are not in --classes."),
     number(
         "memory_gb", "More data is streamed; with 0, all. By default, what fits is held.", None, 0

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bsn_jax.data.annotations.points import point_classes, short_gap
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.sources import Loaded, Source
@@ -20,6 +21,9 @@ _SNIPPETS_PER_SHORT_EVENT = 4
 _STRIDES = (1 / 240, 1 / 120, 1 / 60, 1 / 30, 1 / 15, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
 """They are far apart, so that a few more labels rarely change the choice and cost an extraction."""
 _USUAL_STRIDE = 0.5
+_SNIPPETS_IN_GAP, _WIDEST_FOR_POINTS = 12, 1 / 8
+_STRIDE_FOR_LONE_POINTS = 1 / 15
+"""Points without neighbours don't show how fast things happen, so they are taken to be quick."""
 _MAX_VIDEOS_MEASURED = 16
 
 
@@ -30,14 +34,23 @@ class Footage(NamedTuple):
     sides: Sequence[float] = ()
     """For some of the videos, the side in pixels of a square with the picture's area."""
     frame_rates: Sequence[float] = ()
+    point_gap: float | None = None
+    """A short gap between points in seconds, if there are any. It is infinite for lone ones."""
 
     def snippet_seconds(self) -> float:
-        """Returns the stride that gives a short event about four snippets."""
-        if not self.event_seconds:
+        """Returns the stride that gives a short event about four snippets, and a short gap 12."""
+        strides = []
+        if self.event_seconds:
+            wanted = float(np.quantile(self.event_seconds, 0.1)) / _SNIPPETS_PER_SHORT_EVENT
+            # Motion blurs over more than the usual stride, so only far longer events get more.
+            strides.append(max(min(wanted, _USUAL_STRIDE), wanted / 4))
+        if self.point_gap == math.inf:
+            strides.append(_STRIDE_FOR_LONE_POINTS)
+        elif self.point_gap:
+            strides.append(min(self.point_gap / _SNIPPETS_IN_GAP, _WIDEST_FOR_POINTS))
+        if not strides:
             return _USUAL_STRIDE
-        wanted = float(np.quantile(self.event_seconds, 0.1)) / _SNIPPETS_PER_SHORT_EVENT
-        # Motion blurs over more than the usual stride, so only far longer events get more.
-        wanted = max(min(wanted, _USUAL_STRIDE), wanted / 4)
+        wanted = min(strides)
         if self.frame_rates:  # More snippets than frames would only repeat pictures.
             wanted = max(wanted, 1 / float(np.median(self.frame_rates)))
         return round(min(_STRIDES, key=lambda stride: abs(math.log(stride / wanted))), 4)
@@ -47,7 +60,9 @@ def measure_footage(videos: Sequence[Video], clips: Mapping[str, Clip]) -> Foota
     """Measures all events of these videos, and reads the headers of a few of their files."""
     from bsn_jax.media.decoding import declared_size, declared_timing
 
-    lengths = [end - start for video in videos for start, end, _ in video.rows()]
+    points = point_classes(videos)
+    lengths = [end - start for v in videos for start, end, k in v.rows() if k not in points]
+    times = [v.segments[[label in points for label in v.labels]].mean(axis=1) for v in videos]
     clip_ids = match_ids([video.id for video in videos], clips)
     present = sorted((video for video in videos if video.id in clip_ids), key=lambda v: v.id)
     sides, rates = [], []
@@ -56,7 +71,8 @@ def measure_footage(videos: Sequence[Video], clips: Mapping[str, Clip]) -> Foota
         with contextlib.suppress(InputError):  # A bad video is named when it is encoded.
             sides.append(math.sqrt(math.prod(declared_size(clip))))
         rates.append(declared_timing(clip).fps or video.timing.fps)
-    return Footage([length for length in lengths if length], sides, [r for r in rates if r])
+    gap = short_gap(map(np.unique, times)) if points else None
+    return Footage([length for length in lengths if length], sides, [r for r in rates if r], gap)
 
 
 def blank_source(clips: Mapping[str, Clip], snippet_seconds: float, given: Timing) -> Source:

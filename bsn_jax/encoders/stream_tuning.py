@@ -191,7 +191,7 @@ def _add_samples(
 def snippet_labels(
     video: Video, timeline: Timeline, classes: tuple[str, ...]
 ) -> Int[np.ndarray, "snippets"]:
-    """Labels each snippet by the shortest segment at its centre.
+    """Labels each snippet by the shortest segment at its centre. A point has the nearest two.
 
     The background is 0, the classes count from 1, and a segment without a class is −1.
     """
@@ -199,6 +199,8 @@ def snippet_labels(
     labels = np.zeros(len(centres), int)
     for row in np.argsort(-np.diff(video.segments)[:, 0], kind="stable"):
         (start, end), name = video.segments[row], video.labels[row]
+        if start == end:
+            start, end = start - timeline.snippet_seconds, end + timeline.snippet_seconds
         unnamed = 1 if len(classes) == 1 else -1
         labels[(start <= centres) & (centres < end)] = (
             classes.index(name) + 1 if name in classes else unnamed

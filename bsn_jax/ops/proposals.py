@@ -1,5 +1,6 @@
 """A variable number of scored segments, in arrays of fixed size."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -55,6 +56,16 @@ def picked(found: Found, indices: Int[Array, "n"], scores: Float[Array, "n"]) ->
     valid = scores > -jnp.inf
     rows = rows_at(found, indices)._replace(scores=scores, valid=valid)
     return jax.tree.map(lambda x: jax.vmap(jnp.where)(valid, x, jnp.zeros_like(x)), rows)
+
+
+def joined(parts: Sequence[Found]) -> Found:
+    return jax.tree.map(lambda *fields: jnp.concatenate(fields), *parts)
+
+
+def in_order_of_time(found: Found) -> Found:
+    """Sorts the valid rows by their starts, and puts the padding last."""
+    order = jnp.lexsort([jax.lax.stop_gradient(found.segments[:, 0]), ~found.valid])
+    return picked(found, order, jnp.where(found.valid, found.scores, -jnp.inf)[order])
 
 
 class Columns(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.annotations.points import USUAL_TOLERANCE
 from bsn_jax.errors import InputError
 from bsn_jax.settings import (
     Auto,
@@ -23,15 +24,27 @@ from bsn_jax.settings import (
 )
 
 PROPOSAL_KEYS = "suppression.", "max_candidates", "precision"
-DETECTION_KEYS = "detection.", "max_candidates", "precision"
+DETECTION_KEYS = "detection.", "points.gap", "points.exclusive", "max_candidates", "precision"
 """How the keys begin that may still change after training."""
 _T = TypeVar("_T")
+
+
+class PointStatistics(NamedTuple):
+    """What the settings for point events are chosen from. Times are in rows."""
+
+    instances: int
+    gap: float
+    """A short gap between the points of one class, or infinity if they come alone."""
+    gap_of_any: float
+    """The same between points of any classes."""
+    rows_per_second: float
 
 
 class Statistics(NamedTuple):
     """What the settings are chosen from. Times are in the rows of the training videos."""
 
     durations: Float[np.ndarray, "instances"]
+    """Those of the segments. There may be none, if there are `points`."""
     lengths: Float[np.ndarray, "instances"]
     """The length of each instance's video."""
     briefest_class: float
@@ -43,10 +56,14 @@ class Statistics(NamedTuple):
     """The longest time that one class lasts, or 0 if its instances often follow without a gap."""
     signal: float
     """How well a linear fit tells from the features when things happen in a clip, up to 1."""
+    points: PointStatistics | None = None
 
     def in_steps(self, rescale_to: int, downsample: int) -> "Statistics":
         """Converts the durations, and the longest stretch and video, from snippets."""
+        scale = rescale_to / self.longest_video if rescale_to else 1 / downsample
         return self._replace(
+            points=self.points
+            and PointStatistics(self.points.instances, *(scale * x for x in self.points[1:])),
             durations=self.durations
             * (rescale_to / self.lengths if rescale_to else 1 / downsample),
             longest_stretch=self.longest_stretch / downsample,
@@ -56,7 +73,7 @@ class Statistics(NamedTuple):
 
 def are_clips(durations: Float[np.ndarray, "n"], lengths: Float[np.ndarray, "n"]) -> bool:
     """Says whether an action is a good part of its video, as in a clip that was cut around it."""
-    return bool(np.median(durations / lengths) > 0.1)
+    return bool(len(durations) and np.median(durations / lengths) > 0.1)
 
 
 @dataclass(frozen=True)
@@ -211,10 +228,17 @@ class Config(Settings):
         """The number of lags at which the scaling knows the rate of change."""
         return 4
 
+    @property
+    def tolerance(self) -> float:
+        """The seconds within which training takes a point to be right."""
+        return USUAL_TOLERANCE
+
     def chosen_for(self, snippets: Statistics) -> Self:
         """Replaces every `auto`. This is a pure function of the training data's statistics."""
-        size = int(np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128))
-        config = self.filled({"rescale_to": size if self.rescales(snippets) else 0})
+        size = 0
+        if self.rescales(snippets):
+            size = int(np.clip(power_of_two(1.5 * np.median(snippets.lengths)), 32, 128))
+        config = self.filled({"rescale_to": size})
         factor = 1 if config.rescale_to else max(int(self.pooling(snippets)), 1)
         config = config.filled({"downsample": factor})
         steps = snippets.in_steps(resolved(config.rescale_to), resolved(config.downsample))

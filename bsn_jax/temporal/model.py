@@ -71,6 +71,7 @@ class Model:
         custom_tem: The user's temporal evaluation module (TEM), if it replaces the recipe's.
         calibration: Turns an event's raw score into a probability, and holds the `cut`.
         ranked_calibration: The same for the ranked list, if training could measure that.
+        point_calibration: As `calibration`, for point events.
         scorer: The recipe's `Scorer`. Its attributes `tem` and `pem` are the Flax modules.
         classes: The labels that it can give.
         stride: The timing that training was given. It holds wherever no other is given.
@@ -88,11 +89,23 @@ class Model:
     custom_tem = _FieldOf[nn.Module | None]("network")
     calibration = _FieldOf[Calibration]("network")
     ranked_calibration = _FieldOf[Calibration | None]("network")
+    point_calibration = _FieldOf[Calibration]("network")
     scorer = _FieldOf[Scorer]("network")
     classes = _FieldOf[tuple[str, ...]]("metadata")
     stride = _FieldOf[Timing]("metadata")
     encoder = _FieldOf[EncoderLink]("metadata")
     facts = _FieldOf[TrainingFacts]("metadata")
+
+    @property
+    def point_classes(self) -> tuple[str, ...]:
+        """The last of the `classes`, whose events are points: rows that start where they end."""
+        return self.classes[self.network.first_point_class :]
+
+    @property
+    def lowest_cut(self) -> float:
+        """The lowest score that an event of any kind may have."""
+        both = zip((self.calibration, self.point_calibration), self.network.kinds, strict=True)
+        return min(float(calibration.cut) for calibration, has_kind in both if has_kind)
 
     @classmethod
     def create(
@@ -173,8 +186,8 @@ class Model:
     ) -> Detections:
         """Finds one video's events in order of time, as a pure function like `apply`.
 
-        There is a row for every time step, and the valid ones come first. A score is the
-        probability that the row is a new, right event.
+        There is at least a row for every time step, and the valid ones come first. A score is
+        the probability that the row is a new, right event.
         """
         return self.network.apply_events(features, length)
 

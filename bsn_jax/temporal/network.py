@@ -17,7 +17,15 @@ from bsn_jax.errors import InputError
 from bsn_jax.ops.coverage import cover
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.loops import one_by_one_on_cpu
-from bsn_jax.ops.proposals import Detections, Found, Proposals, first_rows
+from bsn_jax.ops.proposals import (
+    Detections,
+    Found,
+    Proposals,
+    first_rows,
+    in_order_of_time,
+    joined,
+    strongest,
+)
 from bsn_jax.ops.suppression import greedy_nms, soft_nms
 from bsn_jax.platforms import jit_for_once
 from bsn_jax.temporal.classifier import pooled_rows
@@ -29,7 +37,7 @@ from bsn_jax.temporal.inputs import Steps, in_steps, unit_scaling
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.paper.config import PaperConfig
 from bsn_jax.temporal.paper.scorer import PeakScorer
-from bsn_jax.temporal.scorer import Encoded, Params, Scorer
+from bsn_jax.temporal.scorer import ONLY_SEGMENTS, Encoded, Kinds, Params, Scorer
 from bsn_jax.training.calibration import DEFAULT_CALIBRATION, Calibration
 
 CANDIDATES_PER_PROPOSAL, _CANDIDATES_PER_STEP = 8, 4
@@ -40,8 +48,8 @@ class Candidates(NamedTuple):
     """What the networks make of one video, before any segment is chosen."""
 
     encoded: Encoded
-    found: Proposals
-    """In steps. Each kind of result reads as many of the first rows as it needs."""
+    found: Proposals | None
+    """The segments, in steps. Each kind of result reads as many of the first rows as it needs."""
 
 
 class Network(flax.struct.PyTreeNode):
@@ -60,6 +68,8 @@ class Network(flax.struct.PyTreeNode):
         custom_tem: The user's temporal evaluation module (TEM), if it replaces the recipe's.
         calibration: Turns an event's raw score into a probability, and holds the `cut`.
         ranked_calibration: The same for the ranked list, if training could measure that.
+        kinds: Whether it finds segments, and how many of the last classes are points.
+        point_calibration: As `calibration`, for the points.
     """
 
     params: Params
@@ -70,6 +80,8 @@ class Network(flax.struct.PyTreeNode):
     custom_tem: nn.Module | None = static(default=None)
     calibration: Calibration = DEFAULT_CALIBRATION
     ranked_calibration: Calibration | None = None
+    kinds: Kinds = static(default=ONLY_SEGMENTS)
+    point_calibration: Calibration = DEFAULT_CALIBRATION
 
     def __repr__(self) -> str:
         takes = f"{self.input_kind} of {self.channels} channels"
@@ -78,7 +90,8 @@ class Network(flax.struct.PyTreeNode):
     @property
     def scorer(self) -> Scorer:
         """The recipe's Flax modules, and how they are joined."""
-        parts = self.input_kind, self.class_count if self.class_count > 1 else 0, self.custom_tem
+        classes = self.first_point_class if self.first_point_class > 1 else 0
+        parts = self.input_kind, classes, self.custom_tem, self.kinds
         match self.config:
             case GridConfig():
                 return GridScorer(self.config, *parts)
@@ -87,12 +100,24 @@ class Network(flax.struct.PyTreeNode):
         raise InputError(f"There is no scorer for a {type(self.config).__name__}.")
 
     @property
+    def first_point_class(self) -> int:
+        """The label of the first point class, which is also the number of the other classes."""
+        return max(self.class_count - self.kinds.point_classes, 0)
+
+    @property
     def recipe_key(self) -> str | None:
         """Names all that the functions depend on but arrays. A user's TEM is code, and has none."""
         if self.custom_tem:
             return None
         settings = json.dumps(self.config.flat(), default=float)
-        return f"{settings} {self.input_kind} {self.channels} {self.class_count}"
+        return f"{settings} {self.input_kind} {self.channels} {self.class_count} {self.kinds}"
+
+    def with_cut(self, cut: float) -> "Network":
+        """Returns the same network, whose events of either kind need a score of `cut`."""
+        return self.replace(
+            calibration=self.calibration._replace(cut=cut),
+            point_calibration=self.point_calibration._replace(cut=cut),
+        )
 
     def initialised(self, seed: int) -> "Network":
         """Returns the same network with random weights from this `seed`."""
@@ -161,34 +186,53 @@ class Network(flax.struct.PyTreeNode):
         scorer = self.scorer
         with matrix_precision(self.config.precision):
             encoded = scorer.encode(self.params, video.values, video.length)
+            if not self.kinds.has_segments:
+                return Candidates(encoded, None)
             return Candidates(encoded, one_by_one_on_cpu(score)(self.params, video, encoded, count))
 
     def proposals(
         self, video: Steps, candidates: Candidates, capacity: int, count: Length
     ) -> Proposals:
-        """Chooses the best segments, without labels."""
-        found = self._leading(candidates, *map(self.candidates_for_list, (capacity, count)))
-        found = self.scorer.unlabelled(found)
-        return suppress(found, capacity, video.length, self.config.suppression, count)
+        """Chooses the best segments and points, without labels."""
+        lists = []
+        if self.kinds.has_segments:
+            found = self._leading(candidates, *map(self.candidates_for_list, (capacity, count)))
+            found = self.scorer.unlabelled(found)
+            lists.append(suppress(found, capacity, video.length, self.config.suppression, count))
+        if self.kinds.point_classes:
+            points = self.point_calibration.chances(self._points(video, candidates, ranked=False))
+            return _best_of([*lists, Proposals(*points[:3])], capacity, count)
+        return lists[0]
 
     def ranked(
         self, video: Steps, candidates: Candidates, capacity: int, count: Length
     ) -> Detections:
-        """Chooses the best pairs of a segment and a class."""
-        suppression = self.config.detection.suppression
-        found = self._labelled(video, candidates, *map(self.candidates_for_list, (capacity, count)))
-        found = suppress(found, capacity, video.length, suppression, count)
-        if self.ranked_calibration and suppression.method == "coverage":
-            return self.ranked_calibration.chances(found)
-        return found
+        """Chooses the best pairs of a class and a segment or a point."""
+        suppression, lists = self.config.detection.suppression, []
+        if self.kinds.has_segments:
+            sizes = map(self.candidates_for_list, (capacity, count))
+            found = self._labelled(video, candidates, *sizes)
+            found = suppress(found, capacity, video.length, suppression, count)
+            if self.ranked_calibration and suppression.method == "coverage":
+                found = self.ranked_calibration.chances(found)
+            lists.append(found)
+        if self.kinds.point_classes:
+            points = self.point_calibration.chances(self._points(video, candidates, ranked=True))
+            return _best_of([*lists, points], capacity, count)
+        return lists[0]
 
     def events(self, video: Steps, candidates: Candidates) -> Detections:
         """Chooses the events that pass the cut, in order of time."""
-        sizes = map(self.candidates_for_events, (len(video.values), video.length))
-        found = self._labelled(video, candidates, *sizes)
-        with matrix_precision(self.config.precision):
-            events = self.scorer.events(self.params, video, candidates.encoded, found)
-        return self.calibration.likely(events)
+        kinds = []
+        if self.kinds.has_segments:
+            sizes = map(self.candidates_for_events, (len(video.values), video.length))
+            found = self._labelled(video, candidates, *sizes)
+            with matrix_precision(self.config.precision):
+                events = self.scorer.events(self.params, video, candidates.encoded, found)
+            kinds.append(self.calibration.likely(events))
+        if self.kinds.point_classes:
+            kinds.append(self.point_calibration.likely(self._points(video, candidates, False)))
+        return in_order_of_time(joined(kinds))
 
     def candidates_for_list(self, rows: Any) -> Any:
         """Says how many candidates a ranked list of this many rows is chosen from."""
@@ -203,6 +247,7 @@ class Network(flax.struct.PyTreeNode):
         return max(wanted, least) if isinstance(wanted, int) else wanted.clip(min=least)
 
     def _leading(self, candidates: Candidates, capacity: int, count: Length) -> Proposals:
+        assert candidates.found
         # A larger array has space for more candidates, which must not change the result.
         return first_rows(jax.tree.map(lambda field: field[:capacity], candidates.found), count)
 
@@ -213,6 +258,11 @@ class Network(flax.struct.PyTreeNode):
         with matrix_precision(self.config.precision):
             pairs = self.scorer.labelled(self.params, video, candidates.encoded, found, capacity)
         return first_rows(pairs, count)
+
+    def _points(self, video: Steps, candidates: Candidates, ranked: bool) -> Detections:
+        with matrix_precision(self.config.precision):
+            found = self.scorer.points(self.params, video, candidates.encoded, ranked)
+        return found._replace(labels=found.labels + self.first_point_class)
 
     def _apply(
         self,
@@ -261,6 +311,14 @@ def suppress(
         strict=config.strict,
         limit=count,
     )
+
+
+def _best_of(lists: list[Found], capacity: int, count: Length) -> Found:
+    """Merges lists into one of `capacity` rows, best first, of which `count` are filled."""
+    padding: Found = jax.tree.map(
+        lambda x: jnp.zeros_like(x, shape=(capacity, *x.shape[1:])), lists[0]
+    )
+    return first_rows(strongest(joined([*lists, padding]), capacity), count)
 
 
 def _with_constant_scale(video: Steps) -> Steps:

@@ -18,12 +18,12 @@ from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.metadata import Metadata, TrainingFacts
 from bsn_jax.temporal.network import Network
-from bsn_jax.temporal.scorer import Params
+from bsn_jax.temporal.scorer import Kinds, Params
 from bsn_jax.training import run_files
 from bsn_jax.training.calibration import Calibration
 
-FORMAT_VERSION = 4
-"""Format 2 lacks the fact `usual_steps`. Format 1 lacks all facts, and the calibration."""
+FORMAT_VERSION = 5
+"""Format 4 lacks points, 2 also the fact `usual_steps`, and 1 all facts and the calibration."""
 _FORMAT_3_SETTINGS = {
     "grid.levels": 32,
     "grid.bands": 0,
@@ -60,6 +60,8 @@ def write_run(network: Network, metadata: Metadata, folder: AnyPath) -> None:
         "custom_tem": network.custom_tem and type(network.custom_tem).__name__,
         "calibration": _plain(network.calibration),
         "ranked_calibration": _plain(network.ranked_calibration),
+        "kinds": network.kinds._asdict(),
+        "point_calibration": _plain(network.point_calibration),
         "config": network.config.flat(),
         "facts": dataclasses.asdict(metadata.facts),
     }
@@ -90,6 +92,8 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
             tem,
             Calibration(**description.get("calibration", {})),
             Calibration(**ranked) if ranked else None,
+            Kinds(**description.get("kinds", {})),
+            Calibration(**description.get("point_calibration", {})),
         )
         shapes = _weight_shapes(network)
     params = jax.device_put(run_files.read_weights(folder, shapes))

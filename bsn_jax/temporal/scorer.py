@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 from bsn_jax.data.features.sources import InputKind
+from bsn_jax.errors import InputError
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.proposals import Detections, Proposals
 from bsn_jax.ops.suppression import greedy_nms
@@ -22,6 +23,16 @@ Params = dict[str, Any]
 SAME_EVENT_IOU = 0.3
 """Two segments that overlap by more than this are one event."""
 _LEAST_SCORE, _USUAL_REACH = 0.05, 8
+
+
+class Kinds(NamedTuple):
+    """The kinds of event that a network finds. Its point classes follow those of segments."""
+
+    has_segments: bool = True
+    point_classes: int = 0
+
+
+ONLY_SEGMENTS = Kinds()
 
 
 class Encoded(NamedTuple):
@@ -38,6 +49,8 @@ class Extent(NamedTuple):
     """How far beyond a segment's ends the networks read."""
     longest_event: int
     widest_stride: int
+    point_gap: float = 0.0
+    """Different points usually lie at least this far apart."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +60,9 @@ class Scorer(abc.ABC):
     config: Config
     input_kind: InputKind
     classes: int = 0
-    """How many classes it tells apart. With one class or none, this is 0."""
+    """How many classes of segments it tells apart. With one class or none, this is 0."""
     custom_tem: nn.Module | None = None
+    kinds: Kinds = ONLY_SEGMENTS
 
     @abc.abstractmethod
     def init(self, key: Key[Array, ""], channels: int) -> Params:
@@ -78,9 +92,20 @@ class Scorer(abc.ABC):
         return False
 
     @property
+    def points_exclude_each_other(self) -> bool:
+        return False
+
+    @property
     def classifier(self) -> Classifier | None:
         """The network that labels segments apart from TEM, if there is one."""
         return Classifier(self.classes, self.config.classifier.hidden) if self.classes else None
+
+    def points(self, params: Params, video: Steps, encoded: Encoded, ranked: bool) -> Detections:
+        """Gives different points, uncalibrated, with labels that count the point classes alone.
+
+        Only a `ranked` list has the less likely classes of an instant too.
+        """
+        raise InputError(f"With scorer={self.config.scorer}, there are no point events.")
 
     def unlabelled(self, found: Proposals) -> Proposals:
         """Scores the candidates for a list without classes."""

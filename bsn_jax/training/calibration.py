@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from bsn_jax.ops.proposals import Detections, picked
+from bsn_jax.ops.proposals import Detections
 
 _PRIOR_DEVIATIONS = np.array([1.0, 1.5])
 """How far the slope and the bias may lie from their defaults. A few videos may hold no mistake."""
 _NEWTON_STEPS = 50
-_LEAST_SLOPE = 0.1
+LEAST_SLOPE = 0.1
 """The order of the rows has to stay."""
 
 
@@ -34,11 +34,9 @@ class Calibration(NamedTuple):
         return _sigmoid(self.slope * log_scores + self.bias)
 
     def likely(self, events: Detections) -> Detections:
-        """Keeps the events that pass the cut, in order of time, with probabilities for scores."""
+        """Leaves valid the events that pass the cut, with probabilities for scores."""
         events = self.chances(events)
-        keep = events.valid & (events.scores >= self.cut)
-        order = jnp.lexsort([jax.lax.stop_gradient(events.segments[:, 0]), ~keep])
-        return picked(events, order, jnp.where(keep, events.scores, -jnp.inf)[order])
+        return events._replace(valid=events.valid & (events.scores >= self.cut))
 
 
 DEFAULT_CALIBRATION = Calibration()
@@ -48,24 +46,39 @@ UNCUT = Calibration(1.0, 0.0, 0.0)
 
 
 def fit_calibration(
-    log_scores: Float[np.ndarray, "n"], hits: Bool[np.ndarray, "n"], instances: int
+    log_scores: Float[np.ndarray, "n"],
+    hits: Bool[np.ndarray, "n"],
+    instances: int,
+    least_slope: float = LEAST_SLOPE,
 ) -> Calibration:
     """Fits Platt's scaling, drawn towards the default, with the cut that gives the best F1."""
     inputs = np.column_stack([log_scores, np.ones(len(hits))])
-    usual, stiffness = np.array(Calibration()[:2]), np.diag(_PRIOR_DEVIATIONS**-2)
-    weights = usual.copy()
-    for _ in range(_NEWTON_STEPS):
-        chances = _sigmoid(inputs @ weights)
-        gradient = inputs.T @ (chances - hits) + stiffness @ (weights - usual)
-        step = np.linalg.solve(inputs.T * (chances * (1 - chances)) @ inputs + stiffness, gradient)
-        weights -= step / max(math.hypot(*step), 1)  # Far from the best, a full step overshoots.
-    weights[0] = max(weights[0], _LEAST_SLOPE)
+    usual = np.array(Calibration()[:2])
+    if (weights := _logistic_fit(inputs, hits, usual, _PRIOR_DEVIATIONS))[0] < least_slope:
+        held = np.array([least_slope, usual[1]]), _PRIOR_DEVIATIONS * [1e-6, 1]
+        weights = _logistic_fit(inputs, hits, *held)
     chances = _sigmoid(inputs @ weights)
     # A row raises F1 if its chance is over half the best F1 (Lipton et al., 2014). That cut
     # rests on all rows, where the place of the peak rests on the few around it.
     found = hits[np.argsort(-chances)].cumsum()
     cut = (found / (np.arange(1, len(hits) + 1) + instances)).max(initial=0) or Calibration().cut
     return Calibration(float(weights[0]), float(weights[1]), float(cut))
+
+
+def _logistic_fit(
+    inputs: Float[np.ndarray, "n 2"],
+    hits: Bool[np.ndarray, "n"],
+    means: Float[np.ndarray, "2"],
+    deviations: Float[np.ndarray, "2"],
+) -> Float[np.ndarray, "2"]:
+    """Finds the likeliest weights under a normal prior, by Newton's method."""
+    weights, stiffness = means.copy(), np.diag(deviations**-2)
+    for _ in range(_NEWTON_STEPS):
+        chances = _sigmoid(inputs @ weights)
+        gradient = inputs.T @ (chances - hits) + stiffness @ (weights - means)
+        step = np.linalg.solve(inputs.T * (chances * (1 - chances)) @ inputs + stiffness, gradient)
+        weights -= step / max(math.hypot(*step), 1)  # Far from the best, a full step overshoots.
+    return weights
 
 
 def _sigmoid(logits: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:

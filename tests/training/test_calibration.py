@@ -23,3 +23,12 @@ def test_a_few_rows_of_any_kind_give_a_usable_calibration(hits):
     logs = np.linspace(-3, 0, len(hits))
     slope, bias, cut = fit_calibration(logs, np.array(hits, bool), 0 if not hits else 5)
     assert slope > 0 and abs(bias) < 6 and 0 < cut <= 0.5
+
+
+def test_a_slope_that_is_held_up_keeps_the_mean_chance():
+    """The scores say nothing of which rows are right."""
+    rng = np.random.default_rng(0)
+    logs, hits = rng.normal(-1, 1, 2000), rng.random(2000) < 0.3
+    calibration = fit_calibration(logs, hits, 700, least_slope=0.5)
+    assert calibration.slope == pytest.approx(0.5)
+    assert calibration.of_logs(logs).mean() == pytest.approx(hits.mean(), abs=0.005)

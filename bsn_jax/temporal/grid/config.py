@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from jaxtyping import Float
 
+from bsn_jax.data.annotations.points import USUAL_TOLERANCE
 from bsn_jax.errors import InputError
 from bsn_jax.ops.bands import quarter_octaves
 from bsn_jax.settings import (
@@ -36,7 +37,10 @@ _POWERS_PER_SNIPPET = 32
 """Bands may make a step this much wider for each snippet that its mean replaces."""
 _LEAST_OFFSET = 0.4
 """Any sensor's level differs from one recording to the next, in deviations."""
-_WEAK_SIGNAL = 0.15
+_WEAK_SIGNAL, _DROPPED_BANDS = 0.15, 0.2
+_STEPS_IN_GAP, _STEPS_IN_TOLERANCE = 24, 4
+_WIDEST_GAP = 24
+"""Points that are more steps apart are never confused, however loosely they are marked."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,18 @@ class GridPemConfig(Settings):
     """The proposal evaluation module (PEM), which rates each segment of the grid."""
 
     hidden: Width = 32
+
+
+@dataclass(frozen=True)
+class PointConfig(Settings):
+    """The settings for point events."""
+
+    tolerance: Positive | Auto = "auto"
+    """A point's score is the chance of an instance within this many seconds, and not steps."""
+    gap: Annotated[float, Range(0, 1000)] | Auto = "auto"
+    """Points that lie this many steps apart are told apart."""
+    exclusive: bool | Auto = "auto"
+    """Whether only one class can happen at an instant."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +133,7 @@ class GridConfig(Config):
     tem: GridTemConfig = GridTemConfig()
     pem: GridPemConfig = GridPemConfig()
     grid: GridSettings = GridSettings()
+    points: PointConfig = PointConfig()
 
     def disabled_by(self, key: str) -> str | None:
         if key.startswith("classifier.") and key != "classifier.enabled":
@@ -138,16 +155,28 @@ class GridConfig(Config):
     def change_lags(self) -> int:
         return resolved(self.grid.change_lags)
 
+    @property
+    def tolerance(self) -> float:
+        return USUAL_TOLERANCE if self.points.tolerance == "auto" else self.points.tolerance
+
     def rescales(self, snippets: Statistics) -> bool:
         """Leans on position only for want of a signal, as that expects an event in every video."""
-        return are_clips(snippets.durations, snippets.lengths) and snippets.signal < _WEAK_SIGNAL
+        is_weak = snippets.signal < _WEAK_SIGNAL and not snippets.points
+        return is_weak and are_clips(snippets.durations, snippets.lengths)
 
     def pooling(self, snippets: Statistics) -> float:
         """TEM should see an action with its neighbours, while short ones keep their boundaries."""
-        short, usual = np.quantile(snippets.durations, [0.1, 0.5])
-        return float(min(usual / 12, min(short, snippets.briefest_class) / 4.5))
+        limits = []
+        if len(snippets.durations):
+            short, usual = np.quantile(snippets.durations, [0.1, 0.5])
+            limits += [usual / 12, min(short, snippets.briefest_class) / 4.5]
+        if points := snippets.points:
+            limits.append(points.gap / _STEPS_IN_GAP)
+            limits.append(self.tolerance * points.rows_per_second / _STEPS_IN_TOLERANCE)
+        return float(min(limits))
 
     def duration_range(self, durations: Float[np.ndarray, "instances"]) -> tuple[int, int]:
+        durations = durations if len(durations) else np.ones(1)
         longest = power_of_two(max(1.2 * np.quantile(durations, 0.99), durations.max(), 2))
         return 1, resolved(self.rescale_to) or longest
 
@@ -160,6 +189,8 @@ class GridConfig(Config):
         bands = min(quarter_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
         # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
         dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
+        if steps.points and bands:  # A point has few steps to show in, and its bands repeat it.
+            dropped = max(dropped, _DROPPED_BANDS)
         # Views vary the input as noise does, and there is more to learn from them.
         variety = 1 if self.grid.views in (0, "auto") else 2
         deviation = round(max(2 * dropped - 0.7, 0.0) / variety, 2)
@@ -167,11 +198,21 @@ class GridConfig(Config):
         # The gradients of less noisy inputs allow larger steps, and so fewer of them.
         pace = 1.8 - max(variety * deviation, 0.2)
         # Instances that are split between the finest tier and the others are up to two tasks.
-        long = np.mean(steps.durations > config.longest_in_window(resolved(config.max_duration)))
+        instances = len(steps.durations) + (steps.points.instances if steps.points else 0)
+        finest = config.longest_in_window(resolved(config.max_duration))
+        long = (steps.durations > finest).sum() / instances
         tasks = 1 + 4 * float(long * (1 - long))
-        hundreds = round(0.29 * tasks * math.sqrt(len(steps.durations)) / pace)
+        hundreds = round(0.29 * tasks * math.sqrt(instances) / pace)
         # A few instances show only some of the speeds at which things happen.
-        stretch = 0.6 if len(steps.durations) < _FEW_INSTANCES else 0.3
+        stretch = 0.6 if instances < _FEW_INSTANCES else 0.3
+        if points := steps.points:
+            gap, gap_of_any = min(points.gap, _WIDEST_GAP), min(points.gap_of_any, _WIDEST_GAP)
+            config = config.filled({"points.exclusive": bool(gap_of_any > gap / 2)})
+            gap = gap_of_any if config.points.exclusive else gap
+            config = config.filled({"points.gap": round(gap, 1)})
+        else:
+            unused = {"tolerance": USUAL_TOLERANCE, "gap": _WIDEST_GAP, "exclusive": False}
+            config = config.filled({f"points.{key}": value for key, value in unused.items()})
         return config.filled(
             {
                 "grid.bands": bands,

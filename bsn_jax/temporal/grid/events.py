@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from bsn_jax.ops.coverage import cover, expected_recalls
 from bsn_jax.ops.interpolation import Length, mean_inside
-from bsn_jax.ops.proposals import Detections, Proposals
+from bsn_jax.ops.proposals import Detections, Proposals, joined
 from bsn_jax.ops.scheduling import best_disjoint
 
 _IOUS = 0.3, 0.8
@@ -107,4 +107,4 @@ def with_long_events(
     long = Detections(
         segments, scores, jnp.arange(len(scores)) < begins.sum(), lanes[found].clip(0)
     )
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), events, long)
+    return joined([events, long])

@@ -55,6 +55,11 @@ def poisson_loss(
         targets: The output of `grid_targets`.
         exposure: For each segment, the chance that an instance there would have been labelled.
     """
+    losses = exposure * tamed_exp(log_rates) - targets.mass * log_rates
+    return jnp.where(targets.valid, losses, 0).sum()
+
+
+def tamed_exp(log_rates: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Gives the rates. Past e² it goes on in a straight line, and so cannot overflow."""
     capped = jnp.minimum(log_rates, 2)
-    rates = jnp.exp(capped) * (1 + log_rates - capped)
-    return jnp.where(targets.valid, exposure * rates - targets.mass * log_rates, 0).sum()
+    return jnp.exp(capped) * (1 + log_rates - capped)

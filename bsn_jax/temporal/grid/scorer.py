@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Key
 from bsn_jax.ops.bands import BAND_REACH
 from bsn_jax.ops.interpolation import Length, downsample
 from bsn_jax.ops.loops import one_by_one_on_cpu
-from bsn_jax.ops.proposals import Detections, Proposals, first_rows, strongest
+from bsn_jax.ops.proposals import Detections, Proposals, first_rows, joined, strongest
 from bsn_jax.temporal.classifier import Classifier
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.curves import Curves, CustomTEM
@@ -25,6 +25,13 @@ from bsn_jax.temporal.grid.events import (
     with_long_events,
 )
 from bsn_jax.temporal.grid.networks import ClassHead, DilatedTEM, GridPEM, Place, Prior
+from bsn_jax.temporal.grid.points import (
+    PointHead,
+    PointRates,
+    best_of_each_step,
+    peak_reach,
+    peaks,
+)
 from bsn_jax.temporal.grid.segments import Grid, Level, Tier, make_grid, pyramid, tiers_of, within
 from bsn_jax.temporal.inputs import (
     Rows,
@@ -60,7 +67,8 @@ class GridScorer(Scorer):
     """The default recipe's networks, as `model.scorer` gives them.
 
     A segment's expected number of instances is exp(prior + weight × evidence + bias). The Flax
-    modules `tem`, `pem`, `head` and `prior` take the entries of `model.params` of those names.
+    modules `tem`, `pem`, `head`, `prior` and `point_head` take the entries of `model.params` of
+    those names. A model that has only points lacks PEM.
     """
 
     config: GridConfig
@@ -91,6 +99,10 @@ class GridScorer(Scorer):
         return ClassHead(self.classes) if self.classes and self.config.tem.classes else None
 
     @property
+    def point_head(self) -> PointHead | None:
+        return PointHead(count) if (count := self.kinds.point_classes) else None
+
+    @property
     def classifier(self) -> Classifier | None:
         return None if self.head else super().classifier
 
@@ -103,6 +115,10 @@ class GridScorer(Scorer):
         return resolved(self.config.detection.exclusive)
 
     @property
+    def points_exclude_each_other(self) -> bool:
+        return resolved(self.config.points.exclusive)
+
+    @property
     def change_width(self) -> int:
         return self.config.change_lags + 1 + (len(self.tiers) > 1)
 
@@ -112,20 +128,31 @@ class GridScorer(Scorer):
         # Each level's convolution, and the segments' ends, read a stride or two further.
         networks = sum(config.tem.dilations) + 4 * stride
         longest = max(resolved(config.max_duration), resolved(config.detection.longest))
-        return Extent(inputs + zoom * networks, longest, zoom * stride)
+        gap = resolved(config.points.gap) if self.point_head else 0.0
+        networks += peak_reach(gap) if self.point_head else 0
+        return Extent(inputs + zoom * networks, longest, zoom * stride, gap)
 
     def init(self, key: Key[Array, ""], channels: int) -> Params:
         tem_key, pem_key, prior_key = jax.random.split(key, 3)
         widths = step_width(self.config, channels), self.change_width
         inputs = self._joined(TemInputs(*(jnp.zeros((1, width)) for width in widths)))
         (_, hidden), tem = self.tem.init_with_output(tem_key, *inputs, 1)
-        return {
+        params: Params = {
             "tem": tem,
-            "pem": self.pem.init(pem_key, hidden, 1),
-            "prior": self.prior.init(prior_key, 1, Place(*jnp.ones(3))),
+            "prior": {},
             "scaling": unit_scaling(self.config, channels),
             EVIDENCE_WEIGHT: {"weight": jnp.ones(()), "bias": jnp.zeros(())},
-        } | ({"head": self.head.init(key, hidden, jnp.zeros((1, 2)), 1)} if self.head else {})
+        }
+        if self.kinds.has_segments:
+            params["pem"] = self.pem.init(pem_key, hidden, 1)
+            params["prior"] = self.prior.init(prior_key, 1, Place(*jnp.ones(3)))
+        if self.head:
+            params["head"] = self.head.init(key, hidden, jnp.zeros((1, 2)), 1)
+        if self.point_head:
+            params["point_head"] = self.point_head.init(key, hidden)
+            ones = jnp.ones(self.kinds.point_classes)
+            params["prior"] |= {"points": {"log_rates": -4 * ones, "scatter": ones}}
+        return params
 
     def grid(self, size: int, steps: Length) -> Grid:
         return make_grid(self.levels, size, steps, resolved(self.config.min_duration))
@@ -166,8 +193,8 @@ class GridScorer(Scorer):
                 add_noise(content, noise, content_key), offset, dropout, channel_key
             )
             change = add_noise(change, noise, change_key)
-        joined = self._joined(TemInputs(content, change))
-        return forward(self.tem, params["tem"], *joined, steps, rngs=rngs)
+        arguments = self._joined(TemInputs(content, change))
+        return forward(self.tem, params["tem"], *arguments, steps, rngs=rngs)
 
     def _joined(self, inputs: TemInputs) -> list[Rows]:
         """Lists TEM's inputs, which a user's TEM gets as one array."""
@@ -178,6 +205,14 @@ class GridScorer(Scorer):
     ) -> Float[Array, "n"]:
         """Applies the prior to a tier, whose segments each stand for zoom² of the finest."""
         return forward(self.prior, params, size, place) + 2 * jnp.log(zoom)
+
+    def point_rates(
+        self, params: Params, prior: Params, hidden: Float[Array, "size width"]
+    ) -> PointRates:
+        """Rates the points at each step of the finest tier, by the prior and the evidence."""
+        assert self.point_head
+        evidence, shifts = forward(self.point_head, params["point_head"], hidden)
+        return PointRates(prior["points"]["log_rates"][None] + evidence, shifts)
 
     def encode(self, params: Params, values: Float[Array, "size width"], steps: Length) -> Encoded:
         """Runs TEM on each tier. The hidden features of a tier follow those of the one before."""
@@ -223,8 +258,7 @@ class GridScorer(Scorer):
     ) -> Proposals:
         """Scores the strongest segments by their expected number of instances."""
         tiers = [self._log_rates(params, video, *t) for t in self._by_tier(encoded, video.length)]
-        found = Proposals(*map(jnp.concatenate, zip(*tiers, strict=True)))
-        found = first_rows(strongest(found, capacity), count)
+        found = first_rows(strongest(joined(tiers), capacity), count)
         # An unfamiliar input can make PEM far too sure. A segment holds each class at most once.
         max_rate = self.classes if self.head and not self.events_exclude_each_other else 1
         rates = jnp.exp(found.scores.clip(max=math.log(max_rate)))
@@ -248,6 +282,17 @@ class GridScorer(Scorer):
             in_tier, _ = forward(self.head, params["head"], hidden, segments, steps, tier.zoom)
             logits = jnp.where(jnp.diff(segments) >= tier.low, in_tier, logits)
         return shared_among_classes(found, logits, capacity)
+
+    def points(self, params: Params, video: Steps, encoded: Encoded, ranked: bool) -> Detections:
+        size, config = len(video.values), self.config.points
+        rates = self.point_rates(params, params["prior"], encoded.hidden[:size])
+        scatter = params["prior"]["points"]["scatter"]
+        found = peaks(
+            rates, scatter, video.length, resolved(config.gap), resolved(config.exclusive)
+        )
+        if config.exclusive and not ranked:
+            return best_of_each_step(found, self.kinds.point_classes)
+        return strongest(found, size)
 
     def events(
         self, params: Params, video: Steps, encoded: Encoded, found: Detections

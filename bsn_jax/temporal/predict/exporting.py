@@ -52,10 +52,12 @@ def write_export(
         if known := metadata.facts.snippet_seconds:
             rows, length, stride = _at_known_rate(rows, length, stride, known)
         segments, scores, valid, labels = network.apply_events(rows, length)
+        is_point = (segments[:, 0] == segments[:, 1]) & bool(network.kinds.point_classes)
         segments = jnp.maximum(offset + segments * stride, 0)
+        valid &= is_point | (segments[:, 1] > segments[:, 0])
         # An export holds no text but the keys of a dictionary.
         classes = {name: jnp.int32(index) for index, name in enumerate(metadata.classes or ("",))}
-        return segments, scores, valid & (segments[:, 1] > segments[:, 0]), labels, classes
+        return segments, scores, valid, labels, classes
 
     shape = jax.export.symbolic_shape(
         f"snippets, {network.channels}", constraints=[f"snippets <= {max_snippets}"]

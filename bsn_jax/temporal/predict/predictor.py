@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bsn_jax.data.annotations.points import are_points
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.class_scores import ClassScores
 from bsn_jax.data.results.result import Result
@@ -93,9 +94,7 @@ class Predictor:
     ) -> None:
         for query in queries:
             if query.kind == "events" and query.min_score is not None:
-                network = network.replace(
-                    calibration=network.calibration._replace(cut=query.min_score)
-                )
+                network = network.with_cut(query.min_score)
         # A Python number would be a weak type, and so need another program.
         self.network = jax.tree.map(
             lambda x: np.array(x, np.float32) if np.isscalar(x) else x, network
@@ -238,7 +237,8 @@ class Predictor:
         snippets = len(video.values)
         scale = np.float32(snippets_per_step(self.network.config, snippets))
         segments = video.timeline.to_seconds(np.minimum(found.segments * scale, snippets))
-        [rows] = np.nonzero(found.valid & (segments[:, 1] > segments[:, 0]))
+        is_point = are_points(np.asarray(found.segments)) & bool(self.network.kinds.point_classes)
+        [rows] = np.nonzero(found.valid & (is_point | (segments[:, 1] > segments[:, 0])))
         labels, names = None, self.metadata.classes or ("",)
         if isinstance(found, Detections):
             labels = tuple(names[index] for index in found.labels[rows])

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from bsn_jax.data.annotations.points import are_points
 from bsn_jax.data.features.sources import FeatureSequence, rows_between
 from bsn_jax.data.results.result import Result
 from bsn_jax.metrics.events import same_label_pairs
 from bsn_jax.metrics.matching import partners
 from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.config import power_of_two, resolved
-from bsn_jax.temporal.inputs import step_count
+from bsn_jax.temporal.inputs import snippets_per_step, step_count
 from bsn_jax.temporal.metadata import TrainingFacts
 from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.scorer import SAME_EVENT_IOU
@@ -46,7 +47,7 @@ def margins_of(network: Network, facts: TrainingFacts, snippet_seconds: float) -
 
 
 def _margins_in_steps(network: Network) -> Margins:
-    reach, longest_event, widest_stride = network.scorer.extent()
+    reach, longest_event, widest_stride, _ = network.scorer.extent()
     return Margins(reach + 2 * longest_event, reach + longest_event, reach, widest_stride)
 
 
@@ -115,7 +116,7 @@ class EventJoiner:
 
     def __init__(self, network: Network, margins: Margins) -> None:
         self._is_exclusive = network.scorer.events_exclude_each_other
-        self._edge = margins.edge
+        self._network, self._edge = network, margins.edge
         self._first_begin = np.inf
         """The recording begins here. That is no cut, so the starts near it can be trusted."""
         self._horizon = -np.inf
@@ -132,8 +133,10 @@ class EventJoiner:
         horizon = np.inf if wait is None else max(horizon, self._horizon)
         # An end that was just after the last horizon may lie just before it now.
         since = self._horizon - self._edge * timeline.snippet_seconds
-        self._passed = self._passed.at(self._passed.segments[:, 1] > begin)
-        events = self._without_repeats(self._with_earlier_starts(events, trusted))
+        self._passed = self._passed.at(self._passed.segments[:, 1] >= begin)
+        is_point = are_points(events.segments)
+        segments = self._new_segments(self._with_earlier_starts(events.at(~is_point), trusted))
+        events = Result.joined([segments, self._new_points(events.at(is_point), window)])
         events = events.at(events.segments[:, 1] > since)
         is_final = events.segments[:, 1] <= horizon
         self._horizon, self._unfinished, final = horizon, events.at(~is_final), events.at(is_final)
@@ -148,18 +151,32 @@ class EventJoiner:
             segments[row, 0] = earlier.segments[shared[row].argmax(), 0]
         return events._replace(segments=segments)
 
-    def _without_repeats(self, events: Result) -> Result:
-        passed = self._passed
+    def _new_points(self, points: Result, window: FeatureSequence) -> Result:
+        if not len(points.scores):
+            return points
+        config, gap = self._network.config, self._network.scorer.extent().point_gap
+        step = window.timeline.snippet_seconds * snippets_per_step(config, len(window.values))
+        found, passed = points, self._passed
+        if self._network.scorer.points_exclude_each_other:  # Only the label may have changed.
+            found, passed = (x._replace(labels=("",) * len(x.scores)) for x in (found, passed))
+        return points.at(~_are_repeats(found, passed, tolerance=step * gap / 4))
+
+    def _new_segments(self, events: Result) -> Result:
+        passed = self._passed.at(~are_points(self._passed.segments))
         if not len(passed.scores):
             return events
         if self._is_exclusive:
             (starts, ends), reached = events.segments.T, passed.segments[:, 1].max()
             segments = np.column_stack([np.maximum(starts, reached), ends])
             return events._replace(segments=segments).at(starts + ends > 2 * reached)
-        # Each event that was passed on accounts for the row that is most like it.
-        pairs = same_label_pairs(events, passed, SAME_EVENT_IOU, 0.0)
-        repeats = partners(pairs, len(passed.scores), np.array([SAME_EVENT_IOU]))
-        return events.at(~np.isin(np.arange(len(events.scores)), repeats))
+        return events.at(~_are_repeats(events, passed))
+
+
+def _are_repeats(events: Result, passed: Result, tolerance: float = 0.0) -> Bool[np.ndarray, "n"]:
+    """Lets each event that was passed on account for the row that is most like it."""
+    pairs = same_label_pairs(events, passed, SAME_EVENT_IOU, tolerance)
+    repeats = partners(pairs, len(passed.scores), np.array([SAME_EVENT_IOU]))
+    return np.isin(np.arange(len(events.scores)), repeats)
 
 
 def _same_labels(one: Result, other: Result) -> np.ndarray:

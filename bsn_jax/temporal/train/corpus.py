@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bsn_jax.data.annotations.videos import classes_of
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.ops.bands import BAND_REACH
 from bsn_jax.temporal.config import Config, resolved
 from bsn_jax.temporal.inputs import in_steps, snippets_per_step, step_count, step_width
-from bsn_jax.temporal.train.examples import Example
+from bsn_jax.temporal.train.examples import Example, classes_by_kind
 from bsn_jax.training.row_tables import JoinedRows
 
 _VALUES_PER_BLOCK = 2**21
@@ -27,7 +27,7 @@ class Truth(NamedTuple):
     valid: Bool[np.ndarray | Array, "videos slots"]
     snippets_per_step: Float[np.ndarray | Array, "videos"]
     labels: Int[np.ndarray | Array, "videos slots"]
-    """Indices into the examples' classes, or −1 for an instance without one."""
+    """Indices into the classes of segments and then of points, or −1 for none."""
     tiers: Int[np.ndarray | Array, "videos"]
     unlabelled: Float[np.ndarray | Array, "videos stretches 2"]
     unlabelled_classes: Int[np.ndarray | Array, "videos stretches"]
@@ -68,7 +68,7 @@ class Corpus:
 
 
 def _truth(examples: list[Example]) -> Truth:
-    classes = classes_of(label for example in examples for label in example.labels)
+    classes = itertools.chain(*classes_by_kind(examples))
     index_of = {name: index for index, name in enumerate(classes)}
 
     def in_slots(segments: Sequence[Any], labels: Sequence[Sequence[str]], least: int) -> Any:

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Key
 from bsn_jax.ops.hashed_keys import hashed
 from bsn_jax.ops.overlap import intersection
 from bsn_jax.temporal.curves import tem_labels
-from bsn_jax.temporal.grid.losses import Targets, poisson_loss
+from bsn_jax.temporal.grid.losses import Targets, poisson_loss, tamed_exp
 from bsn_jax.temporal.grid.networks import ClassHead
+from bsn_jax.temporal.grid.points import log_densities
 from bsn_jax.temporal.grid.scorer import GridScorer, TemInputs
 from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between
 from bsn_jax.temporal.layers import forward
@@ -83,6 +84,8 @@ class CropLosses:
     brief: BriefClass
     lacks_classes: bool
     """Whether any stretch was labelled for only some of the classes."""
+    first_point_class: int = 0
+    """The label of the first point class in the `Truth`."""
 
     def of_prior(self, prior: Params, truth: Truth, origin: Origin) -> Float[Array, ""]:
         scene = self._scene(truth, origin)
@@ -97,21 +100,16 @@ class CropLosses:
         key: Key[Array, ""],
     ) -> tuple[Float[Array, ""], CurveTerms]:
         scorer, (tem_key, pem_key, class_key) = self.scorer, jax.random.split(hashed(key), 3)
-        crop, _, _, targets = scene = self._scene(fixed.truth, origin)
+        crop = (scene := self._scene(fixed.truth, origin)).crop
         logits, hidden = scorer.run_tem(params, self._inputs(rows, origin), crop.length, tem_key)
-        evidence = forward(
-            scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
-        )
-        log_rates = self._log_prior(fixed.prior, scene) + evidence.log_ratio
-        weights = self.brief.weights(scene.grid.segments, scene.tier.zoom)
-        targets = targets._replace(mass=weights * targets.mass)
-        loss = poisson_loss(log_rates, targets, weights * self._exposure(params, hidden, scene))
-        if scorer.config.grid.shifts:
-            errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
-            loss += _SHIFT_WEIGHT * (targets.mass * errors).sum()
-        if scorer.head:
-            loss += self._class_loss(params["head"], hidden, scene, class_key)
-        labels = tem_labels(crop.instances, crop.valid, len(logits), scorer.config.tem)
+        loss = jnp.zeros(())
+        if scorer.kinds.has_segments:
+            loss += self._segment_loss(params, fixed.prior, hidden, scene, pem_key, class_key)
+        if scorer.point_head:
+            loss += self._point_loss(params, fixed.prior, hidden, crop)
+        # The curves are those of the segments, where there are any.
+        shown = crop.valid if scorer.kinds.has_segments else crop.is_point
+        labels = tem_labels(crop.instances, shown, len(logits), scorer.config.tem)
         is_known = labels.any(axis=1) | ~self._unlabelled(crop, self._steps).any(axis=1)
         valid = is_known & self._counts(crop)
         return origin.weight * loss, CurveTerms(logits, labels, valid, self._emphasis(scene))
@@ -124,7 +122,7 @@ class CropLosses:
         origin: Origin,
         weights: Float[Array, "weights"],
     ) -> tuple[Float[Array, ""], Float[Array, ""], Float[Array, "weights"]]:
-        """Gives a crop's instances, their evidence, and the number expected under each weight."""
+        """Gives a crop's segments, their evidence, and the number expected under each weight."""
         crop, _, _, targets = scene = self._scene(fixed.truth, origin)
         _, hidden = self.scorer.run_tem(params, self._inputs(rows, origin), crop.length)
         log_ratio = forward(self.scorer.pem, params["pem"], hidden, crop.length).log_ratio
@@ -134,6 +132,43 @@ class CropLosses:
         expected = jnp.where(targets.valid[None], rates * exposure[None], 0)
         terms = targets.mass.sum(), (targets.mass * log_ratio).sum(), expected.sum(axis=1)
         return jax.tree.map(lambda term: origin.weight * term, terms)
+
+    def _segment_loss(
+        self,
+        params: Params,
+        prior: Params,
+        hidden: Float[Array, "size width"],
+        scene: _Scene,
+        pem_key: Key[Array, ""],
+        class_key: Key[Array, ""],
+    ) -> Float[Array, ""]:
+        scorer, (crop, tier, grid, targets) = self.scorer, scene
+        evidence = forward(
+            scorer.pem, params["pem"], hidden, crop.length, rngs={"dropout": pem_key}
+        )
+        log_rates = self._log_prior(prior, scene) + evidence.log_ratio
+        weights = self.brief.weights(grid.segments, tier.zoom)
+        targets = targets._replace(mass=weights * targets.mass)
+        loss = poisson_loss(log_rates, targets, weights * self._exposure(params, hidden, scene))
+        if scorer.config.grid.shifts:
+            errors = optax.huber_loss(evidence.shifts, targets.shifts, delta=0.25).sum(axis=1)
+            loss += _SHIFT_WEIGHT * (targets.mass * errors).sum()
+        if scorer.head:
+            loss += self._class_loss(params["head"], hidden, scene, class_key)
+        return loss
+
+    def _point_loss(
+        self, params: Params, prior: Params, hidden: Float[Array, "size width"], crop: Crop
+    ) -> Float[Array, ""]:
+        """Sums the rates wherever someone looked for points, less the marks' log densities."""
+        rates = self.scorer.point_rates(params, prior, hidden)
+        count, scatter = self.scorer.kinds.point_classes, prior["points"]["scatter"]
+        allowed = jax.nn.one_hot(crop.labels - self.first_point_class, count, dtype=bool)
+        allowed |= ~allowed.any(axis=1, keepdims=True)
+        densities = log_densities(rates, scatter, crop.length, crop.instances[:, 0], allowed)
+        is_seen = (self._counts(crop) & (crop.tier == 0))[:, None]
+        is_seen &= ~self._unlabelled(crop, self._steps, self.first_point_class, count)
+        return tamed_exp(rates.log_rates).sum(where=is_seen) - densities.sum(where=crop.is_point)
 
     def _inputs(self, rows: Float[Array, "window width"], origin: Origin) -> TemInputs:
         return split_inputs(self.shape.values(rows, origin), self.scorer.change_width)
@@ -164,11 +199,17 @@ class CropLosses:
         shares = intersection(self._steps, crop.unlabelled) @ (crop.unlabelled_classes < 0)
         return (shares < 0.5) & (jnp.arange(self.shape.size) < crop.length)
 
-    def _unlabelled(self, crop: Crop, segments: Float[Array, "n 2"]) -> Bool[Array, "n classes"]:
-        """Says for each segment which classes were not looked for in it, though others were."""
+    def _unlabelled(
+        self, crop: Crop, segments: Float[Array, "n 2"], first: int = 0, count: int = 0
+    ) -> Bool[Array, "n classes"]:
+        """Says for each segment which classes were not looked for in it, though others were.
+
+        They are `count` classes from the `first` on or, by default, those of segments.
+        """
+        count = count or max(self.scorer.classes, 1)
         if not self.lacks_classes:
-            return jnp.zeros((len(segments), max(self.scorer.classes, 1)), bool)
-        classes = jax.nn.one_hot(crop.unlabelled_classes, max(self.scorer.classes, 1))
+            return jnp.zeros((len(segments), count), bool)
+        classes = jax.nn.one_hot(crop.unlabelled_classes - first, count)
         return intersection(segments, crop.unlabelled) @ classes > jnp.diff(segments) / 2
 
     def _exposure(

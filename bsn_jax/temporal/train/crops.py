@@ -16,6 +16,8 @@ from bsn_jax.temporal.grid.segments import Grid, Tier, lasts_between, within
 from bsn_jax.temporal.train.corpus import Corpus, Truth
 from bsn_jax.temporal.train.crop_sampling import OVERSHOOT, Places
 
+_ROUNDING = 1e-3
+
 
 class Origin(NamedTuple):
     """Where a crop comes from. The host draws this, so that it can read just those rows."""
@@ -37,6 +39,8 @@ class Crop(NamedTuple):
     instances: Float[Array, "slots 2"]
     """In the crop's steps. Some reach beyond it."""
     valid: Bool[Array, "slots"]
+    is_point: Bool[Array, "slots"]
+    """The first marks the segments that touch the crop, and the second the points in it."""
     labels: Int[Array, "slots"]
     tier: Int[Array, ""]
     unlabelled: Float[Array, "stretches 2"]
@@ -65,13 +69,16 @@ class CropShape(NamedTuple):
             )
 
         instances = in_crop(truth.instances)
-        touches = truth.valid[origin.video] & (instances[:, 1] > 0) & (instances[:, 0] < self.size)
-        _, kept = jax.lax.top_k(touches.astype("float32"), self.slots)
+        valid, (starts, ends) = truth.valid[origin.video], instances.T
+        has_length = jnp.diff(jnp.asarray(truth.instances)[origin.video])[:, 0] > 0
+        touches = valid & has_length & (ends > 0) & (starts < self.size)
+        is_point = valid & ~has_length & (starts >= 0) & (starts <= self.size + _ROUNDING)
+        _, kept = jax.lax.top_k((touches | is_point).astype("float32"), self.slots)
         place = Place(
             *map(jnp.asarray, (origin.first, origin.total, truth.snippets_per_step[origin.video]))
         )
         steps = jnp.minimum(origin.total, self.size).astype("int32")
-        labelled = instances[kept], touches[kept], truth.labels[origin.video][kept]
+        labelled = instances[kept], touches[kept], is_point[kept], truth.labels[origin.video][kept]
         unlabelled = in_crop(truth.unlabelled), truth.unlabelled_classes[origin.video]
         return Crop(steps, place, *labelled, truth.tiers[origin.video], *unlabelled)
 

@@ -7,13 +7,14 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.annotations.early_ends import with_early_ends
+from bsn_jax.data.annotations.points import are_points, point_classes
 from bsn_jax.data.annotations.videos import Unlabelled, Video, classes_of, respelled
 from bsn_jax.data.checks import clean
 from bsn_jax.data.features.sources import FeatureSequence, Stored, rows_between
@@ -30,6 +31,7 @@ class Example(FeatureSequence):
     """A video with the instances that lie inside it, in units of its rows."""
 
     instances: Float[np.ndarray, "n 2"]
+    """Those without a length are the points."""
     labels: tuple[str, ...]
     unlabelled: tuple[tuple[float, float, str], ...] = ()
     """The stretches in which a class was not looked for, as start, end and class, or "" for all."""
@@ -62,12 +64,23 @@ class Example(FeatureSequence):
         labels = tuple(self.labels[row] for row in rows)
         return dataclasses.replace(self, instances=self.instances[rows], labels=labels)
 
+    def of_kind(self, points: bool) -> "Example":
+        """Keeps only the points, or only the segments."""
+        return self.with_rows(np.flatnonzero(are_points(self.instances) == points))
+
+    def widened(self, before: float, after: float) -> "Example":
+        """Turns each point into a segment, for the measures that need rows inside an instance."""
+        widths = are_points(self.instances)[:, None] * np.array([[-before, after]])
+        return dataclasses.replace(self, instances=self.instances + widths)
+
     def piece(self, first: int, end: int) -> "Example":
         """Returns these rows as a video, with the parts of the instances that lie in them."""
         (starts, ends), seconds = self.instances.T, self.timeline.snippet_seconds
         # Rounding a cut to a whole row may leave a sliver of a neighbour on the wrong side.
         least = np.minimum((ends - starts) / 2, 0.5)
-        inside = self.with_rows(np.flatnonzero(ends.clip(max=end) - starts.clip(min=first) > least))
+        has_part = ends.clip(max=end) - starts.clip(min=first) > least
+        is_within = (first <= starts) & (ends < end + (end == len(self.values)))
+        inside = self.with_rows(np.flatnonzero(has_part | is_within))
         return dataclasses.replace(
             inside,
             id=f"{self.id}{_PIECE_MARK}{first}",
@@ -105,20 +118,23 @@ def make_examples(videos: Iterable[Video], sequences: Iterable[FeatureSequence])
     for note in notes:
         log.warning("%s", note)
     classes = classes_of(label for video in videos for label in video.labels)
-    wholes = [_example(video, by_id[video.id], classes) for video in videos]
+    points = point_classes(videos)
+    wholes = [_example(video, by_id[video.id], classes, points) for video in videos]
     examples = [part for whole in wholes for part in _labelled_parts(whole, classes)]
     total = sum(len(example.instances) for example in examples)
     log.info("Training on %d videos with %d instances.", len(videos), total)
     return sorted(examples, key=lambda example: example.id)
 
 
-def _example(video: Video, sequence: FeatureSequence, classes: Sequence[str]) -> Example:
+def _example(
+    video: Video, sequence: FeatureSequence, classes: Sequence[str], points: Collection[str]
+) -> Example:
     timeline, length = sequence.timeline, len(sequence.values)
 
     def in_rows(seconds: np.ndarray) -> np.ndarray:
         return timeline.to_snippets(seconds.clip(*timeline.span(length))).clip(0, length)
 
-    seconds, keep, _ = clean(video, (), timeline, length)
+    seconds, keep, _ = clean(video, points, timeline, length)
     instances = in_rows(seconds[keep])
     # The same segments give the same model, in whatever order the file lists them.
     labels = [label for label, kept in zip(video.labels, keep, strict=True) if kept]
@@ -150,14 +166,22 @@ def _labelled_parts(example: Example, classes: Sequence[str]) -> list[Example]:
         return inside(row for row in example.unlabelled if row[2] in ("", name))
 
     is_out = functools.reduce(np.logical_and, map(unlabelled, classes or [""]))
-    is_out &= ~inside(
-        np.column_stack([np.floor(example.instances[:, 0]), np.ceil(example.instances[:, 1])])
-    )
+    starts, ends = example.widened(0, 1e-6).instances.T
+    is_out &= ~inside(np.column_stack([np.floor(starts), np.ceil(ends)]))
     example = dataclasses.replace(example, unlabelled=tuple(r for r in example.unlabelled if r[2]))
     if not is_out.any():
         return [example]
     edges = np.flatnonzero(np.diff(is_out, prepend=True, append=True)).reshape(-1, 2)
     return [example.piece(first, end) for first, end in edges.tolist()]
+
+
+def classes_by_kind(examples: list[Example]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Lists the classes of the segments, and those of the points."""
+    segments, points = (
+        classes_of(label for example in examples for label in example.of_kind(is_point).labels)
+        for is_point in (False, True)
+    )
+    return segments, points
 
 
 def fingerprint(examples: list[Example], checksums: Mapping[str, int]) -> str:

@@ -2,16 +2,17 @@
 
 import flax.linen as nn
 
-from bsn_jax.data.annotations.videos import classes_of
 from bsn_jax.data.features.sources import InputKind
 from bsn_jax.encoders.encoder import Encoder
+from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.grid.config import GridConfig
 from bsn_jax.temporal.layers import matrix_precision
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.network import Network
-from bsn_jax.temporal.train.examples import Example
+from bsn_jax.temporal.scorer import Kinds
+from bsn_jax.temporal.train.examples import Example, any_events, classes_by_kind
 from bsn_jax.temporal.train.grid import train_grid
 from bsn_jax.temporal.train.paper import train_in_stages
 from bsn_jax.training.fitting import Trainer
@@ -27,10 +28,13 @@ def fit_model(
     encoder: Encoder | None = None,
 ) -> Model:
     """Runs the recipe's stages, from the weights of `start` if there is one."""
-    classes = classes_of(label for example in examples for label in example.labels)
-    if len(classes) > 1 and (kind == "curves" or not config.classifier.enabled):
-        classes = ()
-    network = Network({}, config, kind, examples[0].values.shape[1], len(classes), tem)
+    classes, kinds = _classes_and_kinds(examples, kind != "curves" and config.classifier.enabled)
+    if kinds.point_classes and not isinstance(config, GridConfig):
+        raise InputError(
+            "The paper's recipes cannot learn point events. Leave out `config=`, or leave out the "
+            "point classes with `other_classes_than=`."
+        )
+    network = Network({}, config, kind, examples[0].values.shape[1], len(classes), tem, kinds=kinds)
     model, trainer = Model(network, Metadata(classes)), trainer or Trainer()
     with matrix_precision(config.precision):
         if isinstance(config, GridConfig):
@@ -43,3 +47,17 @@ def fit_model(
         snippet_seconds=None if model.config.rescale_to else (min(strides), max(strides)),
         videos=tuple(sorted(videos.union(start.facts.videos if start else ()))),
     )
+
+
+def _classes_and_kinds(examples: list[Example], by_class: bool) -> tuple[tuple[str, ...], Kinds]:
+    """Names the model's classes, with the points last. Unless `by_class`, it has at most one."""
+    has_segments, has_points = (
+        any_events([example.of_kind(is_point) for example in examples])
+        for is_point in (False, True)
+    )
+    segments, points = classes_by_kind(examples)
+    if not (segments or points) or (len(segments + points) > 1 and not by_class):
+        return (), Kinds(has_segments, int(has_points))
+    # Beside a kind that has classes, one that has none gets a blank label.
+    segments, points = segments or ("",) * has_segments, points or ("",) * has_points
+    return segments + points, Kinds(has_segments, len(points))

@@ -24,6 +24,7 @@ from bsn_jax.temporal.train.examples import Example
 from bsn_jax.temporal.train.grid_tasks import GridTasks
 from bsn_jax.temporal.train.holding_out import Split, hold_out
 from bsn_jax.temporal.train.preparation import continued, prepared
+from bsn_jax.temporal.train.scatter import FIRST_SCATTER, with_measured_scatter
 from bsn_jax.temporal.train.scoring import calibrated, predictions, predictor_for, uncalibrated
 from bsn_jax.temporal.train.tiers import in_tiers
 from bsn_jax.temporal.train.validation import (
@@ -35,7 +36,7 @@ from bsn_jax.temporal.train.validation import (
 from bsn_jax.temporal.train.views import choose_views, with_views
 from bsn_jax.threads import meanwhile
 from bsn_jax.training.fitting import Trainer, fit
-from bsn_jax.training.tasks import Params
+from bsn_jax.training.tasks import Params, Task
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +63,13 @@ def train_grid(
     with meanwhile(functools.partial(_compile_checks, model, tasks, videos)):
         first = model = _with_prior(model, tasks, trainer)
         task = tasks.evidence_task("Validation run", model.params["prior"])
+        steps = resolved(config.steps)
         if videos:
-            model, validation = validation_run(first, tasks, task, optimizer, trainer)
-    steps = resolved(config.steps)
+            model, steps = _validated(first, tasks, task, optimizer, trainer)
     if videos:
+        if tasks.scorer.point_head:
+            model = with_measured_scatter(model, videos)
         model = _calibrated(model, videos, checks_long_events)
-        steps = _final_steps(validation, config)
     elif checks_long_events:
         model = _without_long_events(model)
     if not split.is_unseen:
@@ -105,11 +107,35 @@ def _prepared(
     return model, GridTasks.create(_scorer(model), corpus, len(blank), len(held_out))
 
 
+def _validated(
+    model: Model,
+    tasks: GridTasks,
+    task: Task,
+    optimizer: Callable[[int], optax.GradientTransformation],
+    trainer: Trainer,
+) -> tuple[Model, int]:
+    """Trains without the held-out videos, and says for how many steps to go on with them.
+
+    Points get all the steps: their peaks still improve when the held-out likelihood has fallen.
+    """
+    config, kinds = tasks.scorer.config.grid, tasks.scorer.kinds
+    total = done = resolved(config.steps)
+    if kinds.has_segments:
+        model, validation = validation_run(model, tasks, task, optimizer, trainer)
+        wanted, done = _steps_for_segments(validation, config), validation.step
+        total = total if kinds.point_classes else wanted
+    else:
+        params, _ = fit(task, trained_params(model), optimizer(total), total, trainer)
+        model = model.with_params(**params)
+    return model, max(total - done, math.ceil(total / 2))
+
+
 def _compile_checks(model: Model, tasks: GridTasks, videos: list[Example]) -> None:
     """Compiles on the cores that are idle while the training step is compiled and run."""
     if videos:
         with matrix_precision(model.config.precision):
-            compile_check(model, tasks)
+            if tasks.scorer.kinds.has_segments:
+                compile_check(model, tasks)
             predictor_for(uncalibrated(model)).warm_up([len(video.values) for video in videos])
 
 
@@ -132,8 +158,8 @@ def _without_long_events(model: Model) -> Model:
     return model.replace(config=model.config.merged({"detection.longest": 0}))
 
 
-def _final_steps(validation: Validation, config: GridSettings) -> int:
-    """Decides how long the validation run's best weights go on training, on all videos."""
+def _steps_for_segments(validation: Validation, config: GridSettings) -> int:
+    """Decides how many steps the training takes in all, with those of the validation run."""
     if not validation.weight:
         log.warning("The features did not help on held-out videos: the model relies on its prior.")
     # The rate falls to 0 along the way, so it takes twice the steps to get as far.
@@ -141,15 +167,21 @@ def _final_steps(validation: Validation, config: GridSettings) -> int:
     if validation.weight >= _TELLING_WEIGHT and not config.position:
         # The gain on a few held-out videos can peak early, while the boundaries still improve.
         steps = max(steps, min(_FEWEST_FINAL_STEPS, resolved(config.steps)))
-    return max(steps - validation.step, math.ceil(steps / 2))
+    return steps
 
 
 def _with_prior(model: Model, tasks: GridTasks, trainer: Trainer) -> Model:
-    config = tasks.scorer.config.grid
+    config, prior = tasks.scorer.config.grid, model.params["prior"]
+    if tasks.scorer.point_head:
+        log_rates = tasks.point_prior()
+        scatter = np.full_like(log_rates, FIRST_SCATTER)
+        prior = prior | {"points": {"log_rates": log_rates, "scatter": scatter}}
+    if not tasks.scorer.kinds.has_segments:
+        return model.with_params(prior=prior)
     # A prior over duration alone is one curve, and quickly found.
     steps = config.prior_steps if config.position else math.ceil(config.prior_steps / 5)
     optimizer = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
-    prior, _ = fit(tasks.prior_task(), model.params["prior"], optimizer, steps, trainer, 2)
+    prior, _ = fit(tasks.prior_task(), prior, optimizer, steps, trainer, 2)
     return model.with_params(prior=prior)
 
 

@@ -16,6 +16,7 @@ from bsn_jax.temporal.train.corpus import Corpus, Truth
 from bsn_jax.temporal.train.crop_losses import BriefClass, CropLosses, Fixed
 from bsn_jax.temporal.train.crop_sampling import CropSampler
 from bsn_jax.temporal.train.crops import Cropper, Origin
+from bsn_jax.temporal.train.examples import classes_by_kind
 from bsn_jax.temporal.train.statistics import briefest_class
 from bsn_jax.training.tasks import AXIS, Batch, Params, Task, batch_sum
 
@@ -51,11 +52,21 @@ class GridTasks:
         # Together, a crop's steps weigh as much as its instances.
         steps = min(self.cropper.size, self.cropper.corpus.lengths[self.videos].mean())
         corpus, weight = self.cropper.corpus, float(self._usual_instances / steps)
-        finest = [sequence for sequence in corpus.examples if not sequence.tier]
-        durations = np.concatenate([np.diff(sequence.instances)[:, 0] for sequence in finest])
-        brief = BriefClass(_BRIEF * float(np.median(durations)), briefest_class(finest))
+        finest = [video.of_kind(points=False) for video in corpus.examples if not video.tier]
+        durations = np.concatenate([np.diff(video.instances)[:, 0] for video in finest])
+        limit = _BRIEF * float(np.median(durations)) if len(durations) else 0.0
+        brief = BriefClass(limit, briefest_class(finest))
         lacks_classes = bool((corpus.truth.unlabelled_classes >= 0).any())
-        return CropLosses(self.scorer, self.cropper.shape, weight, brief, lacks_classes)
+        shape, classes = self.cropper.shape, len(classes_by_kind(finest)[0])
+        return CropLosses(self.scorer, shape, weight, brief, lacks_classes, classes)
+
+    def point_prior(self) -> Float[np.ndarray, "classes"]:
+        """Counts each point class's instances in a step, as a logarithm."""
+        corpus, count = self.cropper.corpus, self.scorer.kinds.point_classes
+        labels = np.asarray(corpus.truth.labels)[self._points] - self.losses.first_point_class
+        steps = corpus.lengths[self.videos][corpus.truth.tiers[self.videos] == 0].sum()
+        counts = np.bincount(labels.clip(0, count - 1), minlength=count)
+        return np.log(np.maximum(counts, 1) / steps).astype(np.float32)
 
     def sampler(self, videos: range, blanks: range = range(0)) -> CropSampler:
         return CropSampler.of(self.cropper.corpus, self.cropper.size, self._targets, videos, blanks)
@@ -128,7 +139,13 @@ class GridTasks:
         truth = self.cropper.corpus.truth
         _, low, high = np.array(self.scorer.tiers)[truth.tiers].T
         durations = np.diff(truth.instances)[..., 0]
-        return np.asarray(truth.valid & (low[:, None] < durations) & (durations <= high[:, None]))
+        is_in_tier = (low[:, None] < durations) & (durations <= high[:, None])
+        return np.asarray(truth.valid & is_in_tier | self._points)
+
+    @functools.cached_property
+    def _points(self) -> Bool[np.ndarray, "videos slots"]:
+        truth = self.cropper.corpus.truth
+        return np.asarray(truth.valid & (np.diff(truth.instances)[..., 0] == 0))
 
     @functools.cached_property
     def _usual_instances(self) -> float:

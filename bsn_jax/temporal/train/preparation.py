@@ -28,6 +28,10 @@ _ARCHITECTURE = (
     *("grid.durations", "grid.levels", "grid.bands", "grid.position"),
     *("grid.change", "grid.change_lags", "grid.change_floor"),
 )
+_FOR_SEGMENTS = (
+    *("min_duration", "max_duration", "max_candidates", "detection."),
+    *("grid.durations", "grid.position"),
+)
 
 
 def prepared(
@@ -46,7 +50,7 @@ def prepared(
     if choices := [
         f"{key}={value}"
         for key, value in config.used().items()
-        if given[key] == "auto" and ("classifier" in model.params or "classifier." not in key)
+        if given[key] == "auto" != value and _has_effect(key, model)
     ]:
         log.info("Chosen from the data: %s", "  ".join(choices))
     if not isinstance(corpus.table, np.ndarray):
@@ -60,6 +64,15 @@ def prepared(
         scaling = measure_scaling(values, config, model.input_kind, weigh if is_weighted else None)
         model = model.with_params(scaling=scaling)
     return model, corpus
+
+
+def _has_effect(key: str, model: Model) -> bool:
+    """Says whether the model has the network that this setting is for."""
+    if key.startswith("points."):
+        return "point_head" in model.params
+    if key.startswith(_FOR_SEGMENTS):
+        return model.network.kinds.has_segments
+    return "classifier" in model.params or not key.startswith("classifier.")
 
 
 def continued_config(config: Config, start: Model) -> Config:
@@ -80,15 +93,16 @@ def continued(model: Model, start: Model | None, parts: Sequence[str] | None = N
         return model
     params, old = (flatten_dict(jax.tree.map(np.array, m.params)) for m in (model, start))
     for path in params.keys() & old.keys():
-        if parts and path[0] not in parts:
+        # The points' prior is measured anew.
+        if (parts and path[0] not in parts) or path[:2] == ("prior", "points"):
             continue
         if path[-2:] == ("change", "kernel"):  # Only a model with several tiers has the last row.
             rows = min(len(params[path]), len(old[path]))
             params[path][:rows] = old[path][:rows]
         if params[path].shape[:-1] != old[path].shape[:-1]:
             continue
-        if names := _class_columns(path, model.classes):
-            old_names = _class_columns(path, respelled(start.classes, model.classes))
+        if names := _class_columns(path, model, model.classes):
+            old_names = _class_columns(path, start, model.classes)
             for name in set(names) & set(old_names):
                 params[path][..., names.index(name)] = old[path][..., old_names.index(name)]
         elif params[path].shape == old[path].shape:
@@ -96,12 +110,16 @@ def continued(model: Model, start: Model | None, parts: Sequence[str] | None = N
     return model.replace(params=unflatten_dict(params))
 
 
-def _class_columns(path: tuple[str, ...], classes: Sequence[str]) -> list[Any]:
+def _class_columns(path: tuple[str, ...], model: Model, spellings: Sequence[str]) -> list[Any]:
     """Says what each column of a layer's output stands for, if it has some for each class."""
+    names, first = respelled(model.classes, spellings), model.network.first_point_class
+    classes, points = names[:first], names[first:]
     layers: dict[tuple[str, str], list[Any]] = {
         ("head", "roles"): [(role, name) for role in range(3) for name in classes],
         ("head", "duration"): [*classes],
         ("head", "own"): [*classes, None],
+        ("point_head", "rates"): [*points],
+        ("point_head", "shifts"): [*points],
         ("classifier", "fc2"): [*classes],
     }
     return layers.get((path[0], path[-2]), [])

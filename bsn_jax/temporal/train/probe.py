@@ -11,6 +11,8 @@ from bsn_jax.temporal.train.examples import Example
 
 _MAX_INSTANCES, _PARTS, _FOLDS = 160, 2, 4
 _RIDGE = 1.0
+_POINT_REACH = 2
+"""A point stands for this many rows on either side."""
 _LEARNED, _KEPT = 0.2, 0.6
 """A class is confused if `_LEARNED` of its variance was explained, and under `_KEPT` of that is."""
 
@@ -29,6 +31,7 @@ class Probe(NamedTuple):
     def of(cls, examples: list[Example], seed: int) -> "Probe":
         """Takes the parts of some instances of each class, and as long a stretch near each."""
         rng, by_class = np.random.default_rng(seed), collections.defaultdict(list)
+        examples = [example.widened(_POINT_REACH, _POINT_REACH) for example in examples]
         for example in examples:
             for segment, label in zip(example.instances, example.labels, strict=True):
                 by_class[label].append((example, segment))

@@ -1,6 +1,6 @@
 """Weights the channels of wide features by how much each says about the classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -12,8 +12,19 @@ from bsn_jax.training import hosts
 FEWEST_CHANNELS = 1024
 """Among this many channels, a network does not find the few that matter from a few videos."""
 _MAX_BLOCKS, _BLOCK_ROWS = 256, 2**12
+_POINT_REACH = 3
 _FLOOR = 0.1
 """A share of the mean relevance, since a channel may matter in ways that its means don't show."""
+
+
+def _stretches(example: Example) -> Iterator[tuple[np.ndarray, str]]:
+    """Yields the segments, and the rows just before and after each point as two classes."""
+    segments, points = example.of_kind(points=False), example.of_kind(points=True)
+    yield from zip(segments.instances, segments.labels, strict=True)
+    for side, reach in (("<", (_POINT_REACH, 0)), (">", (0, _POINT_REACH))):
+        yield from zip(
+            points.widened(*reach).instances, [side + k for k in points.labels], strict=True
+        )
 
 
 def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.ndarray, "channels"]:
@@ -25,7 +36,7 @@ def channel_weights(examples: Sequence[Example], scaling: Scaling) -> Float[np.n
     def sums(example: Example) -> dict[str | None, np.ndarray]:
         rows = np.asarray(standardise(example.values[:], scaling, "features"))
         centres, inside = np.arange(len(rows)) + 0.5, dict[str | None, np.ndarray]()
-        for (start, end), label in zip(example.instances, example.labels, strict=True):
+        for (start, end), label in _stretches(example):
             inside[label] = inside.get(label, False) | ((start <= centres) & (centres < end))
         inside[None] = ~np.any([np.zeros(len(rows), bool), *inside.values()], axis=0)
         return {key: np.append(mask.sum(), rows[mask].sum(axis=0)) for key, mask in inside.items()}

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.annotations.videos import Video
+from bsn_jax.data.annotations.points import are_points
+from bsn_jax.data.annotations.videos import Video, classes_of
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.results.result import Result
 from bsn_jax.errors import InputError
 from bsn_jax.metrics.events import evaluate_events, judged_rows
-from bsn_jax.metrics.figures import score_results
+from bsn_jax.metrics.figures import only_segments, score_results
 from bsn_jax.metrics.recall import REPORTED_NUMBERS, evaluate_proposals
 from bsn_jax.metrics.scores import Scores
 from bsn_jax.temporal.model import Model
@@ -22,12 +23,20 @@ from bsn_jax.temporal.predict.predictor import Predictor, Query
 from bsn_jax.temporal.train.blind import blind_results
 from bsn_jax.temporal.train.examples import Example, any_events, by_recording, cut_by_time
 from bsn_jax.training import hosts
-from bsn_jax.training.calibration import UNCUT, Calibration, fit_calibration
+from bsn_jax.training.calibration import (
+    DEFAULT_CALIBRATION,
+    LEAST_SLOPE,
+    UNCUT,
+    Calibration,
+    fit_calibration,
+)
 
 log = logging.getLogger(__name__)
 
 _DETECTIONS_PER_VIDEO = {"activitynet": 100, "thumos14": 200}
 """As in the paper."""
+_LEAST_POINT_SLOPE = 0.5
+"""Held-out videos with the wrong labels would flatten the scaling, and let every faint peak pass."""
 
 
 class Predictions(NamedTuple):
@@ -41,9 +50,11 @@ class Predictions(NamedTuple):
 def predictor_for(model: Model) -> Predictor:
     """Makes the predictor of all that training scores. `detect` later reuses its programs."""
     protocol = model.config.protocol
+    # A recording often has more points than the papers' lists of segments have rows.
+    rows = None if model.network.kinds.point_classes else _DETECTIONS_PER_VIDEO[protocol]
     queries = (
         Query("proposals", REPORTED_NUMBERS[protocol][-1]),
-        Query("ranked", _DETECTIONS_PER_VIDEO[protocol]),
+        Query("ranked", rows),
         Query("events"),
     )
     return Predictor(model.network, model.metadata, queries)
@@ -61,24 +72,39 @@ def predictions(model: Model, videos: Sequence[FeatureSequence]) -> Predictions:
 
 
 def uncalibrated(model: Model) -> Model:
-    return model.replace(calibration=UNCUT, ranked_calibration=UNCUT)
+    return model.replace(calibration=UNCUT, ranked_calibration=UNCUT, point_calibration=UNCUT)
 
 
 def calibrated(model: Model, examples: list[Example], raw: Predictions) -> Model:
     """Learns what its scores are worth, and the cut, from videos that the model has not seen."""
-    videos, labelled = [example.as_video() for example in examples], len(model.classes) > 1
+    kinds, tolerance = model.network.kinds, model.config.tolerance
 
-    def fitted(found: dict[str, Result]) -> Calibration:
-        scores, hits, instances = judged_rows(videos, found, labelled)
-        return fit_calibration(_log_odds(scores), hits, instances)
+    def fitted(results: dict[str, Result], points: bool) -> Calibration:
+        videos = [example.of_kind(points).as_video() for example in examples]
+        rows = {k: found.at(are_points(found.segments) == points) for k, found in results.items()}
+        classes = kinds.point_classes if points else model.scorer.classes
+        scores, hits, instances = judged_rows(videos, rows, classes > 1, tolerance)
+        if not instances:  # The held-out videos had only the other kind.
+            return DEFAULT_CALIBRATION
+        return fit_calibration(
+            _log_odds(scores), hits, instances, _LEAST_POINT_SLOPE if points else LEAST_SLOPE
+        )
 
-    calibration = fitted(raw.events)
-    events = {}
-    for name, result in raw.events.items():
-        chances = calibration.of_logs(_log_odds(result.scores))
-        events[name] = result._replace(scores=chances).at_least(calibration.cut)
-    return model.replace(calibration=calibration, ranked_calibration=fitted(raw.ranked)).with_facts(
-        held_out=evaluate_events(videos, events, labelled).figures,
+    def likely(found: Result) -> Result:
+        both, kind = (model.calibration, model.point_calibration), are_points(found.segments)
+        chances = np.choose(kind, [each.of_logs(_log_odds(found.scores)) for each in both])
+        return found._replace(scores=chances).at(chances >= np.choose(kind, [c.cut for c in both]))
+
+    if kinds.has_segments:
+        model = model.replace(
+            calibration=fitted(raw.events, False), ranked_calibration=fitted(raw.ranked, False)
+        )
+    if kinds.point_classes:
+        model = model.replace(point_calibration=fitted(raw.events, True))
+    videos, labelled = [e.as_video() for e in examples], len(classes_of(model.classes)) > 1
+    events = {name: likely(found) for name, found in raw.events.items()}
+    return model.with_facts(
+        held_out=evaluate_events(videos, events, labelled, (), tolerance).figures,
         held_out_instances=sum(len(example.instances) for example in examples),
     )
 
@@ -96,8 +122,20 @@ def score(
     rows = REPORTED_NUMBERS[protocol][-1]
     has_classes = set(model.classes) & {label for video in truth for label in video.labels}
     detections = found.ranked if has_classes else None
-    scores = score_results(truth, found.proposals, protocol, "fixed", (), detections, found.events)
-    blind = evaluate_proposals(truth, blind_results(examples, videos, rows), protocol, "fixed")
+    scores = score_results(
+        truth,
+        found.proposals,
+        protocol,
+        "fixed",
+        (),
+        detections,
+        found.events,
+        model.config.tolerance,
+    )
+    if not (scores.recall and model.network.kinds.has_segments):
+        return scores
+    guesses = blind_results([example.of_kind(points=False) for example in examples], videos, rows)
+    blind = evaluate_proposals(*only_segments(truth, guesses), protocol, "fixed")
     figures = scores.figures | {f"blind/{name}": value for name, value in blind.metrics().items()}
     return dataclasses.replace(scores, figures=figures)
 

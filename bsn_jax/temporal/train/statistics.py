@@ -6,9 +6,10 @@ import math
 import numpy as np
 
 from bsn_jax.data.annotations.overlaps import happen_at_once
+from bsn_jax.data.annotations.points import short_gap, times_by_label
 from bsn_jax.ops.interpolation import resample
 from bsn_jax.ops.overlap import intersection
-from bsn_jax.temporal.config import Statistics, are_clips
+from bsn_jax.temporal.config import PointStatistics, Statistics, are_clips
 from bsn_jax.temporal.train.examples import Example
 
 _FEWEST_IN_A_CLASS = 3
@@ -21,10 +22,12 @@ _RIDGES = 1.0, 10.0, 100.0
 
 def statistics(examples: list[Example], by_class: bool = True) -> Statistics:
     """Measures them in snippets. Unless `by_class`, the model will not tell the labels apart."""
+    points = _point_statistics([example.of_kind(points=True) for example in examples], by_class)
+    examples = [example.of_kind(points=False) for example in examples]
     durations = np.concatenate([np.diff(example.instances).ravel() for example in examples])
     sizes = np.array([len(example.values) for example in examples], float)
     lengths = sizes.repeat([len(example.instances) for example in examples])
-    least_gap = _NO_GAP * float(np.median(durations))
+    least_gap = _NO_GAP * float(np.median(durations)) if len(durations) else 0.0
     stretches = [length for e in examples for length in _stretches(e, least_gap, by_class)]
     return Statistics(
         durations,
@@ -35,7 +38,19 @@ def statistics(examples: list[Example], by_class: bool = True) -> Statistics:
         happen_at_once((example.instances, example.labels) for example in examples),
         max(stretches) if len(stretches) > 0.9 * len(durations) else 0,
         linear_signal(examples) if are_clips(durations, lengths) else 1.0,
+        points,
     )
+
+
+def _point_statistics(examples: list[Example], by_class: bool) -> PointStatistics | None:
+    if not (count := sum(len(example.labels) for example in examples)):
+        return None
+    of_one = short_gap(
+        np.unique(t) for e in examples for t in times_by_label(e.instances, e.labels).values()
+    )
+    of_any = short_gap(example.instances[:, 0] for example in examples)
+    rate = 1 / float(np.median([example.timeline.snippet_seconds for example in examples]))
+    return PointStatistics(count, of_one if by_class else of_any, of_any, rate)
 
 
 def briefest_class(examples: list[Example]) -> float:

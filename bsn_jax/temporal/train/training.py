@@ -67,6 +67,7 @@ def train_and_evaluate(
     other_classes_than: Sequence[str] = (),
     unseen: bool = False,
     folds: int | None = None,
+    tolerance: float | None = None,
     init: Model | PathName | None = None,
     seed: int = 0,
     workdir: PathName | None = None,
@@ -87,6 +88,8 @@ def train_and_evaluate(
         other_classes_than: Or only on those of all other classes.
         unseen: Whether to score only on the classes that `classes` leaves out.
         folds: Also cross-validates on the training videos, in this number of folds.
+        tolerance: The seconds within which a point is right, for its score and in the figures.
+            It is the setting `points.tolerance`.
         init: A model or its folder, whose weights training starts from. It may have other classes.
         seed: It decides all random choices.
         workdir: As in `train`.
@@ -107,6 +110,8 @@ def train_and_evaluate(
     if start:
         config, tem = continued_config(config, start), tem or start.custom_tem
         encoder = encoder or (start.encoder.load() if data.clips else None)
+    if tolerance is not None:
+        config = config.updated({"points.tolerance": tolerance})
     if unseen and not classes:
         raise InputError("`unseen=` scores on the classes that `classes=` leaves out. Give that.")
     training, other = data.split(subset, eval_subset)

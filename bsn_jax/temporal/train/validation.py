@@ -145,4 +145,5 @@ def _likelihood_terms(
 
 
 def trained_params(model: Model) -> Params:
-    return {name: model.params[name] for name in ("tem", "pem", "head") if name in model.params}
+    names = "tem", "pem", "head", "point_head"
+    return {name: model.params[name] for name in names if name in model.params}
