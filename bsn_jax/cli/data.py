@@ -33,6 +33,7 @@ _PAGE = (
     required("output", "The HTML file to write."),
     _RESULTS,
     flags.VIDEOS,
+    flags.AUDIO,
     flags.REGIONS,
     Flag("curves", "The --curves_output of `propose`, or other curves of TEM."),
     Flag("boxes", "The CSV of `bsn objects detect`, for the timelines and the pictures."),
@@ -42,7 +43,7 @@ _PAGE = (
 )
 
 
-@command(*flags.DATA, flags.VIDEOS, flags.REGIONS, flags.SUBSET)
+@command(*flags.DATA, flags.VIDEOS, flags.AUDIO, flags.REGIONS, flags.SUBSET)
 def check(values: Values) -> None:
     """Says what it understands of the annotations and inputs, and lists all their problems."""
     errors, notes = (data := flags.open_data(values)).subset(values.subset).check()
@@ -57,6 +58,7 @@ def check(values: Values) -> None:
     flags.ANNOTATIONS._replace(is_required=True),
     required("output", f"The file to write: {flags.ENDINGS}."),
     flags.VIDEOS._replace(help="The video files, for their frame rates, lengths and paths."),
+    flags.AUDIO._replace(help="The files of sound, for the same."),
     flags.OVERWRITE._replace(help="Replaces files that are there."),
     *(flags.REGIONS, flags.COLUMNS, flags.FPS, flags.SUBSET),
 )
@@ -73,7 +75,8 @@ def prepare(values: Values) -> None:
 
 
 @command(
-    flags.VIDEOS._replace(is_required=True),
+    flags.VIDEOS,
+    flags.AUDIO,
     flags.REGIONS,
     required("output", "The folder for the features."),
     Flag("model", "A run folder, whose encoder is used in place of the settings."),
@@ -86,7 +89,9 @@ def prepare(values: Values) -> None:
     *(flags.STRIDE, flags.SKIP_BAD, flags.SET, *flags.CLUSTER),
 )
 def extract(values: Values) -> None:
-    """Turns videos into features. Run again, it skips those that are finished."""
+    """Turns videos or sound into features. Run again, it skips those that are finished."""
+    if not (values.videos or values.audio):
+        raise InputError(f"--videos is required, or --audio: {flags.VIDEOS.help}")
     if values.model and (values.set or values.snippet_seconds):
         raise InputError("--model brings its own encoder. Drop --set and --snippet_seconds.")
     data, config = flags.open_data(values), encoder_config(flags.setting_changes(values))

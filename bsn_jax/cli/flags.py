@@ -99,6 +99,12 @@ VIDEOS = listing(
     "A video file, a folder of frames, or a folder of either.",
     has_commas=False,
 )
+AUDIO = listing(
+    "audio",
+    "A file of sound, a video whose sound is meant, or a folder of either. With --videos too, both "
+    "are used.",
+    has_commas=False,
+)
 REGIONS = Flag(
     "regions",
     "A table of region,x0,y0,x1,y1 in pixels and, if they differ, video. Each becomes a video "
@@ -132,8 +138,8 @@ DATA = (
 )
 TRUTH = ANNOTATIONS, COLUMNS, FPS
 ENDINGS = (
-    ".json, .csv, .tsv, .xlsx or .ls.json; or .vtt, .srt, .eaf, .TextGrid or .txt, with {video} in "
-    "its path"
+    ".json, .csv, .tsv, .xlsx or .ls.json; or .vtt, .srt, .eaf, .TextGrid, .txt or "
+    ".selections.txt, with {video} in its path"
 )
 CLASSES = (
     listing("classes", "Only these classes' instances, and their videos."),
@@ -163,7 +169,7 @@ def keywords(values: Values, *parts: Flag | str) -> dict[str, Any]:
 def open_data(values: Values, *chosen: Flag) -> Dataset:
     """Opens a data set from these flags or, if none is named, from all the command has for data."""
     given = keywords(
-        values, *(flag for flag in chosen or (*DATA, VIDEOS, REGIONS) if flag.name in values)
+        values, *(flag for flag in chosen or (*DATA, VIDEOS, AUDIO, REGIONS) if flag.name in values)
     )
     given["annotations"] = [path for path in given.get("annotations", ()) if path]
     given["columns"] = dict(pair for text in given.get("columns", ()) for pair in _columns(text))

@@ -34,7 +34,7 @@ _DETECTION = (
     switch("ranked", "Gives the long list of candidates, best first, in place of the events."),
     Flag("class_scores", "A JSON file of whole videos' class scores, to label that list."),
     Flag("summary", "A CSV file for the count and total time of each video and class."),
-    Flag("clips", "A new folder for a short video of each event."),
+    Flag("clips", "A new folder for a short video or sound of each event."),
 )
 _RESULTS = (
     required("output", f"The file to write: {flags.ENDINGS}. - prints CSV."),
@@ -52,7 +52,7 @@ _RESULTS = (
     flags.OVERWRITE,
 )
 _INFERENCE = (
-    *(flags.MODEL, *flags.DATA, flags.VIDEOS, flags.REGIONS),
+    *(flags.MODEL, *flags.DATA, flags.VIDEOS, flags.AUDIO, flags.REGIONS),
     *(flags.SUBSET, flags.SET, *flags.CLUSTER),
 )
 _EXPORT = (
@@ -73,7 +73,7 @@ _EXPORT = (
 @command(
     *_TRAINING,
     Flag("config", f"One of {', '.join(RECIPES)}; or a .py file.", "default"),
-    *(flags.SET, *flags.DATA, flags.VIDEOS, flags.REGIONS, *flags.CLUSTER),
+    *(flags.SET, *flags.DATA, flags.VIDEOS, flags.AUDIO, flags.REGIONS, *flags.CLUSTER),
 )
 def train(values: Values) -> None:
     """Trains on annotated videos, and scores on another subset. Run again, it continues."""

@@ -13,9 +13,12 @@ VIDEO_ENDINGS = (
     *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m", ".dv", ".f4v", ".3g2"),
     *(".divx", ".rm", ".rmvb", ".qt", ".nut", ".ivf"),
 )
-_SOUND_ENDINGS = (".wav", ".flac", ".mp3", ".ogg", ".aif", ".aiff", ".m4a")
+SOUND_ENDINGS = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".m4a", ".aac", ".wma"),
+    *(".w64", ".caf", ".mka"),
+)
 MEDIA_ENDING = re.compile(
-    f"({'|'.join(map(re.escape, VIDEO_ENDINGS + _SOUND_ENDINGS))})$", re.IGNORECASE
+    f"({'|'.join(map(re.escape, VIDEO_ENDINGS + SOUND_ENDINGS))})$", re.IGNORECASE
 )
 REGION_MARK = "@"
 _SOCCERNET_FILE = re.compile(

@@ -38,7 +38,12 @@ from bsn_jax.data.regions import RegionSource, check_regions_agree
 from bsn_jax.data.timing import Timing, resolve_timing
 from bsn_jax.datasets import inspection
 from bsn_jax.datasets.footage import Footage, blank_source, measure_footage
-from bsn_jax.datasets.opening import header_timing, open_annotations, open_inputs
+from bsn_jax.datasets.opening import (
+    header_sample_rate,
+    header_timing,
+    open_annotations,
+    open_inputs,
+)
 from bsn_jax.errors import InputError, some_of
 from bsn_jax.media.clips import Clip, as_clips
 from bsn_jax.media.regions import in_regions, on_unlabelled_regions, videos_of_regions
@@ -81,13 +86,14 @@ class Dataset:
         *,
         curves: PathName | None = None,
         videos: PathName | Sequence[PathName] | None = None,
+        audio: PathName | Sequence[PathName] | None = None,
         regions: RegionSource | None = None,
         dataset: PathName | None = None,
         columns: Mapping[str, str | int] | None = None,
         skip_bad: bool = False,
         **timing: float | None,
     ) -> "Dataset":
-        """Opens files. Give at most one of `features`, `curves` and `videos`.
+        """Opens files. Give at most one of `features`, `curves`, and `videos` or `audio` or both.
 
         Args:
             annotations: A file or a folder. Of several, a later one's videos replace an earlier
@@ -97,6 +103,8 @@ class Dataset:
                 channel.
             curves: A folder of CSV files with the outputs of a temporal evaluation module (TEM).
             videos: A video file, a folder of frames, or a folder of either; or a list of these.
+            audio: A file of sound, a video whose sound is meant, or a folder of either; or a list
+                of these. With `videos`, each video gets the sound that has its id.
             regions: Parts of the videos' pictures, each of which becomes a video VIDEO@REGION. Give
                 a table of region, x0, y0, x1, y1 and perhaps video; or a mapping of region →
                 (x0, y0, x1, y1) in pixels; or a mapping of video → such a mapping.
@@ -109,13 +117,14 @@ class Dataset:
         """
         given = Timing(**timing)
         if dataset:
-            if annotations or features or curves or videos or regions or columns or given.given():
+            others = annotations, features, curves, videos, audio, regions, columns
+            if any(others) or given.given():
                 raise InputError(
                     "`dataset=` holds annotations, features and timing. Give it alone."
                 )
             truth, prepared, stride = open_prepared(path := as_path(dataset))
             return cls(in_one_spelling(truth), path, prepared, {}, stride, skip_bad)
-        source, whole, is_one_video = open_inputs(features, curves, videos)
+        source, whole, is_one_video = open_inputs(features, curves, videos, audio)
         clips = in_regions(whole, regions)
         if not annotations:
             if columns:
@@ -402,11 +411,12 @@ class Dataset:
         return [file for path in self.annotation_paths for file in annotation_files(path)]
 
     def linked(self, video: Video, clip_id: str | None) -> Video:
-        """Adds the path and the frame rate of the video's file, for the tools that play it."""
+        """Adds the path and the rates of the video's file, for the tools that play it."""
         if not (clip := self.clips.get(clip_id or "")) or clip.images() or clip.is_piped:
             return video
         timing = video.timing.filled_from(header_timing(clip))
-        return dataclasses.replace(video, media=str(clip.path), timing=timing)
+        rate = header_sample_rate(clip)
+        return dataclasses.replace(video, media=str(clip.path), timing=timing, sample_rate=rate)
 
     def require_annotations(self) -> None:
         if not self.annotations:
@@ -416,7 +426,9 @@ class Dataset:
         if self.clips and not self.source:
             raise InputError("This needs features. `extract` makes them from the videos.")
         if not self.source:
-            raise InputError("Give either `features=` or `curves=`, or `videos=`, or `dataset=`.")
+            raise InputError(
+                "Give either `features=` or `curves=`, or `videos=` or `audio=`, or `dataset=`."
+            )
         return self.source
 
     def _is_all(self, subset: str) -> bool:

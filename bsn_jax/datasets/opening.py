@@ -14,7 +14,8 @@ from bsn_jax.data.files import AnyPath, PathName, as_path
 from bsn_jax.data.ids import match_ids, video_in
 from bsn_jax.data.timing import UNKNOWN, FrameTimes, Timing
 from bsn_jax.errors import InputError
-from bsn_jax.media.clips import Clip, as_clips, require_video_extra
+from bsn_jax.media.clips import Clip, require_video_extra
+from bsn_jax.media.recordings import find_recordings
 
 PathNames = PathName | Sequence[PathName]
 
@@ -39,14 +40,18 @@ class Annotations(NamedTuple):
 
 
 def open_inputs(
-    features: PathNames | None, curves: PathName | None, videos: PathNames | None
+    features: PathNames | None,
+    curves: PathName | None,
+    videos: PathNames | None,
+    audio: PathNames | None,
 ) -> Inputs:
     """Finds the inputs of the one kind that is given, without reading them."""
-    if sum(map(bool, (features, curves, videos))) > 1:
-        raise InputError("Give only one of `features=`, `curves=` and `videos=`.")
-    if videos:
+    if sum(map(bool, (features, curves, videos or audio))) > 1:
+        last = "videos" if videos or not audio else "audio"
+        raise InputError(f"Give only one of `features=`, `curves=` and `{last}=`.")
+    if recordings := videos or audio:
         require_video_extra()
-        path, clips = _as_paths(videos)[0], as_clips(videos)
+        path, clips = _as_paths(recordings)[0], find_recordings(videos, audio)
         is_named = not path.is_dir() or any(clip.path == path for clip in clips.values())
         return Inputs(None, clips, len(clips) == 1 and is_named)
     if not (names := features or curves):
@@ -92,6 +97,12 @@ def header_timing(clip: Clip) -> Timing:
     from bsn_jax.media.decoding import declared_timing
 
     return declared_timing(clip)
+
+
+def header_sample_rate(clip: Clip) -> int | None:
+    from bsn_jax.media.decoding import declared_sample_rate
+
+    return declared_sample_rate(clip)
 
 
 def _as_paths(names: PathNames) -> tuple[AnyPath, ...]:

@@ -12,6 +12,7 @@ PREFIX = "encoder."
 Precision = Literal["float32", "bfloat16"]
 """The type in which a backbone multiplies. Its outputs are float32 either way."""
 ImageSize = Annotated[int, Range(32, 1024)]
+Inputs = Literal["pictures", "sound", "both"]
 _FRAMING_SNIPPETS = 16
 
 
@@ -26,6 +27,35 @@ class TuningConfig(Settings):
     head_learning_rate: Positive = 3e-3
     first_stage: Annotated[int, Range(0, 5)] = 0
     """Earlier stages stay frozen. The stem is 0, and with 5 only the new last layer learns."""
+
+
+class ChosenSound(NamedTuple):
+    """The fields of `SoundConfig`, once nothing is left to choose."""
+
+    max_hz: float
+    window_seconds: float
+    bands: int
+    slices: int
+    steady_seconds: float
+
+
+@dataclass(frozen=True)
+class SoundConfig(Settings):
+    """The settings of the spectrogram. They are in Hz and seconds, and so suit any sample rate."""
+
+    max_hz: Annotated[float, Range(10, 1e6)] | Auto = "auto"
+    """The bands lie between 0 and this frequency."""
+    window_seconds: Annotated[float, Range(1e-4, 60)] | Auto = "auto"
+    bands: Annotated[int, Range(1, 512)] | Auto = "auto"
+    slices: Annotated[int, Range(1, 64)] | Auto = "auto"
+    """A snippet is divided into this many equal times, each with its bands."""
+    steady_seconds: Annotated[float, Range(0.01, 1e5)] | Auto = "auto"
+    """A sound that lasts this long is background."""
+
+    def chosen(self) -> ChosenSound:
+        if "auto" in (values := self.flat()).values():
+            raise InputError("These settings still hold 'auto'. Make an encoder from them first.")
+        return ChosenSound(**values)
 
 
 class ChosenSettings(NamedTuple):
@@ -72,6 +102,29 @@ class EncoderConfig(Settings):
     """The type in which the backbone multiplies. bfloat16 is meant for accelerators."""
     framing: bool | Auto = "auto"
     """Whether the streams describe a square that follows what moves, or else the whole frame."""
+    inputs: Inputs | Auto = "auto"
+    """What the encoder reads. By default it is what the data has, and without data, pictures."""
+    sound: SoundConfig = SoundConfig()
+
+    @property
+    def has_pictures(self) -> bool:
+        return self.inputs != "sound"
+
+    @property
+    def has_sound(self) -> bool:
+        return self.inputs in ("sound", "both")
+
+    def used(self) -> dict[str, Any]:
+        """Works as `flat`, without the settings of an input that the encoder doesn't read."""
+        values = {key: value for key, value in self.flat().items() if self.has_input_for(key)}
+        if not self.has_sound:  # This goes without saying, so that earlier runs continue.
+            del values["inputs"]
+        return values
+
+    def has_input_for(self, key: str) -> bool:
+        if key in ("inputs", "snippet_seconds"):
+            return True
+        return self.has_sound if key.startswith("sound.") else self.has_pictures
 
     def disabled_by(self, key: str) -> str | None:
         if key == "precision" and self.streams == "temporal" and self.flows in (0, "auto"):

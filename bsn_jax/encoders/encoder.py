@@ -14,7 +14,7 @@ from bsn_jax.data.features.encoder_folder import description_path
 from bsn_jax.data.files import PathName, as_path
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.encoders.backbones.backbone import Backbone, Params
-from bsn_jax.encoders.backbones.custom import CustomBackbone
+from bsn_jax.encoders.backbones.custom import NO_BACKBONE, CustomBackbone
 from bsn_jax.encoders.backbones.pretrained import load_backbone
 from bsn_jax.encoders.choices import choose_settings
 from bsn_jax.encoders.config import EncoderConfig
@@ -24,6 +24,8 @@ from bsn_jax.encoders.streams.stream import Features, Parts, Stream
 from bsn_jax.encoders.views import View
 from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, as_clip, require_video_extra
+from bsn_jax.media.recordings import as_recording
+from bsn_jax.media.sound import Sound
 from bsn_jax.platforms import inference_devices
 
 if TYPE_CHECKING:
@@ -53,7 +55,7 @@ class Encoder:
     def pretrained(
         cls, config: EncoderConfig | None = None, data: Dataset | None = None
     ) -> "Encoder":
-        """Makes an encoder with a pretrained backbone.
+        """Makes an encoder with a pretrained backbone. One for sound alone has none.
 
         Args:
             config: Its settings.
@@ -61,7 +63,8 @@ class Encoder:
         """
         require_video_extra()
         config = choose_settings(config or EncoderConfig(), data)
-        return cls(dataclasses.replace(config, fine_tune=False), *load_backbone(config.backbone))
+        network = load_backbone(config.backbone) if config.has_pictures else (NO_BACKBONE, None)
+        return cls(dataclasses.replace(config, fine_tune=False), *network)
 
     @classmethod
     def custom(
@@ -115,6 +118,8 @@ class Encoder:
         versions = [(stream.name, stream.version) for stream in self.streams]
         if versions != list(implied_versions(config).items()) or config.precision != "float32":
             facts += versions, config.precision
+        if config.has_sound:
+            facts += ([float(value) for value in config.sound.chosen()],)
         if isinstance(self.backbone, CustomBackbone):
             return _digest((*facts, self.backbone.digest), ())
         return _digest(facts, self.params)
@@ -143,14 +148,36 @@ class Encoder:
         parts = np.split(features, np.cumsum([s.channels for s in self.streams])[:-1], axis=1)
         return np.hstack([*map(change, self.streams, parts)], dtype=np.float32)
 
-    def encode(self, video: Any, fps: float | None = None) -> tuple[Features, float]:
-        """Returns a video's features, and its duration in seconds.
+    def check_inputs(self, clip: Clip) -> None:
+        """Refuses a clip that lacks what the encoder reads, or has more."""
+        config = self.config
+        if (clip.has_pictures, bool(clip.sound)) == (config.has_pictures, config.has_sound):
+            return
+        if not config.has_sound:
+            raise InputError("This model reads pictures, and no sound. Give only `videos=`.")
+        if not config.has_pictures:
+            raise InputError(
+                "This model reads sound, and no pictures. Give only `audio=`, which also takes the "
+                "sound of videos."
+            )
+        raise InputError(
+            "This model reads pictures and sound. Give both `videos=` and `audio=`, which may be "
+            "the same files."
+        )
+
+    def encode(
+        self, video: Any = None, fps: float | None = None, *, audio: PathName | None = None
+    ) -> tuple[Features, float]:
+        """Returns a recording's features, and its duration in seconds.
 
         Args:
             video: A file, a folder of frames, or a uint8 array of frames × height × width × 3.
             fps: The rate of a folder, an array or a raw stream. Other files carry their times.
+            audio: The file with the sound, which may be the video. A file of sound alone can also
+                stand in the place of `video`.
         """
-        parts, durations = zip(*self.encode_in_parts(as_clip(video, fps)), strict=True)
+        clip = as_recording(video, audio, fps)
+        parts, durations = zip(*self.encode_in_parts(clip), strict=True)
         return np.concatenate(parts), durations[-1]
 
     def encode_regions(self, clips: Sequence[Clip]) -> list[tuple[Features, float]]:
@@ -175,6 +202,7 @@ class Encoder:
         require_video_extra()
         from bsn_jax.encoders.encoding import encode_streams
 
+        self.check_inputs(clip)
         return encode_streams(self.streams, clip, self.config.chosen(), is_live)
 
     def encode_together(
@@ -191,6 +219,7 @@ class Encoder:
         from bsn_jax.encoders.encoding import encode_streams
         from bsn_jax.media.sharing import read_together
 
+        self.check_inputs(clips[0])
         streams, settings = self.streams, self.config.chosen()
         return read_together(
             clips,
@@ -200,11 +229,16 @@ class Encoder:
 
     def warm_up(self) -> None:
         """Compiles now, so that encoding a video or a live stream never does."""
-        blank = as_clip(
-            np.zeros((2, 32, 32, 3), np.uint8), fps=1 / self.config.chosen().snippet_seconds
-        )
+        require_video_extra()
+        from bsn_jax.encoders.encoding import encode_streams
+        from bsn_jax.media.decoding import read_frames
+
+        settings = self.config.chosen()
+        blank = as_clip(np.zeros((2, 32, 32, 3), np.uint8), fps=1 / settings.snippet_seconds)
+        silence = Sound(np.zeros((1, 1), np.float32), 8000).between(0, settings.snippet_seconds)
         for is_live in sorted([False, True] * len(inference_devices())):  # The devices take turns.
-            list(self.encode_in_parts(blank, is_live))
+            frames = (frame._replace(sound=silence) for frame in read_frames(blank))
+            list(encode_streams(self.streams, blank, settings, is_live, frames))
 
     def save(self, folder: PathName, overwrite: bool = False) -> None:
         """Writes the encoder into a folder, from which `load_encoder` reads it.

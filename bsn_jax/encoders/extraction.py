@@ -29,7 +29,7 @@ from bsn_jax.data.outputs import OVERWRITE_HINT, check_distinct, check_writable
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.datasets.video_sources import SOURCE_NAME, video_source
-from bsn_jax.encoders.choices import choose_settings
+from bsn_jax.encoders.choices import choose_settings, with_inputs
 from bsn_jax.encoders.config import PREFIX, EncoderConfig
 from bsn_jax.encoders.encoder import Encoder
 from bsn_jax.encoders.streams.stream import Features
@@ -62,7 +62,7 @@ def extract(
             That stays until all the new features are made.
     """
     if not data.clips:
-        raise InputError("`videos=` is required.")
+        raise InputError("`videos=` is required, or `audio=`.")
     folder, count = optional_path(output), len(data)
     if folder and any(
         (run_files.home_of(folder) / name).exists()
@@ -128,7 +128,7 @@ def config_for(
     The folder's encoder counts only if it agrees with all other settings.
     A stride that the data set was given becomes the encoder's.
     """
-    config, stride = config or EncoderConfig(), data.timing.snippet_seconds
+    config, stride = with_inputs(config or EncoderConfig(), data), data.timing.snippet_seconds
     given = config = config.updated({"snippet_seconds": stride}) if stride else config
     stored = read_description(folder).get("config", {}) if folder else {}
     stored = EncoderConfig().flat() | stored  # An earlier format lacks the later settings.
@@ -136,7 +136,7 @@ def config_for(
         config = config.filled({key: stored[key] for key in stored.keys() & config.flat().keys()})
     config = choose_settings(config, data)
     if chosen := [
-        f"{PREFIX}{k}={v}" for k, v in config.flat().items() if given.flat()[k] == "auto"
+        f"{PREFIX}{k}={v}" for k, v in config.used().items() if given.flat()[k] == "auto"
     ]:
         log.info("Chosen for these videos: %s", "  ".join(chosen))
     return config
@@ -163,6 +163,8 @@ def with_encoder(
 
 
 def _source(data: Dataset, encoder: Encoder, folder: AnyPath | None, speed: float = 1.0) -> Source:
+    for clip in data.clips.values():
+        encoder.check_inputs(clip)
     stride = encoder.config.chosen().snippet_seconds
     with blamed_on(SOURCE_NAME):
         encoder_timeline(stride, 1, data.timing)
@@ -278,10 +280,11 @@ def _encode(encoder: Encoder, group: dict[str, Clip]) -> dict[str, Encoded]:
     encoded = encoder.encode_regions(clips) if clips[0].region else [encoder.encode(clips[0])]
     regions = [clip.region.name for clip in clips if clip.region]
     log.info(
-        "Encoded %s%s: %.1f s of video in %.1f s.",
+        "Encoded %s%s: %.1f s of %s in %.1f s.",
         clips[0].path,
         f" ({some_of(regions)})" if regions else "",
         encoded[0][1] / clips[0].speed,
+        "video" if clips[0].has_pictures else "sound",
         time.monotonic() - began,
     )
     return dict(zip(group, encoded, strict=True))

@@ -1,5 +1,6 @@
 """Decodes a video once, shows every frame to the streams, and gathers their samples in batches."""
 
+import collections
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip
 from bsn_jax.media.decoding import Frame, read_frames
 from bsn_jax.media.framing import framed
+from bsn_jax.media.sound import Sound
 from bsn_jax.threads import map_ahead
 
 
@@ -46,14 +48,24 @@ class Sampler:
         # A live stream's stretch has no jumps, and nobody could split it.
         self._limit = math.inf if frames and clip.is_piped else MAX_SNIPPETS
         self.duration, self.snippets = 0.0, 0
+        self._sounds: collections.deque[tuple[Span, Sound]] = collections.deque()
+        """Framing leaves out frames and delays the others, so their sound goes by another way."""
 
     def samples(self) -> Iterator[tuple[int, Sample]]:
         """Yields each sample, not yet loaded, after the place of the reader that asked for it."""
         for picture in self._pictures():
             for stream, reader in enumerate(self._readers):
                 yield from ((stream, sample) for sample in reader.samples(picture))
+            yield from self._sound_samples()
+        yield from self._sound_samples()
         for stream, reader in enumerate(self._readers):
             yield from ((stream, sample) for sample in reader.last_samples())
+
+    def _sound_samples(self) -> Iterator[tuple[int, Sample]]:
+        while self._sounds:
+            span, sound = self._sounds.popleft()
+            for stream, reader in enumerate(self._readers):
+                yield from ((stream, sample) for sample in reader.sound_samples(span, sound))
 
     def batches(self, size: int, threads: int) -> Iterator[SampleBatch]:
         """Loads the samples in `threads` threads, and yields each batch as soon as it is full."""
@@ -86,10 +98,14 @@ class Sampler:
                 raise InputError(f"{self._clip.path} has over {MAX_SNIPPETS:,} snippets. Split it.")
             span = Span(frame.start, frame.end, range(self.snippets, total))
             self.duration, self.snippets = frame.end, total
+            if frame.sound:
+                self._sounds.append((span, frame.sound))
             yield frame, span
         if not self.snippets:  # The video is shorter than half a snippet, and still gets one.
-            self.snippets = 1
-            yield frame, span._replace(snippets=range(1))
+            self.snippets, span = 1, span._replace(snippets=range(1))
+            if frame.sound:
+                self._sounds.append((span, frame.sound.between(0, 0)))
+            yield frame, span
 
     def _centres_before(self, time: float) -> int:
         stride = self._settings.snippet_seconds

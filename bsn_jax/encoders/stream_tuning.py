@@ -93,7 +93,7 @@ def _tuned_encoder(
     videos = sorted(data.videos, key=lambda video: video.id)
     facts = [(v.id, sorted(zip(v.segments.tolist(), v.labels, strict=True))) for v in videos]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
-    settings = {PREFIX + key: value for key, value in config.flat().items()} | {"data": digest}
+    settings = {PREFIX + key: value for key, value in config.used().items()} | {"data": digest}
     folder = owner and owner / encoder_folder.FOLDER
     with Run(folder, settings, trainer, overwrite, encoder_folder.DESCRIPTION) as run:
         readable = ([], {}, {}) if run.is_finished else _readable(data, videos)

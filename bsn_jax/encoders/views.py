@@ -1,4 +1,4 @@
-"""`View`: another way to film the same events, which framed streams apply to finished features.
+"""`View`: another way to record the same events, which streams apply to finished features.
 
 So training can draw any number of views, from extracted features too, and encodes nothing again.
 """
@@ -26,6 +26,20 @@ class Placing(NamedTuple):
         return cls(math.exp(rng.uniform(*np.log(zooms))), (x, y))
 
 
+class Hearing(NamedTuple):
+    """How far the sound stands out of its noise, against the recording itself."""
+
+    contrast: tuple[float, ...] = (0.0, 0.0)
+    """The logs of the factors at even steps from the lowest band to the highest."""
+    top: float = 1.0
+    """The bands above this share of them are lost, as with a codec or a lower sample rate."""
+
+    def gains(self, places: Float[np.ndarray, "bands"]) -> Float[np.ndarray, "bands"]:
+        """Returns the factor at each place from 0 to 1."""
+        logs = np.interp(places, np.linspace(0, 1, len(self.contrast)), self.contrast)
+        return np.asarray(np.exp(logs) * (places <= self.top))
+
+
 class View(NamedTuple):
     """The default changes nothing."""
 
@@ -42,6 +56,7 @@ class View(NamedTuple):
     """How much the appearance changes, from 0 to 1."""
     seed: int = 0
     """It decides in what way."""
+    hearing: Hearing = Hearing()
 
     def vectors(self, vectors: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
         """Mirrors vectors whose parts point right and down."""

@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ INSTALL = "In the clone of bsn-jax, run: pip install '.[video]'"
 
 @dataclasses.dataclass(frozen=True)
 class Clip:
-    """A video file, a folder of frames, an image, or frames in memory."""
+    """A video file, a folder of frames, an image, or frames in memory; with sound, or only that."""
 
     path: AnyPath
     """For frames in memory, this is only a name."""
@@ -53,6 +53,10 @@ class Clip:
     """The part of the picture that is read, if not all of it."""
     speed: float = 1.0
     """The video plays at this share of real speed. Its frames are read in real time."""
+    sound: AnyPath | None = None
+    """The file whose sound is read, which may be the video. Without it, no sound is read."""
+    has_pictures: bool = True
+    """Without pictures, the path is that of the sound."""
 
     @property
     def is_piped(self) -> bool:
@@ -68,6 +72,8 @@ class Clip:
         """Returns the frames in order, with file 9 before file 10. A video file gives none."""
         if self.frames:
             return list(self.frames)
+        if not self.has_pictures:
+            return []
         files = visible_children(self.path) if self.path.is_dir() else [self.path]
         if len(sequences := _sequences(list(filter(_is_image, files)))) > 1:
             raise InputError(
@@ -77,7 +83,13 @@ class Clip:
 
     def files(self) -> list[AnyPath]:
         """Returns the files that the video is read from."""
-        return [part for part in self.images() or [self.path] if not isinstance(part, np.ndarray)]
+        return [part for part in self._parts() if not isinstance(part, np.ndarray)]
+
+    def _parts(self) -> list[Picture]:
+        has_other_sound = self.sound and self.sound != self.path and self.sound.exists()
+        return (self.images() or [self.path]) + (
+            [self.sound] if self.sound and has_other_sound else []
+        )
 
     def stamp(self) -> str:
         """Returns a hash of the files' sizes and times, which is quick and changes on writing."""
@@ -90,7 +102,7 @@ class Clip:
     def digest(self) -> str:
         """Returns a hash of the content and the frame rate, for which every file is read."""
         digest = hashlib.sha256(repr(self.fps).encode())
-        for part in self.images() or [self.path]:
+        for part in self._parts():
             with (
                 io.BytesIO(part.tobytes())
                 if isinstance(part, np.ndarray)
@@ -101,7 +113,10 @@ class Clip:
         return digest.hexdigest()
 
     def qualified(self, video_hash: str) -> str:
-        """Makes a hash of the whole video differ for each region's box, and for each speed."""
+        """Makes a hash of the whole video differ for each region's box and speed, and for sound."""
+        if self.sound:
+            text = repr((video_hash, self.has_pictures, self.sound == self.path))
+            video_hash = hashlib.sha256(text.encode()).hexdigest()
         if not self.region and self.speed == 1:
             return video_hash
         text = repr((video_hash, self.region and self.region.box, float(self.speed)))
@@ -148,11 +163,18 @@ def find_clips(*paths: AnyPath) -> dict[str, Clip]:
 
     Where two names are the same, their ids begin with the folders that tell them apart.
     """
+    return clips_by_id(paths, _clips_named, "videos")
+
+
+def clips_by_id(
+    paths: Sequence[AnyPath], find: Callable[[AnyPath], list[tuple[str, Clip]]], keyword: str
+) -> dict[str, Clip]:
+    """Gives ids to the named clips that `find` returns for each of the paths of this keyword."""
     if _PIPE in paths:
         if len(set(paths)) > 1:
-            raise InputError("Standard input is read alone, and not with other `videos=`.")
+            raise InputError(f"Standard input is read alone, and not with other `{keyword}=`.")
         return {id_of(clip := Clip(_PIPE)): clip}
-    named = (pair for path in paths for pair in _clips_named(path))
+    named = (pair for path in paths for pair in find(path))
     # Two paths may lead to one video, as a folder and a file in it do.
     found = [*{(name, str(clip.path.resolve())): (name, clip) for name, clip in named}.values()]
     clips: dict[str, Clip] = {}
@@ -170,13 +192,17 @@ def _clips_named(path: AnyPath) -> list[tuple[str, Clip]]:
     if not (found := _clips_in(path) if path.is_dir() else [(path.stem, Clip(path))]):
         raise InputError(
             f"{path} holds no videos: expected files that end in {', '.join(VIDEO_ENDINGS)}, "
-            "or folders of frames."
+            "or folders of frames. For sound, give `audio=`."
         )
-    if path.is_dir():
-        read = {file for _, clip in found for file in clip.files()}
-        if rest := [os.path.relpath(f, path) for f in files_under(path) if f not in read]:
-            log.info("Passed over %d files in %s: %s.", len(rest), path, _by_kind(rest))
+    log_unread(path, {file for _, clip in found for file in clip.files()})
     return found
+
+
+def log_unread(path: AnyPath, read: Collection[AnyPath]) -> None:
+    """Names the files that are passed over, if the path is a folder."""
+    files = files_under(path) if path.is_dir() else []
+    if rest := [os.path.relpath(file, path) for file in files if file not in read]:
+        log.info("Passed over %d files in %s: %s.", len(rest), path, _by_kind(rest))
 
 
 def _by_kind(names: list[str]) -> str:
@@ -243,4 +269,4 @@ def has_video_extra() -> bool:
 
 def require_video_extra() -> None:
     if not has_video_extra():
-        raise InputError(f"Reading videos and images needs the `video` extra. {INSTALL}")
+        raise InputError(f"Reading videos, images and sound needs the `video` extra. {INSTALL}")

@@ -3,7 +3,9 @@
 import bisect
 import contextlib
 import logging
-from collections.abc import Iterator
+import struct
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import av
@@ -18,6 +20,8 @@ _SKIPPING_FORMATS = ("matroska", "flv", "avi")
 """Their readers skip what they cannot parse, with no other sign than a jump in the file."""
 _SKIPPED_BYTES, _NEAR_SECONDS = 1024, 1.0
 _LONGEST_UNCONFIRMED_GAP = 3600
+_UNKNOWN_WAV_BYTES = 0x7F00_0000
+"""A program that writes to a pipe declares a size above this."""
 
 
 class DamageLedger:
@@ -107,11 +111,38 @@ class DamageLedger:
         """Returns the duration that the file's header declares."""
         if self._container.format.name == "avi":  # FFmpeg shortens its duration to fit the file.
             return float(self._stream.frames * self._stream.time_base)
-        return float((self._container.duration or 0) / av.time_base)
+        return declared_seconds(self._container) * self._declared_over_present_bytes()
+
+    def _declared_over_present_bytes(self) -> float:
+        """FFmpeg shortens the duration of a WAV to fit the file too, but its header has a size."""
+        if self._container.format.name != "wav" or not isinstance(self._origin, Path):
+            return 1.0
+        if not self._origin.is_file():
+            return 1.0
+        with self._origin.open("rb") as file:
+            mark, size = struct.unpack("<4sI", file.read(8))
+        is_known = mark == b"RIFF" and size < _UNKNOWN_WAV_BYTES
+        return max(size / self._container.size, 1.0) if is_known else 1.0
 
 
-def decoded(container: Any, stream: Any, ledger: DamageLedger) -> Iterator[av.VideoFrame]:
-    """Yields a track's pictures, and tells the ledger of each packet and fault."""
+def declared_seconds(container: Any) -> float:
+    """Returns the duration in a file's header, or 0 if FFmpeg only guesses it from a bit rate."""
+    # An MP3 has its length in the same tag as its encoder's delay.
+    name = container.format.name
+    is_guess = name in ("aac", "ac3") or (name == "mp3" and not container.start_time)
+    return 0.0 if is_guess else float(max(container.duration or 0, 0) / av.time_base)
+
+
+def decoded(
+    container: Any,
+    stream: Any,
+    ledger: DamageLedger,
+    take_other: Callable[[av.Packet], None] | None = None,
+) -> Iterator[Any]:
+    """Yields a track's frames, and tells the ledger of each packet and fault.
+
+    The packets of the other tracks go to `take_other`.
+    """
     for packet in _packets(container):
         ledger.add_packet(packet)
         if packet.stream is stream:
@@ -119,6 +150,8 @@ def decoded(container: Any, stream: Any, ledger: DamageLedger) -> Iterator[av.Vi
                 yield from packet.decode()
             except av.InvalidDataError:
                 ledger.add_fault()
+        elif take_other:
+            take_other(packet)
 
 
 def _packets(container: Any) -> Iterator[av.Packet]:

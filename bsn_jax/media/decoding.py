@@ -1,12 +1,18 @@
-"""Reads frames with their times, from a video file, a folder of images or a live stream."""
+"""Reads frames with their times, from a file, a folder of images or a live stream.
+
+If a clip has sound, each frame carries what plays while it is shown. Sound alone comes as blank
+frames of a few seconds, so that everything that handles frames handles sound too.
+"""
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Generator, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import av
+import numpy as np
 
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
@@ -14,13 +20,18 @@ from bsn_jax.errors import InputError
 from bsn_jax.media.clips import Clip, Picture
 from bsn_jax.media.conversion import Converter
 from bsn_jax.media.cropping import RegionPixels
-from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger, decoded
+from bsn_jax.media.damage import TOLERATED_SECONDS, DamageLedger, declared_seconds, decoded
 from bsn_jax.media.images import Image, Size, read_image
-from bsn_jax.media.live import intact_pictures
+from bsn_jax.media.live import LiveSound, intact_pictures
 from bsn_jax.media.pipes import Pipe, opened_pipe
 from bsn_jax.media.pixels import ImagePixels, Pixels, VideoPixels, size_of
+from bsn_jax.media.sound import Sound
+from bsn_jax.media.sound_tracks import PIECE_SECONDS, SoundTrack
+
+log = logging.getLogger(__name__)
 
 SQUARE = Fraction(1)
+BLANK = ImagePixels(np.zeros((1, 1, 3), np.uint8))
 _LONGEST_LAST_FRAME = 3600
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 """Cameras write tags that are not UTF-8. PyAV 18 fails on them unless it is told not to."""
@@ -37,6 +48,7 @@ class Frame(NamedTuple):
     pixels: Pixels
     pixel_aspect: Fraction = SQUARE
     """A pixel's width over its height, as a player shows it."""
+    sound: Sound | None = None
 
     def rgb(self, size: Size | None) -> Image:
         """Converts the frame at this size, or unscaled for None. Until then it costs nothing."""
@@ -68,23 +80,81 @@ def _as_declared(frame: Frame, clip: Clip) -> Frame:
     """Applies the clip's speed and its region."""
     if clip.speed != 1:
         start, end = (round(time * clip.speed, 9) for time in (frame.start, frame.end))
-        frame = frame._replace(start=start, end=end)
+        sound = frame.sound and frame.sound._replace(rate=frame.sound.rate / clip.speed)
+        frame = frame._replace(start=start, end=end, sound=sound)
     return in_region(frame, clip)
 
 
 def _stored_frames(clip: Clip) -> Generator[Frame, None, None]:
     if clip.is_piped:  # The picture before a gap stands still in it.
         frames = filter(None, _live_frames(clip))
-        last = next(frames)._replace(start=0.0)
+        start, last = 0.0, next(frames)
         for frame in frames:
-            yield last._replace(end=frame.start)
-            last = frame
-        yield last
-    elif images := clip.images():
+            yield _shown_between(last, start, frame.start)
+            start, last = frame.start, frame
+        yield _shown_between(last, start, last.end)
+    elif not clip.sound:
+        yield from _silent_frames(clip)
+    elif not clip.sound.exists():
+        raise InputError(f"`audio=` has no sound for {clip.path}. Give its file the same name.")
+    else:
+        with opened(clip.sound, is_sound=True) as (container, stream):
+            track = SoundTrack(clip.sound, container, stream)
+            if clip.has_pictures:
+                yield from _with_sound(clip, _silent_frames(clip), track)
+            else:
+                yield from filter(None, _blank_frames(track))
+
+
+def _shown_between(frame: Frame, start: float, end: float) -> Frame:
+    sound = frame.sound
+    if sound and (start, end) != frame[:2]:
+        sound = sound.between(start - frame.start, end - frame.start)
+    return frame._replace(start=start, end=end, sound=sound)
+
+
+def _silent_frames(clip: Clip) -> Iterator[Frame]:
+    if images := clip.images():
         yield from _image_frames(clip, images)
     else:
         with opened(clip.path) as (container, stream):
             yield from _video_frames(clip, container, stream)
+
+
+def _with_sound(clip: Clip, frames: Iterator[Frame], track: SoundTrack) -> Iterator[Frame]:
+    """Gives each frame its sound. The recording ends with its pictures."""
+    pieces, tape = track.pieces(), track.tape
+    for frame in frames:
+        parts, now = [], frame.start
+        while now < frame.end or not parts:  # A picture may stand still for longer than a tape.
+            start, now = now, min(now + PIECE_SECONDS, frame.end)
+            while tape.reached < now and (piece := next(pieces, None)):
+                tape.add(piece)
+            parts.append(tape.cut(start, now))
+        samples = np.concatenate([part.samples for part in parts])
+        yield frame._replace(sound=parts[0]._replace(samples=samples))
+    for piece in pieces:
+        tape.add(piece)
+    if abs(tape.reached - frame.end) > TOLERATED_SECONDS:
+        message = (
+            "%s has %.1f s of pictures and %.1f s of sound. It is read as far as the pictures."
+        )
+        log.warning(message, clip.path, frame.end, tape.reached)
+
+
+def _blank_frames(track: SoundTrack, is_live: bool = False) -> Iterator[Frame | None]:
+    """Yields sound alone. A gap is silent or, in a live stream, ends a stretch with None."""
+    now, tape = 0.0, track.tape
+    for piece in track.pieces():
+        if is_live and piece.time - now > TOLERATED_SECONDS:
+            log.warning("The stream has a gap from %.1f to %.1f s.", now, piece.time)
+            yield from [None] if now else []
+            now = piece.time
+        tape.add(piece)
+        while now < tape.reached:
+            start, now = now, min(now + 2 * PIECE_SECONDS, tape.reached)
+            yield Frame(start, now, BLANK, sound=tape.cut(start, now))
+    yield None
 
 
 def read_stretches(clip: Clip) -> Iterator[Stretch]:
@@ -111,10 +181,19 @@ def _from_zero(first: Frame, live: Iterator[Frame | None]) -> Iterator[Frame]:
 def declared_timing(clip: Clip) -> Timing:
     """Returns the duration and the frame rate in a video's header, as far as it has them."""
     if not (clip.images() or clip.is_piped):
-        with contextlib.suppress(InputError), opened(clip.path) as (container, stream):
-            duration = max(container.duration or 0, 0) / av.time_base
-            return Timing(duration or None, _declared_rate(container, stream))
+        opening = opened(clip.path, is_sound=not clip.has_pictures)
+        with contextlib.suppress(InputError), opening as (container, stream):
+            fps = _declared_rate(container, stream) if clip.has_pictures else None
+            return Timing(declared_seconds(container) or None, fps)
     return Timing()
+
+
+def declared_sample_rate(clip: Clip) -> int | None:
+    """Returns the samples in a second of a clip's sound, if it has some that can be read now."""
+    if clip.sound and not clip.is_piped:
+        with contextlib.suppress(InputError), opened(clip.sound, is_sound=True) as (_, stream):
+            return int(stream.codec_context.sample_rate) or None
+    return None
 
 
 def declared_size(clip: Clip) -> Size:
@@ -137,15 +216,17 @@ def with_rate(clip: Clip, timing: Timing) -> Clip:
         return dataclasses.replace(clip, fps=fps)
     if clip.is_piped:
         return dataclasses.replace(clip, fps=timing.fps)
-    if timing.fps:
+    if timing.fps and clip.has_pictures:
         with opened(clip.path) as (container, _):
             return dataclasses.replace(clip, fps=timing.fps) if _is_raw(container) else clip
     return clip
 
 
 @contextlib.contextmanager
-def opened(path: AnyPath, pipe: Pipe | None = None) -> Iterator[tuple[Any, Any]]:
-    """Opens a video, or its `pipe`, and gives its container and the track that a player shows."""
+def opened(
+    path: AnyPath, pipe: Pipe | None = None, is_sound: bool = False
+) -> Iterator[tuple[Any, Any]]:
+    """Opens a file or its `pipe`, and gives its container and its track of pictures or sound."""
     try:
         # Through a file object and with no protocols, a playlist cannot lead to other files.
         options = {"protocol_whitelist": "none"}
@@ -153,19 +234,29 @@ def opened(path: AnyPath, pipe: Pipe | None = None) -> Iterator[tuple[Any, Any]]
             contextlib.nullcontext(pipe) if pipe else path.open("rb") as file,
             av.open(file, "r", container_options=options, **_LENIENT_TAGS) as container,
         ):
-            cover_art, default = av.stream.Disposition.attached_pic, av.stream.Disposition.default
-            streams = [s for s in container.streams.video if not s.disposition & cover_art]
-            stream = min(streams, key=lambda s: not s.disposition & default, default=None)
-            if not stream or not stream.codec_context:
-                raise InputError(f"{path} has no video track that can be decoded.")
-            stream.codec_context.thread_type = "AUTO"
-            yield container, stream
+            yield container, _played_track(path, container, is_sound)
     except (av.FFmpegError, OSError) as error:
         if pipe and not pipe.position:
             raise InputError(f"{path} is empty. A live stream can be read only once.") from None
+        kind = "sound" if is_sound else "video"
         raise InputError(
-            f"Cannot decode {path}: {error.strerror}. It is damaged, or no video."
+            f"Cannot decode {path}: {error.strerror}. It is damaged, or no {kind}."
         ) from None
+
+
+def _played_track(path: AnyPath, container: Any, is_sound: bool) -> Any:
+    """Finds the track of pictures, or of sound, that a player chooses."""
+    cover_art, default = av.stream.Disposition.attached_pic, av.stream.Disposition.default
+    streams = container.streams.audio if is_sound else container.streams.video
+    streams = [stream for stream in streams if not stream.disposition & cover_art]
+    stream = min(streams, key=lambda s: not s.disposition & default, default=None)
+    if not stream or not stream.codec_context:
+        kind = "sound" if is_sound else "video"
+        hint = " For its sound, give `audio=`." if container.streams.audio and not is_sound else ""
+        raise InputError(f"{path} has no {kind} track that can be decoded.{hint}")
+    # For the short frames of sound, threads cost more than they save.
+    stream.codec_context.thread_type = "NONE" if is_sound else "AUTO"
+    return stream
 
 
 def _is_raw(container: Any) -> bool:
@@ -236,15 +327,32 @@ def _video_frames(clip: Clip, container: Any, stream: Any) -> Iterator[Frame]:
 
 def _live_frames(clip: Clip) -> Iterator[Frame | None]:
     """Yields a live stream's intact frames, with None after each stretch of them."""
-    convert = None
-    with opened_pipe(clip.path) as pipe, opened(clip.path, pipe) as (container, stream):
+    convert, path = None, clip.path
+    with (
+        opened_pipe(path) as pipe,
+        opened(path, pipe, not clip.has_pictures) as (container, stream),
+    ):
+        if not clip.has_pictures:
+            yield from _blank_frames(
+                SoundTrack(path, container, stream, is_live=True), is_live=True
+            )
+            return
         timing = _frame_step(clip, container, stream), _is_raw(container)
-        for shown in intact_pictures(clip.path, pipe, container, stream, *timing):
-            if not shown:
+        track = (
+            LiveSound(container, stream, _played_track(path, container, True))
+            if clip.sound
+            else None
+        )
+        pictures = intact_pictures(
+            path, pipe, container, stream, *timing, track.take if track else None
+        )
+        for pair in track.along(pictures) if track else (p and (p, None) for p in pictures):
+            if not pair:
                 yield None
                 continue
+            shown, sound = pair
             convert = convert or Converter(clip.path, shown.picture)
             pixels = VideoPixels(shown.picture, convert)
-            yield Frame(shown.start, shown.end, pixels, _pixel_aspect(stream, convert))
+            yield Frame(shown.start, shown.end, pixels, _pixel_aspect(stream, convert), sound)
         if not convert:
             raise InputError(f"{clip.path} has no frames that can be decoded.")

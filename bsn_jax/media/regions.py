@@ -16,7 +16,7 @@ def in_regions(clips: Mapping[str, Clip], source: RegionSource | None) -> Mappin
     """Replaces each video that has regions by a clip for each of them, named VIDEO@REGION."""
     if source is None or source == "":
         return clips
-    if not clips:
+    if not any(clip.has_pictures for clip in clips.values()):
         raise InputError("`regions=` needs `videos=`.")
     by_video = read_regions(source)
     usual = by_video.pop(EVERY_VIDEO, [])

@@ -20,7 +20,8 @@ from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.display import html_table
 from bsn_jax.encoders.link import EncoderLink
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.media.clips import as_clip, id_of
+from bsn_jax.media.clips import id_of
+from bsn_jax.media.recordings import as_recording
 from bsn_jax.media.regions import in_regions
 from bsn_jax.ops.interpolation import Length
 from bsn_jax.ops.proposals import Detections, Proposals
@@ -214,7 +215,12 @@ class Model:
 
     @overload
     def propose(
-        self, features: Any, duration: float | None = None, *, regions: None = None, **options: Any
+        self,
+        features: Any = None,
+        duration: float | None = None,
+        *,
+        regions: None = None,
+        **options: Any,
     ) -> Scored: ...
 
     @overload
@@ -224,9 +230,10 @@ class Model:
 
     def propose(
         self,
-        features: Any,
+        features: Any = None,
         duration: float | None = None,
         *,
+        audio: PathName | None = None,
         max_proposals: int | None = None,
         regions: RegionSource | None = None,
         speed: float = 1.0,
@@ -236,8 +243,9 @@ class Model:
 
         Args:
             features: An array of snippets × channels. Or, for a model that has an encoder, the
-                path of a video or of a folder of frames.
+                path of a video, of a folder of frames or of a file of sound.
             duration: The seconds in the video, for an array.
+            audio: The file with the sound, for a model that reads sound. It may be the video.
             max_proposals: The most rows to give. By default it is 100, and more for long videos.
             regions: For a video, as in `Dataset.open`. The answer is then a dictionary with one
                 for each VIDEO@REGION.
@@ -247,12 +255,17 @@ class Model:
                 and `fps`. Whichever of the three is not given is as in training.
         """
         query = Query("proposals", max_proposals)
-        found = self._answer(features, query, regions, speed, duration=duration, **timing)
+        found = self._answer(features, audio, query, regions, speed, duration=duration, **timing)
         return {k: v[:2] for k, v in found.items()} if isinstance(found, Results) else found[:2]
 
     @overload
     def detect(
-        self, features: Any, duration: float | None = None, *, regions: None = None, **options: Any
+        self,
+        features: Any = None,
+        duration: float | None = None,
+        *,
+        regions: None = None,
+        **options: Any,
     ) -> Result: ...
 
     @overload
@@ -262,9 +275,10 @@ class Model:
 
     def detect(
         self,
-        features: Any,
+        features: Any = None,
         duration: float | None = None,
         *,
+        audio: PathName | None = None,
         ranked: bool = False,
         max_proposals: int | None = None,
         min_score: float | None = None,
@@ -277,6 +291,7 @@ class Model:
         Args:
             features: As in `propose`.
             duration: As in `propose`.
+            audio: As in `propose`.
             ranked: Whether to give the long list of candidates instead, best first.
             max_proposals: The most rows of that list. It implies `ranked`.
             min_score: The lowest score to give, in place of the cut that training chose.
@@ -285,7 +300,7 @@ class Model:
             **timing: As in `propose`.
         """
         query = Query.of_detections(ranked, max_proposals, min_score)
-        return self._answer(features, query, regions, speed, duration=duration, **timing)
+        return self._answer(features, audio, query, regions, speed, duration=duration, **timing)
 
     def stream(
         self,
@@ -310,9 +325,10 @@ class Model:
 
     def stream_video(
         self,
-        video: Any,
+        video: Any = None,
         fps: float | None = None,
         *,
+        audio: PathName | None = None,
         regions: RegionSource | None = None,
         speed: float = 1.0,
         **options: Any,
@@ -322,11 +338,12 @@ class Model:
         Args:
             video: As in `Encoder.encode`; or a named pipe, or "-" for standard input.
             fps: As in `Encoder.encode`.
+            audio: As in `Encoder.encode`; or a named pipe, or "-".
             regions: As in `Dataset.open`. It then yields pairs of VIDEO@REGION and a `Result`.
             speed: As in `propose`.
             **options: `delay_seconds` and `min_score`, as in `stream`.
         """
-        clip = as_clip(video, fps)
+        clip = as_recording(video, audio, fps)
         clips = in_regions({id_of(clip): clip}, regions)
         found = events_in_video(self.network, self.metadata.at_speed(speed), clips, **options)
         return found if regions else (events for _, events in found)
@@ -406,7 +423,7 @@ class Model:
             data: As in `propose_all`.
             output: As in `write_proposals`.
             summary: A CSV file for the count and the total time of each video and class.
-            clips: A new folder for a short video of each event.
+            clips: A new folder for a short video or sound of each event.
             speed: As in `propose`.
             overwrite: As in `write_proposals`.
             **options: Those of `detect_all`.
@@ -427,18 +444,26 @@ class Model:
     def _answer(
         self,
         recording: Any,
+        audio: PathName | None,
         query: Query,
         regions: RegionSource | None,
         speed: float,
         **timing: Any,
     ) -> Result | Results:
+        if recording is None and not audio:
+            raise InputError("Give features, the path of a recording, or `audio=`.")
         if regions is None:
             return predict_one(
-                self.network, self.metadata.at_speed(speed), recording, Timing(**timing), query
+                self.network,
+                self.metadata.at_speed(speed),
+                recording,
+                Timing(**timing),
+                query,
+                audio,
             )
         if not isinstance(recording, str | os.PathLike):
             raise InputError("`regions=` needs a video's path, and not its features.")
-        data = Dataset.open(videos=recording, regions=regions, **timing)
+        data = Dataset.open(videos=recording, audio=audio, regions=regions, **timing)
         return self._over(data, query, speed).collect()
 
     def _over(

@@ -59,6 +59,8 @@ class Video:
     """If only some classes were looked for in this video, these are they."""
     unjudged: str | None = None
     """In results, this says why the video could not be judged. Without scores, it was not read."""
+    sample_rate: int | None = None
+    """The rate of the recording's sound, if that was opened."""
 
     def unlabelled_among(self, classes: Iterable[str]) -> list[Unlabelled]:
         """Lists the unlabelled stretches, with one for each of these classes that was left out."""

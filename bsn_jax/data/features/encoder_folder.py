@@ -14,8 +14,8 @@ from bsn_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
-"""Format 3 lacks framing, 2 also the streams' versions and the precision, and 1 the network."""
+FORMAT_VERSION = 5
+"""Format 4 lacks sound, 3 framing, 2 the streams' versions and the precision, and 1 the network."""
 FOLDER, DESCRIPTION = "encoder", "encoder.json"
 """The description is written after the weights, so that a folder with one is complete."""
 
@@ -54,8 +54,8 @@ def read_description(owner: AnyPath) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or describes no encoder.")
     if (version := description.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"{path} has format {version!r}, a later one. Upgrade bsn-jax.")
-    if version < 4 and isinstance(config := description.get("config"), dict):
-        config["framing"] = False
+    if version < 5 and isinstance(config := description.get("config"), dict):
+        config |= {"inputs": "pictures"} | ({"framing": False} if version < 4 else {})
     return description
 
 

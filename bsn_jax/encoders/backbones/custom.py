@@ -42,3 +42,7 @@ class CustomBackbone(NamedTuple):
         self, variables: Variables, images: UInt8[Array, "n h w 3"]
     ) -> Float[Array, "n channels"]:
         return self.pooled(variables, images)
+
+
+NO_BACKBONE = CustomBackbone("none", "")
+"""An encoder that reads no pictures has this, so nothing is downloaded or stored."""

@@ -7,6 +7,7 @@ from bsn_jax.encoders.streams.appearance import Appearance, SubjectAppearance
 from bsn_jax.encoders.streams.flow_stacks import FlowStacks
 from bsn_jax.encoders.streams.motion import Motion
 from bsn_jax.encoders.streams.place import Place
+from bsn_jax.encoders.streams.sound import Spectrogram
 from bsn_jax.encoders.streams.stream import Stream
 from bsn_jax.encoders.streams.subject_motion import SubjectMotion
 from bsn_jax.errors import InputError
@@ -14,6 +15,7 @@ from bsn_jax.errors import InputError
 STREAMS: tuple[type[Stream], ...] = (
     *(SubjectAppearance, SubjectMotion, Place),
     *(Appearance, Motion, FlowStacks),
+    Spectrogram,
 )
 """All streams, in the order of their channels.
 
@@ -24,7 +26,8 @@ class that is never wanted.
 
 def wanted_streams(config: EncoderConfig) -> tuple[type[Stream], ...]:
     """Returns the streams of a new encoder with these settings."""
-    return tuple(kind for kind in STREAMS if kind.is_wanted(config))
+    kinds = (k for k in STREAMS if (config.has_sound if k.hears else config.has_pictures))
+    return tuple(kind for kind in kinds if kind.is_wanted(config))
 
 
 def implied_versions(config: EncoderConfig) -> dict[str, int]:

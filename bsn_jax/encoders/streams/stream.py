@@ -1,6 +1,6 @@
 """The interface of a stream, which gives each snippet of a video some of its channels.
 
-A stream works in three steps. Its `Reader` sees the frames in order, and asks for samples of them.
+A stream works in three steps. Its `Reader` sees the frames or the sound, and asks for samples.
 Its `describer` turns batches of samples into vectors, in any order and in any thread. The `Reader`
 then gets the vectors in order, and turns them into one row for each snippet.
 """
@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, UInt8
 from bsn_jax.encoders.backbones.backbone import Backbone, Params
 from bsn_jax.encoders.config import EncoderConfig
 from bsn_jax.encoders.views import View
+from bsn_jax.media.sound import Sound
 
 if TYPE_CHECKING:  # An encoder can be loaded without the `video` extra.
     import bsn_jax.media.framing
@@ -83,12 +84,16 @@ class Sample(NamedTuple):
     """Scales the pictures. It is called in any thread, or not at all if nobody needs the sample."""
 
 
-class Reader(abc.ABC):
+class Reader:
     """Holds one stream's state while one video is read."""
 
-    @abc.abstractmethod
     def samples(self, picture: Picture) -> Iterable[Sample]:
         """Takes the next frame, and returns the samples that it completes."""
+        return ()
+
+    def sound_samples(self, span: Span, sound: Sound) -> Iterable[Sample]:
+        """Does the same for the next stretch of sound, which follows the last without a gap."""
+        return ()
 
     def last_samples(self) -> Iterable[Sample]:
         """Returns the samples that were waiting for more frames when the video ended."""
@@ -113,10 +118,12 @@ class Stream(abc.ABC):
         name: Stored encoders list their streams by this name.
         version: It is a part of the encoder's identity. Raise it whenever the stream's output
             changes, so that old features are never mixed with new ones.
+        hears: Whether it reads the sound, and not the pictures.
     """
 
     name: ClassVar[str]
     version: ClassVar[int]
+    hears: ClassVar[bool] = False
 
     def __init__(self, parts: Parts) -> None:
         self.parts, self.settings = parts, parts.config.chosen()
@@ -124,7 +131,7 @@ class Stream(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def is_wanted(config: EncoderConfig) -> bool:
-        """Says whether a new encoder with these settings has this stream."""
+        """Says whether a new encoder with these settings, and with its input, has this stream."""
 
     @property
     @abc.abstractmethod

@@ -74,6 +74,7 @@ class LivePass:
         self._network, self._metadata, self._names = network, metadata, list(clips)
         self._clips = [dataclasses.replace(clip, speed=metadata.speed) for clip in clips.values()]
         self._encoder = metadata.encoder.load()
+        self._encoder.check_inputs(self._clips[0])
         self._stride = resolved(self._encoder.config.snippet_seconds) / metadata.speed
         self.seconds = 0.0
         self.curves: dict[str, list[TimedCurves]] = {name: [] for name in clips}

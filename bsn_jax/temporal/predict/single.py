@@ -8,12 +8,13 @@ from bsn_jax.data.checks import wrong_stride
 from bsn_jax.data.features.provenance import encoder_timeline
 from bsn_jax.data.features.reading import InputSummary, in_order, misfit
 from bsn_jax.data.features.sources import FeatureSequence, array_source
-from bsn_jax.data.files import PathName, as_path
+from bsn_jax.data.files import PathName
 from bsn_jax.data.results.judging import judged
 from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import Timeline, Timing
 from bsn_jax.errors import InputError, blamed_on
-from bsn_jax.media.clips import as_clip, find_clips, require_video_extra
+from bsn_jax.media.clips import require_video_extra
+from bsn_jax.media.recordings import as_recording, find_recordings, videos_and_audio
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.metadata import Metadata
 from bsn_jax.temporal.network import Network
@@ -22,14 +23,21 @@ from bsn_jax.temporal.predict.predictor import Predictor, Query
 
 
 def predict_one(
-    network: Network, metadata: Metadata, recording: Any, timing: Timing, query: Query
+    network: Network,
+    metadata: Metadata,
+    recording: Any,
+    timing: Timing,
+    query: Query,
+    audio: PathName | None = None,
 ) -> Result:
-    """Answers a query for features or for a video's path, on this host alone."""
-    if isinstance(recording, str | os.PathLike):
+    """Answers a query for features or for a recording's paths, on this host alone."""
+    if audio or isinstance(recording, str | os.PathLike):
         require_video_extra()
-        if (clip := as_clip(recording, timing.fps)).is_piped:
+        if not isinstance(recording, str | os.PathLike | None):
+            raise InputError("`audio=` goes with a video's path, and not with features.")
+        if (clip := as_recording(recording, audio, timing.fps)).is_piped:
             return live_results(network, metadata, {"": clip}, query)[""]
-        video = _encoded(metadata, recording, timing)
+        video = _encoded(metadata, *videos_and_audio(recording, audio), timing)
     else:
         video = _checked(network, metadata, recording, timing)
     [prediction] = Predictor(network, metadata, [query]).predict([video], 1)
@@ -54,8 +62,10 @@ def _checked(
     return FeatureSequence("", values[: timeline.snippets_inside()], timeline)
 
 
-def _encoded(metadata: Metadata, path: PathName, timing: Timing) -> FeatureSequence:
-    encoder, clips = metadata.encoder.load(), find_clips(as_path(path))
+def _encoded(
+    metadata: Metadata, video: PathName | None, audio: PathName | None, timing: Timing
+) -> FeatureSequence:
+    encoder, clips, path = metadata.encoder.load(), find_recordings(video, audio), video or audio
     if len(clips) > 1:
         raise InputError(
             f"{path} holds {len(clips)} videos. Give one, or give `detect_all` a Dataset of them."

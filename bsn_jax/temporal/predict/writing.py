@@ -106,7 +106,9 @@ class DatasetPass:
         if (summary or clips) and self._query.kind != "events":
             raise InputError("`summary=` and `clips=` are for events, and not for a ranked list.")
         if clips_folder and (self._is_live or not self._data.clips):
-            raise InputError("`clips=` needs `videos=`, as files, to cut the events from.")
+            raise InputError(
+                "`clips=` needs `videos=` or `audio=`, as files, to cut the events from."
+            )
         files = [*output_files(path, reader.names, as_results=True), (summary_file, SUMMARY_FORM)]
         if curves_folder:
             files += [(_curves_file(curves_folder, name), CURVES_FORM) for name in reader.names]

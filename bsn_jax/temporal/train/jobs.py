@@ -60,7 +60,7 @@ class Job:
         weights = self.start and zlib.crc32(
             b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(self.start.params))
         )
-        of_encoder = self.encoder_config.flat() if self.encoder_config else {}
+        of_encoder = self.encoder_config.used() if self.encoder_config else {}
         return (
             {"takes": self.input_kind, "custom_tem": module, "init": weights}
             | self.config.used()
@@ -82,11 +82,11 @@ class Prepared(NamedTuple):
     channel_names: tuple[str, ...]
 
     @property
-    def framing_encoder(self) -> Encoder | None:
-        """The encoder of the features, if it frames them and so can give other views."""
+    def viewing_encoder(self) -> Encoder | None:
+        """The encoder of the features, if its framing or its sound can give other views."""
         with contextlib.suppress(InputError):  # Features serve without their encoder too.
             encoder = self.encoder.load()
-            return encoder if encoder.config.framing else None
+            return encoder if encoder.config.framing or encoder.config.has_sound else None
         return None
 
 

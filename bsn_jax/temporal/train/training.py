@@ -121,7 +121,9 @@ def train_and_evaluate(
     if data.clips and not isinstance(encoder, Encoder):
         encoder = config_for(training, encoder, None if overwrite else folder)
     elif encoder and not data.clips:
-        raise InputError("The encoder and its settings have no effect without `videos=`.")
+        raise InputError(
+            "The encoder and its settings have no effect without `videos=` or `audio=`."
+        )
     job = Job(config, training, scored, encoder, tem, start, folds, folder, overwrite)
     if folds and job.encoder_config and job.encoder_config.fine_tune:
         raise InputError(
@@ -148,7 +150,7 @@ def _fit(
             trainer,
             job.tem,
             job.start,
-            prepared.framing_encoder,
+            prepared.viewing_encoder,
         )
         model = model.replace(stride=prepared.stride).with_facts(
             channel_names=prepared.channel_names

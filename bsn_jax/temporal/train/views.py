@@ -1,4 +1,4 @@
-"""More views of the training videos: mirrored, moved, scaled, and filmed in other ways."""
+"""More views of the training videos: mirrored, moved, scaled, and recorded in other ways."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ import numpy as np
 
 from bsn_jax.data.features.sources import Stored
 from bsn_jax.encoders.encoder import Encoder
-from bsn_jax.encoders.views import Placing, View
+from bsn_jax.encoders.views import Hearing, Placing, View
 from bsn_jax.errors import some_of
 from bsn_jax.temporal.config import resolved
 from bsn_jax.temporal.grid.config import GridSettings
@@ -26,6 +26,8 @@ _PICTURE_ZOOMS, _PICTURE_SHIFT = (0.5, 1.2), 0.25
 _LIGHT, _DRIFT = 0.7, 1.0
 """These are deviations."""
 _RESTYLING = 0.35
+_CONTRASTS, _COLOURING, _TOPS = (-5.0, 1.0), 1.0, (0.6, 1.3)
+"""Sound lies from 22 dB nearer to its noise to 4 dB further, and may lose its upper bands."""
 
 
 def choose_views(
@@ -37,7 +39,7 @@ def choose_views(
     rng, probe = np.random.default_rng([seed, 3]), functools.cache(lambda: Probe.of(examples, seed))
 
     def is_harmless(name: str, draw: Callable[[], View]) -> bool:
-        if getattr(config, name) != "auto":
+        if getattr(config, name) != "auto" or not encoder.config.framing:
             return False
         rows = np.concatenate([encoder.viewed(row[None], draw()) for row in probe().rows])
         if classes := probe().classes_confused_by(rows):
@@ -65,6 +67,9 @@ def with_views(split: Split, config: GridSettings, encoder: Encoder | None, seed
             is_mirrored=bool(config.mirror and number % 2),
             subject=Placing.random(rng, _SUBJECT_ZOOMS, _SUBJECT_SHIFT),
         )
+        if encoder.config.has_sound:
+            contrast = rng.normal(rng.uniform(*_CONTRASTS), _COLOURING, 4)
+            view = view._replace(hearing=Hearing(tuple(contrast.tolist()), rng.uniform(*_TOPS)))
         read = reader_of(lambda rows: encoder.viewed(rows, view))
         values = Stored(example.values.shape, read, example.values)
         return dataclasses.replace(example, values=values, is_view=True)
