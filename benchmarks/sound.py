@@ -17,7 +17,7 @@ from benchmarks.measuring import bsn, python_process
 from bsn_jax import Dataset, Model
 from bsn_jax.caching import enable_cache
 from bsn_jax.media.clips import Clip
-from bsn_jax.media.decoding import read_frames
+from bsn_jax.media.decoding import read_sound
 from bsn_jax.media.sound import Sound
 from bsn_jax.media.writing import sound_writer, video_writer
 
@@ -105,8 +105,7 @@ def _f1(model: Model, data: Dataset) -> float:
 
 
 def _whole(clip: Clip) -> Sound:
-    sounds = [frame.sound for frame in read_frames(clip) if frame.sound]
-    return sounds[0]._replace(samples=np.concatenate([sound.samples for sound in sounds]))
+    return Sound.joined([*read_sound(clip)])
 
 
 def _finch(work: Path, seed: int, more: list[str]) -> Figures:
@@ -181,10 +180,17 @@ def _generated(path: Path, number: int) -> dict[str, object]:
     rng, rows, start = np.random.default_rng(number), [], 0.5
     times = np.arange(_VIDEO_SECONDS * _RATE) / _RATE
     samples = rng.normal(0, 0.01, len(times))
-    images = np.tile(rng.integers(40, 120, (_SIDE, _SIDE, 3), np.uint8), (_VIDEO_SECONDS * _FPS, 1, 1, 1))
+    images = np.tile(
+        rng.integers(40, 120, (_SIDE, _SIDE, 3), np.uint8), (_VIDEO_SECONDS * _FPS, 1, 1, 1)
+    )
     while (end := start + rng.uniform(0.3, 1)) < _VIDEO_SECONDS:
         if rng.random() < 0.5:
-            samples += 0.1 * np.sin(2 * np.pi * rng.uniform(800, 1200) * times) * (start <= times) * (times < end)
+            samples += (
+                0.1
+                * np.sin(2 * np.pi * rng.uniform(800, 1200) * times)
+                * (start <= times)
+                * (times < end)
+            )
             rows.append({"segment": [start, end], "label": "beep"})
         else:
             first, last = round(start * _FPS), round(end * _FPS)

@@ -175,3 +175,44 @@ def write_voc(folder, **subsets):
             write_image(folder / f"JPEGImages/{number:06}.jpg", scene(*truth, number))
             (folder / f"Annotations/{number:06}.xml").write_text(voc_xml(*truth))
     return folder
+
+
+def bursts(spans, seconds, rate, hz=1000.0, noise=1e-3):
+    """Samples of faint noise, with a tone in each span. All rates give the same tones."""
+    times = np.arange(round(seconds * rate)) / rate
+    loudness = sum(np.clip(500 * np.minimum(times - a, b - times), 0, 1) for a, b in spans)
+    hiss = np.random.default_rng(0).normal(0, noise, len(times))
+    return (0.3 * loudness * np.sin(2 * np.pi * hz * times) + hiss).astype(np.float32)
+
+
+def write_sound(path, samples, rate, codec=None, start=0.0, images=(), times=()):
+    """Writes time × channels from the second `start`, beside any pictures at their `times`."""
+    samples = np.ascontiguousarray(samples.reshape(len(samples), -1), np.float32)
+    layout = f"{samples.shape[1]}c" if samples.shape[1] < 9 else f"{samples.shape[1]} channels"
+    with av.open(str(path), "w") as container:
+        track = container.add_stream(codec or container.default_audio_codec, rate, layout=layout)
+        frames = []
+        for first in range(0, len(samples), 1024):
+            part = samples[first : first + 1024].reshape(1, -1)
+            frame = av.AudioFrame.from_ndarray(part, "flt", layout)
+            frame.sample_rate, frame.time_base = rate, Fraction(1, rate)
+            frame.pts = round(start * rate) + first
+            frames.append((frame.time, track, frame))
+        if len(images):
+            pictures = container.add_stream("libx264", round(1 / (times[1] - times[0])))
+            pictures.height, pictures.width = images[0].shape[:2]
+            pictures.codec_context.time_base = Fraction(1, 1000)
+            for image, seconds in zip(images, times, strict=True):
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image))
+                frame.pts, frame.time_base = round(1000 * seconds), Fraction(1, 1000)
+                frames.append((seconds, pictures, frame))
+        for _, stream, frame in sorted(frames, key=lambda entry: entry[0]):
+            container.mux(stream.encode(frame))
+        for stream in container.streams:
+            container.mux(stream.encode())
+    return path
+
+
+def loud_span(sound):
+    """The seconds at which a `Sound` is first and last louder than half of a burst."""
+    return np.flatnonzero(np.abs(sound.samples).max(axis=1) > 0.15)[[0, -1]] / sound.rate

@@ -349,7 +349,7 @@ class Dataset:
         Args:
             output: A .json, .csv, .tsv or .xlsx file, or .ls.json for Label Studio. Or a file for
                 each video, with `{video}` in the path: .vtt, .srt, .eaf for ELAN, .TextGrid for
-                Praat, or .txt for Audacity.
+                Praat, .txt for Audacity, or .selections.txt for Raven.
             overwrite: Whether to replace files that are there.
         """
         self.require_annotations()

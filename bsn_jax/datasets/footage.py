@@ -24,7 +24,7 @@ _SNIPPETS_PER_SHORT_EVENT = 4
 _STRIDES = (1 / 240, 1 / 120, 1 / 60, 1 / 30, 1 / 15, 1 / 8, 1 / 4, 1 / 2, 1.0, 2.0)
 """They are far apart, so that a few more labels rarely change the choice and cost an extraction."""
 _STRIDES_OF_SOUND = (1 / 1000, 1 / 480, *_STRIDES)
-_USUAL_STRIDE, _USUAL_STRIDE_OF_SOUND = 0.5, 1 / 60
+_USUAL_STRIDE, _USUAL_STRIDE_OF_SOUND = 0.5, 1 / 120
 _SNIPPETS_IN_GAP, _WIDEST_FOR_POINTS = 12, 1 / 8
 _STRIDE_FOR_LONE_POINTS = 1 / 15
 """Points without neighbours don't show how fast things happen, so they are taken to be quick."""
@@ -55,8 +55,9 @@ class Footage(NamedTuple):
         return _nearest(_STRIDES, wanted)
 
     def sound_stride(self) -> float:
-        """Returns the same for sound, which has no frames to limit it."""
-        return _nearest(_STRIDES_OF_SOUND, self._wanted_stride() or _USUAL_STRIDE_OF_SOUND)
+        """Returns about half of that. Sound has no frames to limit it, and costs little."""
+        wanted = self._wanted_stride()
+        return _nearest(_STRIDES_OF_SOUND, wanted / 2 if wanted else _USUAL_STRIDE_OF_SOUND)
 
     def _wanted_stride(self) -> float | None:
         strides = []
@@ -99,22 +100,17 @@ def measure_footage(videos: Sequence[Video], clips: Mapping[str, Clip]) -> Foota
 
 def measure_bandwidth(clip: Clip, segments: Float[np.ndarray, "n 2"]) -> float:
     """Measures the sound around the first of these events or, without any, at the beginning."""
-    from bsn_jax.media.decoding import read_frames
+    from bsn_jax.media.decoding import read_sound
 
-    assert clip.sound
-    frames = read_frames(Clip(clip.sound, sound=clip.sound, has_pictures=False))
-    first = segments.min() if len(segments) else 0
-    sounds: list[Sound] = []
-    for frame in frames:
-        assert frame.sound
-        # The stretch before the first event shows the background.
-        sounds = [*(sounds if frame.end > first else []), frame.sound]
-        if (
-            frame.end > first
-            and sum(len(sound.samples) for sound in sounds[1:]) > _SAMPLES_MEASURED
-        ):
+    first, seconds = segments.min() if len(segments) else 0, 0.0
+    parts: list[Sound] = []
+    for sound in read_sound(clip):
+        seconds += sound.seconds
+        # The part before the first event stays, since it shows the background.
+        parts = [*parts, sound] if seconds > first else [sound]
+        if sum(len(part.samples) for part in parts[1:]) > _SAMPLES_MEASURED:
             break
-    return bandwidth(sounds[0]._replace(samples=np.concatenate([s.samples for s in sounds])))
+    return bandwidth(Sound.joined(parts))
 
 
 def blank_source(clips: Mapping[str, Clip], snippet_seconds: float, given: Timing) -> Source:

@@ -65,7 +65,7 @@ def _sound_settings(sound: SoundConfig, stride: float, footage: Footage) -> Soun
         }
     )
     max_hz = float(sound.max_hz)
-    window = min(stride / int(sound.slices), _LONGEST_WINDOW_PERIODS / max_hz)
+    window = min(2 * stride / int(sound.slices), _LONGEST_WINDOW_PERIODS / max_hz)
     sound = sound.filled({"window_seconds": round(window, 5)})
     bands = round(float(sound.window_seconds) * max_hz / _PERIODS_PER_BAND)
     return sound.filled({"bands": int(np.clip(bands, _FEWEST_BANDS, _MOST_BANDS))})

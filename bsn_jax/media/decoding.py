@@ -69,6 +69,13 @@ def read_frames(clip: Clip) -> Iterator[Frame]:
             yield _as_declared(frame, clip)
 
 
+def read_sound(clip: Clip) -> Iterator[Sound]:
+    """Yields the sound of a clip that has some, in parts, and decodes no pictures."""
+    assert clip.sound
+    alone = Clip(clip.sound, speed=clip.speed, sound=clip.sound, has_pictures=False)
+    return (frame.sound for frame in read_frames(alone) if frame.sound)
+
+
 def in_region(frame: Frame, clip: Clip) -> Frame:
     """Narrows a frame of the whole video to the clip's region, if it has one."""
     if not clip.region:
@@ -131,8 +138,7 @@ def _with_sound(clip: Clip, frames: Iterator[Frame], track: SoundTrack) -> Itera
             while tape.reached < now and (piece := next(pieces, None)):
                 tape.add(piece)
             parts.append(tape.cut(start, now))
-        samples = np.concatenate([part.samples for part in parts])
-        yield frame._replace(sound=parts[0]._replace(samples=samples))
+        yield frame._replace(sound=Sound.joined(parts))
     for piece in pieces:
         tape.add(piece)
     if abs(tape.reached - frame.end) > TOLERATED_SECONDS:

@@ -1,6 +1,7 @@
 """Decoded sound, and a tape that lays its pieces on a clock and gives any stretch of them."""
 
 import collections
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ class Sound(NamedTuple):
 
     samples: Float[np.ndarray, "_time _channels"]
     rate: float
+
+    @staticmethod
+    def joined(parts: "Sequence[Sound]") -> "Sound":
+        return Sound(np.concatenate([part.samples for part in parts]), parts[0].rate)
 
     @property
     def seconds(self) -> float:

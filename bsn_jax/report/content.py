@@ -21,6 +21,7 @@ from bsn_jax.metrics.scores import Scores
 from bsn_jax.ops.overlap import iou
 from bsn_jax.report.media import Media
 from bsn_jax.report.objects import Objects
+from bsn_jax.report.spectrograms import TILE_COLUMNS, Spectrogram
 
 _MEANINGS = {
     r"precision@(.+)": r"The share of the results that are right, at a tIoU of \1.",
@@ -51,6 +52,7 @@ class VideoView(NamedTuple):
     objects: Objects | None
     curves: tuple[Float[np.ndarray, "steps 3"], Timeline] | None
     media: Media
+    spectrogram: Spectrogram | None = None
 
 
 def page_content(
@@ -164,6 +166,8 @@ def _video(view: VideoView, numbers: dict[str, int], classes: Sequence[str]) -> 
         "unjudged": video.unjudged,
         "count": view.result and len(view.result.scores),
         "curves": view.curves and _curves(*view.curves),
+        "spectrogram": view.spectrogram
+        and view.spectrogram._asdict() | {"tileColumns": TILE_COLUMNS},
         **view.media._asdict(),
     }
     if objects:

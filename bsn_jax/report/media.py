@@ -5,7 +5,7 @@ import os
 import urllib.parse
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bsn_jax.data.files import AnyPath, copy_tree
 from bsn_jax.data.ids import file_name
@@ -23,6 +23,7 @@ class Media(NamedTuple):
     link: str | None = None
     """The link is relative, so that the report and its videos can move together."""
     trouble: str | None = None
+    plays: Literal["pictures", "sound", "both"] | None = None
 
 
 def media_of(
@@ -34,6 +35,7 @@ def media_of(
     """
     clip, folder = next(iter(clips.values())), page.with_name(f"{page.stem}_videos")
     is_playable = not (clip.images() or clip.region)
+    plain = Media(plays="sound" if not clip.has_pictures else "both" if clip.sound else "pictures")
     if not (is_playable or has_video_extra()):
         what = "A region" if clip.region else "A folder of frames"
         return dict.fromkeys(
@@ -49,9 +51,9 @@ def media_of(
             is_playable = plays_in_browsers(clip)
         if is_playable and not bundle and isinstance(clip.path, Path) and isinstance(page, Path):
             link = Path(os.path.relpath(clip.path, page.parent)).as_posix()
-            return dict.fromkeys(clips, Media(_quoted(link)))
+            return dict.fromkeys(clips, plain._replace(link=_quoted(link)))
         # With the stamp in its name, a copy is made only once, and replaces no other file.
-        ending = clip.path.suffix if is_playable else ".mp4"
+        ending = clip.path.suffix if is_playable else ".mp4" if clip.has_pictures else ".flac"
         copies = {
             name: folder / f"{file_name(name[-_LONGEST_NAME:])}.{part.stamp()[:8]}{ending}"
             for name, part in clips.items()
@@ -68,7 +70,10 @@ def media_of(
         return dict.fromkeys(
             clips, Media(trouble=str(error).replace(str(clip.path), clip.path.name))
         )
-    return {name: Media(_quoted(f"{folder.name}/{copy.name}")) for name, copy in copies.items()}
+    return {
+        name: plain._replace(link=_quoted(f"{folder.name}/{copy.name}"))
+        for name, copy in copies.items()
+    }
 
 
 def _quoted(path: str) -> str:

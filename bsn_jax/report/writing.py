@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bsn_jax.data.annotations.points import USUAL_TOLERANCE, point_classes, with_points
 from bsn_jax.data.annotations.videos import ClassChoice, Video, video_of
 from bsn_jax.data.boxes import Boxes, read_boxes
@@ -22,7 +24,8 @@ from bsn_jax.data.results.result import Result
 from bsn_jax.data.timing import UNKNOWN, Timing, resolve_timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.errors import InputError, some_of
-from bsn_jax.media.clips import Clip, as_clips, has_video_extra
+from bsn_jax.media.clips import Clip, has_video_extra, require_video_extra
+from bsn_jax.media.recordings import find_recordings
 from bsn_jax.media.regions import in_regions, videos_of_regions
 from bsn_jax.metrics.evaluation import chosen_rows, on_unjudged, truth_and_results
 from bsn_jax.metrics.events import in_one_kind
@@ -31,6 +34,7 @@ from bsn_jax.report.content import VideoView, page_content
 from bsn_jax.report.media import Media, media_of
 from bsn_jax.report.objects import Objects, timed_objects
 from bsn_jax.report.page import REPORT_FORM, write_page
+from bsn_jax.report.spectrograms import Spectrogram, column_seconds, draw_spectrogram
 from bsn_jax.threads import map_ahead, usable_cores
 
 log = logging.getLogger(__name__)
@@ -45,6 +49,7 @@ def write_report(
     data: Dataset | None = None,
     *,
     videos: PathName | Sequence[PathName] | None = None,
+    audio: PathName | Sequence[PathName] | None = None,
     regions: RegionSource | None = None,
     curves: PathName | Mapping[str, Any] | None = None,
     boxes: PathName | Mapping[str, Boxes] | None = None,
@@ -65,7 +70,8 @@ def write_report(
         results: Proposals or detections, as `evaluate` takes them.
         data: With annotations, it adds the ground truth and the scores.
         videos: The video files for the player, unless `data` has them.
-        regions: The regions of those, as in `Dataset.open`. The player shows just the region.
+        audio: The sound, as in `Dataset.open`. It is played, and its spectrogram is shown.
+        regions: The regions of the videos, as in `Dataset.open`. The player shows just the region.
         curves: A folder of CSV files with the action, start and end curves, or arrays by id.
         boxes: The object detector's CSV file, or `objects.Boxes` by id.
         fps: Frames a second, for files that count frames.
@@ -83,7 +89,9 @@ def write_report(
     path, source = as_path(output), None
     if bundle:
         path = (path.with_suffix("") if path.suffix == ".html" else path) / "report.html"
-    clips = in_regions(as_clips(videos) if videos else {}, regions) or (data.clips if data else {})
+    if audio:
+        require_video_extra()
+    clips = in_regions(find_recordings(videos, audio), regions) or (data.clips if data else {})
     if isinstance(curves, Mapping):
         source = array_source("curves", curves)
     elif curves:
@@ -116,6 +124,14 @@ def write_report(
     curve_ids = _under(ids, {name: name for name in source.ids} if source else {}, "curves")
     timings = {name: timings[known] for name, known in match_ids(ids, timings).items()}
     players = _players(clips, timings, path, bundle)
+    events = {
+        n: part.segments
+        for parts in (found, truth)
+        for n, part in parts.items()
+        if len(part.segments)
+    }
+    heard = {name: clip for name, clip in clips.items() if clip.sound and players[name].link}
+    spectrograms = _spectrograms(heard, events, timings)
 
     def view(name: str) -> VideoView:
         timing, clip, video_curves = timings.get(name, Timing(fps=fps)), clips.get(name), None
@@ -130,7 +146,8 @@ def write_report(
             timing=timing,
             unjudged=stored.unjudged.get(name),
         )
-        return VideoView(video, name in truth, found.get(name), video_objects, video_curves, media)
+        parts = found.get(name), video_objects, video_curves, media, spectrograms.get(name)
+        return VideoView(video, name in truth, *parts)
 
     chosen = chosen_rows(found, choice, annotated)
     has_scores = results and any(len(video.segments) for video in scored)
@@ -169,6 +186,25 @@ def _players(
 
     made = map_ahead(of_group, groups.values(), usable_cores(8))
     return {name: media for part in made for name, media in part.items()}
+
+
+def _spectrograms(
+    clips: Mapping[str, Clip], events: Mapping[str, np.ndarray], timings: Mapping[str, Timing]
+) -> dict[str, Spectrogram | None]:
+    """Draws the sound of each clip. A damaged one gets a warning instead."""
+    segments = {name: events.get(name, np.empty((0, 2))) for name in clips}
+    seconds = (timings.get(n, UNKNOWN).duration or s.max(initial=0) for n, s in segments.items())
+    lengths = [end - start for rows in segments.values() for start, end in rows.tolist()]
+    step = column_seconds(lengths, float(sum(seconds)))
+
+    def draw(name: str) -> Spectrogram | None:
+        try:
+            return draw_spectrogram(clips[name], segments[name], step)
+        except InputError as error:
+            log.warning("%s The report has no spectrogram of it.", error)
+            return None
+
+    return dict(zip(clips, map_ahead(draw, clips, usable_cores(8)), strict=True))
 
 
 def _objects_of(

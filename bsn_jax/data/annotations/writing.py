@@ -5,12 +5,16 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from bsn_jax.data.annotations import (
     activitynet,
     audacity,
     elan,
     label_studio,
     praat,
+    raven,
     spreadsheet,
     subtitles,
 )
@@ -24,6 +28,7 @@ from bsn_jax.errors import InputError
 
 STANDARD_OUTPUT = Path("-")
 _PLACEHOLDER = "{video}"
+_BRIEF_SECONDS = 0.01
 
 
 def _never(_: AnyPath) -> bool:
@@ -47,6 +52,7 @@ OUTPUTS = {
     ".srt": Output(subtitles.write, subtitles.RESULTS_FORM, holds_one_video=True),
     ".textgrid": Output(praat.write, _never, holds_one_video=True),
     ".eaf": Output(elan.write, elan.RESULTS_FORM, holds_one_video=True),
+    ".selections.txt": Output(raven.write, raven.RESULTS_FORM, holds_one_video=True),
     ".txt": Output(audacity.write, _never, holds_one_video=True),
 }
 _WRITERS_OF_REASONS = activitynet.write, spreadsheet.write
@@ -60,9 +66,10 @@ def output_files(
         return []
     output = _output_for(path)
     if output.holds_one_video and len(ids) > 1 and not _is_pattern(path):
+        ending = path.name[-len(_ending_of(path)) :]
         raise InputError(
-            f"A {path.suffix} file describes one video, but there are {len(ids)}. Write one for "
-            f"each with `output={str(path.with_name(_PLACEHOLDER + path.suffix))!r}`."
+            f"A {ending} file describes one video, but there are {len(ids)}. Write one for "
+            f"each with `output={str(path.with_name(_PLACEHOLDER + ending))!r}`."
         )
     paths = [_file_of(path, name) for name in ids] if _is_pattern(path) else [path]
     files = [(file, output.results_form if as_results else _never) for file in paths]
@@ -88,7 +95,7 @@ def write_videos(
         # A video that was not even read gets no empty entry, and its earlier file stays.
         videos = (video for video in videos if video.scores is not None or not video.unjudged)
     rounded = (
-        dataclasses.replace(v, id=names.get(v.id, v.id), segments=v.segments.round(3))
+        dataclasses.replace(v, id=names.get(v.id, v.id), segments=_rounded(v.segments))
         for v in videos
     )
     if not output:
@@ -100,13 +107,26 @@ def write_videos(
             output.write(_file_of(path, video.id), [video], as_results)
 
 
+def _rounded(segments: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "n 2"]:
+    """Rounds to milliseconds, or finer for events as brief as a bat's call."""
+    lengths = segments[:, 1:] - segments[:, :1]
+    return np.where(
+        (lengths > 0) & (lengths < _BRIEF_SECONDS), segments.round(5), segments.round(3)
+    )
+
+
 def _output_for(path: AnyPath) -> Output:
-    for ending, output in OUTPUTS.items():
+    return OUTPUTS[_ending_of(path)]
+
+
+def _ending_of(path: AnyPath) -> str:
+    for ending in OUTPUTS:
         if path.name.lower().endswith(ending):
-            return output
+            return ending
     raise InputError(
         f"The ending of {path} names no form. Choose from: .json, .csv, .tsv, .xlsx, .vtt, .srt, "
-        ".eaf for ELAN, .TextGrid for Praat, .txt for Audacity, and .ls.json for Label Studio."
+        ".eaf for ELAN, .TextGrid for Praat, .txt for Audacity, .selections.txt for Raven, and "
+        ".ls.json for Label Studio."
     )
 
 

@@ -43,7 +43,7 @@ class Spectrogram(Stream):
         self.sound, stride = parts.config.sound.chosen(), self.settings.snippet_seconds
         # Hann windows that overlap by about half miss nothing.
         slice_seconds = stride / self.sound.slices
-        self.windows_per_slice = math.ceil(1.95 * slice_seconds / self.sound.window_seconds)
+        self.windows_per_slice = math.ceil(1.9 * slice_seconds / self.sound.window_seconds)
         self.windows_per_snippet = self.sound.slices * self.windows_per_slice
         self.analysis = Analysis(
             self.sound.max_hz, self.sound.window_seconds, stride / self.windows_per_snippet

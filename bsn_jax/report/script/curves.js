@@ -5,7 +5,7 @@ import { seek } from "./player.js";
 import { state, watch } from "./state.js";
 import { timeAt, xOf } from "./view.js";
 
-const TICK_SECONDS = [0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800], TICK_PIXELS = 80;
+const TICK_SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800], TICK_PIXELS = 80;
 const legend = [...$("curves").querySelectorAll("i")], curveCanvas = $("curves").querySelector("canvas");
 
 function drawAxis() {

@@ -4,6 +4,7 @@ import "./curves.js";
 import "./dragging.js";
 import "./inspector.js";
 import "./metrics.js";
+import "./spectrogram.js";
 import { readAddress } from "./scores.js";
 import { change, state } from "./state.js";
 import { restoreEdits } from "./storage.js";

@@ -5,7 +5,7 @@ import { change, state, watch } from "./state.js";
 
 const BOX_CELLS = 8, LEAD_IN_SECONDS = 1, LEAD_OUT_SECONDS = 0.5;
 const player = $("player");
-let stopAt = Infinity, restAt = null;
+let stopAt = Infinity, restAt = null, lastPlayed = "pictures";
 
 export function seek(seconds) {
   stopAt = Infinity;
@@ -83,16 +83,18 @@ function drawBoxes() {
 
 player.onplay = followPlayer;
 player.ontimeupdate = readTime;
-player.onloadedmetadata = () => (player.videoWidth ? drawBoxes() : cannotPlay("This browser does not know its pictures' format."));
+player.onloadedmetadata = () => (player.videoWidth || state.video.plays === "sound" ? drawBoxes() : cannotPlay("This browser does not know its pictures' format."));
 player.onerror = () => {
   const isDamaged = player.error.code === MediaError.MEDIA_ERR_DECODE;
   cannotPlay(isDamaged ? "It is damaged here." : "It has to be at that path from this page, and undamaged. `bsn report --bundle` keeps the two together.");
 };
 watch("video", () => {
-  const { link, trouble } = state.video;
+  const { link, trouble, plays } = state.video;
   stopAt = Infinity;
   $("screen").hidden = !(link || trouble);
   player.hidden = !link;
+  $("stage").classList.toggle("heard", plays === "sound");
+  if (plays && plays !== lastPlayed) player.muted = (lastPlayed = plays) === "pictures";
   showTrouble(trouble);
   if (link) player.src = link;
   else player.pause();

@@ -2,7 +2,7 @@
 import { $, clamp } from "./dom.js";
 import { change, state, watch } from "./state.js";
 
-const NARROWEST_SECONDS = 0.5;
+const NARROWEST_SECONDS = 0.5, FEWEST_COLUMNS = 100;
 
 export const xOf = (seconds, width) => ((seconds - state.view.start) / state.view.span) * width;
 
@@ -11,7 +11,8 @@ export function timeAt(event) {
   return state.view.start + ((event.clientX - left) / width) * state.view.span;
 }
 
-const mostZoom = () => Math.max(state.video.length / NARROWEST_SECONDS, 1);
+const narrowest = () => Math.min(NARROWEST_SECONDS, FEWEST_COLUMNS * (state.video.spectrogram?.step ?? Infinity));
+const mostZoom = () => Math.max(state.video.length / narrowest(), 1);
 const isInView = (seconds) => seconds >= state.view.start && seconds <= state.view.start + state.view.span;
 
 function setView(start, span = state.view.span) {
