@@ -25,7 +25,7 @@ def encode_streams(
     This thread decodes, while others describe the batches. There are two of those for each device,
     so one can send it a batch while the other waits for a result.
     """
-    batch_size, loaders, workers = (1, 0, 0) if is_live else _batch_size_and_threads(settings)
+    batch_size, loaders, workers = (1, 0, 0) if is_live else _batch_size_and_threads(streams)
     describers = [stream.describer(batch_size) for stream in streams]
     readers = [stream.reader() for stream in streams]
     sampler = Sampler(clip, settings, readers, frames)
@@ -47,9 +47,10 @@ def encode_streams(
     yield joiner.take(), sampler.duration
 
 
-def _batch_size_and_threads(settings: ChosenSettings) -> tuple[int, int, int]:
+def _batch_size_and_threads(streams: Sequence[Stream]) -> tuple[int, int, int]:
     """Returns the batch size, and how many threads load samples and describe batches."""
-    batch_size = platforms.batch_size(cpu=8 if settings.size < 160 else 4, accelerator=64)
+    is_sound, is_small = all(s.hears for s in streams), streams[0].settings.size < 160
+    batch_size = platforms.batch_size(cpu=16 if is_sound else 8 if is_small else 4, accelerator=64)
     half_of_cores = usable_cores(16) // 2
     # With many cores, one thread that scales could not keep an accelerator fed.
     loaders = half_of_cores if usable_cores() > 2 else 0

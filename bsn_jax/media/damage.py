@@ -47,8 +47,10 @@ class DamageLedger:
     def add_packet(self, packet: Any) -> None:
         """Notes how far the file has come, and whether bytes were skipped before this packet."""
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-            self._now = float(stamp * packet.time_base)
-            length = float((packet.duration or 0) * packet.time_base)
+            # Sound has so many packets that sums of fractions would take longer than decoding.
+            numerator, denominator = (tick := packet.time_base).numerator, tick.denominator
+            self._now = stamp * numerator / denominator
+            length = (packet.duration or 0) * numerator / denominator
             self._reached = max(self._reached, self._now + length)
         if self._may_skip and packet.pos is not None:
             if packet.pos > (self._next_byte or packet.pos) + _SKIPPED_BYTES:

@@ -53,7 +53,7 @@ def _transform_size(size: int) -> int:
 class WindowCutter:
     """Takes one recording's sound in parts, and gives its windows in order.
 
-    Beyond its two ends the sound is mirrored, since a sudden silence would be heard as a click.
+    A window that would reach past an end is moved inside, since any padding is heard as a click.
     """
 
     def __init__(self, analysis: Analysis) -> None:
@@ -78,22 +78,19 @@ class WindowCutter:
 
     def has(self, count: int) -> bool:
         """Says whether the samples of the next `count` windows have all come."""
-        # The margin covers the rounding of the window's start.
-        return (self._taken + count - 0.5) * self._hop + self._analysis.size / 2 + 1 <= self._end
+        size, centre = self._analysis.size, (self._taken + count - 0.5) * self._hop
+        return max(centre + size / 2 + 1, size) <= self._end  # The 1 covers rounding.
 
     def take(self, count: int) -> Windows:
         size, samples = self._analysis.size, self._joined()
         centres = (self._taken + np.arange(count + 1) + 0.5) * self._hop
-        *_, following = starts = np.round(centres - size / 2).astype(int) - self._first
-        before, after = max(-starts[0], 0), max(starts[-2] + size - samples.shape[1], 0)
-        used = int(np.clip(following, 0, max(samples.shape[1] - size, 0)))
-        self._parts, self._first = [samples[:, used:]], self._first + used
+        if (lacking := size - samples.shape[1]) > 0:  # The whole sound is shorter than a window.
+            samples = np.pad(samples, [(0, 0), (0, lacking)])
+        starts = np.round(centres - size / 2).astype(int) - self._first
+        starts = starts.clip(0, samples.shape[1] - size)
+        self._parts, self._first = [samples[:, starts[-1] :]], self._first + int(starts[-1])
         self._taken += count
-        if before or after:
-            mode: Any = "reflect" if samples.size else "constant"
-            samples = np.pad(samples, [(0, 0), (before, after)], mode)
-        views = np.lib.stride_tricks.sliding_window_view(samples, size, axis=1)
-        return views[:, starts[:-1] + before]
+        return np.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, starts[:-1]]
 
     def _append(self, channels: list[np.ndarray]) -> None:
         self._parts.append(np.stack(channels))

@@ -30,7 +30,7 @@ def flashing(path, codec, pictures_from=0.0, sound_from=0.0):
         ("a.wav", "pcm_s24le", 384_000, 1),
         ("a.wav", "pcm_u8", 8000, 12),
         ("a.flac", None, 22_050, 6),
-        ("a.mp3", None, 16_000, 2),
+        ("a.mp3", None, 32_000, 2),
         ("a.ogg", "libopus", 48_000, 1),
         ("a.mka", "libopus", 48_000, 1),
         ("a.m4a", "aac", 44_100, 2),
