@@ -26,7 +26,7 @@ _WORKDIR = flags.DEFINE_string("workdir", None, "For the runs and the copies.", 
 _SEEDS = flags.DEFINE_integer("seeds", 3, "How many trainings.", 1)
 _PARTS = flags.DEFINE_list("parts", "finch,tenth,hour,videos", "What to measure.")
 _DEVELOPING = flags.DEFINE_bool(
-    "developing", False, "Scores on a fourth of `training`, for choosing settings."
+    "developing", False, "For choosing settings: a fourth of `training`, and other videos."
 )
 _FPS, _VIDEO_SECONDS, _SIDE, _RATE = 25, 20, 64, 44_100
 
@@ -177,7 +177,7 @@ def _videos(work: Path, seed: int, more: list[str]) -> Figures:
 
 def _generated(path: Path, number: int) -> dict[str, object]:
     """Writes a video with AAC sound, and returns its entry in the annotations."""
-    rng, rows, start = np.random.default_rng(number), [], 0.5
+    rng, rows, start = np.random.default_rng([number, not _DEVELOPING.value]), [], 0.5
     times = np.arange(_VIDEO_SECONDS * _RATE) / _RATE
     samples = rng.normal(0, 0.01, len(times))
     images = np.tile(

@@ -57,6 +57,15 @@ def test_stored_features_are_kept_and_their_encoder_makes_them_again(bsn, tmp_pa
     np.testing.assert_allclose(features, np.load(folder / "clip.npy"), rtol=0.05, atol=0.05)
 
 
+def test_stored_features_of_sound_are_kept_and_made_again(bsn, tmp_path):
+    pytest.importorskip("av")
+    folder, sound = shutil.copytree(STORED / "features_5", tmp_path / "f"), STORED / "chirps.flac"
+    flags = f"--audio={sound}", f"--model={folder}", f"--output={folder}"
+    assert "Encoded" not in bsn("extract", *flags).err
+    features, _ = load_encoder(folder).encode(sound)
+    np.testing.assert_allclose(features, np.load(folder / "chirps.npy"), atol=0.01)
+
+
 @pytest.mark.parametrize(
     ("run", "more"), [("run_1_objects", ["--max_proposals=1"]), ("run_2_objects", [])]
 )

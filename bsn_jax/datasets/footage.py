@@ -45,7 +45,10 @@ class Footage(NamedTuple):
     """For some of the recordings' sound, the frequency in Hz above which nothing happens."""
 
     def snippet_seconds(self) -> float:
-        """Returns the stride that gives a short event about four snippets, and a short gap 12."""
+        """Returns the stride that gives a short event about four snippets, and a short gap 12.
+
+        With sound there are twice as many, since it begins and ends more sharply than motion.
+        """
         if self.bandwidths and not self.sides:
             return self.sound_stride()
         if not (wanted := self._wanted_stride()):
@@ -55,9 +58,8 @@ class Footage(NamedTuple):
         return _nearest(_STRIDES, wanted)
 
     def sound_stride(self) -> float:
-        """Returns about half of that. Sound has no frames to limit it, and costs little."""
-        wanted = self._wanted_stride()
-        return _nearest(_STRIDES_OF_SOUND, wanted / 2 if wanted else _USUAL_STRIDE_OF_SOUND)
+        """Returns the stride for the sound alone, which has no frames to limit it."""
+        return _nearest(_STRIDES_OF_SOUND, self._wanted_stride() or _USUAL_STRIDE_OF_SOUND)
 
     def _wanted_stride(self) -> float | None:
         strides = []
@@ -69,7 +71,7 @@ class Footage(NamedTuple):
             strides.append(_STRIDE_FOR_LONE_POINTS)
         elif self.point_gap:
             strides.append(min(self.point_gap / _SNIPPETS_IN_GAP, _WIDEST_FOR_POINTS))
-        return min(strides, default=None)
+        return min(strides) / (2 if self.bandwidths else 1) if strides else None
 
 
 def _nearest(strides: Sequence[float], wanted: float) -> float:

@@ -148,18 +148,22 @@ def _with_sound(clip: Clip, frames: Iterator[Frame], track: SoundTrack) -> Itera
         log.warning(message, clip.path, frame.end, tape.reached)
 
 
-def _blank_frames(track: SoundTrack, is_live: bool = False) -> Iterator[Frame | None]:
-    """Yields sound alone. A gap is silent or, in a live stream, ends a stretch with None."""
+def _blank_frames(track: SoundTrack) -> Iterator[Frame | None]:
+    """Yields sound alone, and None after each stretch. In a file, a gap is only silent."""
     now, tape = 0.0, track.tape
-    for piece in track.pieces():
-        if is_live and piece.time - now > TOLERATED_SECONDS:
-            log.warning("The stream has a gap from %.1f to %.1f s.", now, piece.time)
-            yield from [None] if now else []
-            now = piece.time
-        tape.add(piece)
-        while now < tape.reached:
-            start, now = now, min(now + 2 * PIECE_SECONDS, tape.reached)
-            yield Frame(start, now, BLANK, sound=tape.cut(start, now))
+    try:
+        for piece in track.pieces():
+            if track.is_live and piece.time - now > TOLERATED_SECONDS:
+                log.warning("The stream has a gap from %.1f to %.1f s.", now, piece.time)
+                yield None
+                now = piece.time
+            tape.add(piece)
+            while now < tape.reached:
+                start, now = now, min(now + 2 * PIECE_SECONDS, tape.reached)
+                yield Frame(start, now, BLANK, sound=tape.cut(start, now))
+    except Exception:
+        yield None  # The events that were pending come before the error.
+        raise
     yield None
 
 
@@ -339,9 +343,7 @@ def _live_frames(clip: Clip) -> Iterator[Frame | None]:
         opened(path, pipe, not clip.has_pictures) as (container, stream),
     ):
         if not clip.has_pictures:
-            yield from _blank_frames(
-                SoundTrack(path, container, stream, is_live=True), is_live=True
-            )
+            yield from _blank_frames(SoundTrack(path, container, stream, is_live=True))
             return
         timing = _frame_step(clip, container, stream), _is_raw(container)
         track = (

@@ -67,36 +67,40 @@ class SoundTrack:
 
     Attributes:
         tape: An empty tape for its pieces.
+        is_live: Whether it is a live stream, whose damage is only a gap.
     """
 
     def __init__(self, path: object, container: Any, stream: Any, is_live: bool = False) -> None:
-        self._path, self._container, self._stream, self._is_live = path, container, stream, is_live
+        self._path, self._container, self._stream, self.is_live = path, container, stream, is_live
         self._gatherer = Gatherer(stream, is_live)
         self.tape = self._gatherer.tape()
 
     def pieces(self) -> Iterator[Piece]:
         """Yields the pieces on a player's clock, of which there is at least one."""
-        container, last, origin = self._container, None, 0.0
-        ledger = DamageLedger(self._path, container, self._stream)
+        last, origin = None, 0.0
+        ledger = DamageLedger(self._path, self._container, self._stream)
         for time, sound in self._as_stored(ledger):
             if not last:
-                # A video's clock starts with its first track. Sound alone starts with its first
-                # sample, which comes after the encoder's delay.
-                is_video = any(stream.average_rate for stream in container.streams.video)
-                origin = min(time, (container.start_time or 0) / av.time_base) if is_video else time
+                origin = self._origin(time)
             else:
                 if (step := time - origin - last.time) < last.sound.seconds - TOLERATED_SECONDS:
                     # Recordings that were joined start again.
                     origin, step = origin + step - last.sound.seconds, last.sound.seconds
-                if self._is_live:
+                if self.is_live:
                     ledger.take_faults()
                 elif (gap := step - last.sound.seconds) > JITTER_SECONDS:
                     ledger.add_frame(time - gap, 0, gap, is_corrupt=False)
             yield (last := Piece(time - origin, sound))
         if not last:
             raise InputError(f"{self._path} has no sound that can be decoded.")
-        if not self._is_live:
+        if not self.is_live:
             ledger.close(origin + last.time + last.sound.seconds)
+
+    def _origin(self, first_sample: float) -> float:
+        """A video starts with its first track, and sound alone after its encoder's delay."""
+        start, cover_art = self._container.start_time, av.stream.Disposition.attached_pic
+        is_video = any(not s.disposition & cover_art for s in self._container.streams.video)
+        return float(start / av.time_base) if is_video and start is not None else first_sample
 
     def _as_stored(self, ledger: DamageLedger) -> Iterator[Piece]:
         for frame in decoded(self._container, self._stream, ledger):

@@ -44,7 +44,9 @@ class _SoundEncoder:
             samples = np.stack([samples[:, side::2].mean(axis=1) for side in (0, 1)], axis=1)
         layout = f"{samples.shape[1]}c"
         if self._stream is None:
-            self._stream = self._container.add_stream(self._codec, self._rate or rate, layout=layout)
+            self._stream = self._container.add_stream(
+                self._codec, self._rate or rate, layout=layout
+            )
         if len(samples):
             frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), "flt", layout)
             frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), self._written
@@ -83,7 +85,13 @@ def video_writer(path: AnyPath, quality: int = 20) -> Iterator[Callable[..., Non
         codec.color_range = _LIMITED_RANGE
         sound_encoder = _SoundEncoder(out, "aac", PLAYER_RATE)
 
-        def write(image: Image, start: float, end: float, pixel_aspect: Fraction = SQUARE, sound: Sound | None = None) -> None:
+        def write(
+            image: Image,
+            start: float,
+            end: float,
+            pixel_aspect: Fraction = SQUARE,
+            sound: Sound | None = None,
+        ) -> None:
             nonlocal last
             # H.264 needs even sides.
             image = np.pad(image, [(0, side % 2) for side in image.shape[:2]] + [(0, 0)], "edge")

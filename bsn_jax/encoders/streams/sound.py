@@ -5,6 +5,7 @@ a channel is log(1 + max(P − N, 0) / (N + L / 10⁵)). Steady noise, digital s
 a codec has removed therefore all give about 0.
 """
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 
@@ -19,6 +20,8 @@ from bsn_jax.media.sound import Sound
 from bsn_jax.media.spectra import Analysis, WindowCutter, power_spectra
 from bsn_jax.platforms import jit_for_inference
 
+log = logging.getLogger(__name__)
+
 Powers = Float[np.ndarray, "_snippets _slices _bands"]
 
 _KNEE = 0.25
@@ -28,6 +31,8 @@ _SMOOTHED_WINDOWS, _NOISE_OVER_MINIMUM = 4, 4.0
 """The least power of noise over a few windows is a fraction of its usual power."""
 _DYNAMIC_RANGE = 1e5
 _SILENCE = 1e-20
+_LEAST_HEARD = 0.4
+"""The views in training lose the frequencies above this share of the top one, and no more."""
 
 
 class Spectrogram(Stream):
@@ -126,6 +131,12 @@ class _Listener(Reader):
         """The first of the powers have had their rows, and are only context."""
 
     def sound_samples(self, span: Span, sound: Sound) -> Iterator[Sample]:
+        top = self._stream.sound.max_hz
+        if not span.start and sound.samples.any() and sound.rate / 2 < _LEAST_HEARD * top:
+            message = (
+                "This sound ends at %g Hz, but the model listens up to %g. It may miss events."
+            )
+            log.warning(message, sound.rate / 2, top)
         run, self._heard = self._stream.snippets_per_sample, span.snippets.stop
         self._cutter.add(sound)
         while self._cutter.has(run * self._stream.windows_per_snippet):

@@ -69,6 +69,11 @@ def test_a_streams_output_changes_only_with_its_version(encoders):
                 f"The stream {stream.name} has changed. Raise its version, and pin the new output."
             )
             checked.add(type(stream))
+    stored = Path(__file__).parents[2] / "stored"
+    [stream] = (hearing := load_encoder(stored / "features_5")).streams
+    pinned = np.load(PINNED / f"{stream.name}_{stream.version}.npz")["sound"]
+    np.testing.assert_allclose(hearing.encode(stored / "chirps.flac")[0], pinned, atol=0.01)
+    checked.add(type(stream))
     assert checked == set(selection.STREAMS)
 
 
