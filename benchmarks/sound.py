@@ -78,7 +78,7 @@ def main(argv: list[str]) -> None:
 
 
 def _songs() -> Path:
-    return Path(_DATA.value) / "finch/audio"
+    return Path(str(_DATA.value)) / "finch/audio"
 
 
 def _trained(run: Path, seed: int, more: list[str], every: int = 1) -> tuple[Model, Dataset]:
@@ -134,7 +134,9 @@ def _hour(work: Path, seed: int, more: list[str]) -> Figures:
     songs = [(_whole(data.clips[video.id]), video) for video in data.videos]
     rows, seconds = [], 0.0
     with sound_writer(path := work / "hour.flac") as write:
-        for sound, video in itertools.takewhile(lambda _: seconds < 3600, itertools.cycle(songs)):
+        for sound, video in itertools.cycle(songs):
+            if seconds >= 3600:
+                break
             write(sound)
             rows += [(seconds + start, seconds + end, label) for start, end, label in video.rows()]
             seconds += sound.seconds
@@ -164,7 +166,9 @@ def _videos(work: Path, seed: int, more: list[str]) -> Figures:
             [
                 min(np.abs(rows - (start, end)).max(axis=1), default=np.inf) * _FPS
                 for video in data.videos
-                for rows in [found[video.id].segments[np.equal(found[video.id].labels, label)]]
+                for rows in [
+                    found[video.id].segments[[k == label for k in found[video.id].labels or ()]]
+                ]
                 for start, end, name in video.rows()
                 if name == label
             ]

@@ -86,10 +86,10 @@ class Clip:
         return [part for part in self._parts() if not isinstance(part, np.ndarray)]
 
     def _parts(self) -> list[Picture]:
-        has_other_sound = self.sound and self.sound != self.path and self.sound.exists()
-        return (self.images() or [self.path]) + (
-            [self.sound] if self.sound and has_other_sound else []
-        )
+        parts = self.images() or [self.path]
+        if self.sound and self.sound != self.path and self.sound.exists():
+            parts.append(self.sound)
+        return parts
 
     def stamp(self) -> str:
         """Returns a hash of the files' sizes and times, which is quick and changes on writing."""

@@ -117,11 +117,10 @@ class DamageLedger:
 
     def _declared_over_present_bytes(self) -> float:
         """FFmpeg shortens the duration of a WAV to fit the file too, but its header has a size."""
-        if self._container.format.name != "wav" or not isinstance(self._origin, Path):
+        path = self._origin
+        if self._container.format.name != "wav" or not (isinstance(path, Path) and path.is_file()):
             return 1.0
-        if not self._origin.is_file():
-            return 1.0
-        with self._origin.open("rb") as file:
+        with path.open("rb") as file:
             mark, size = struct.unpack("<4sI", file.read(8))
         is_known = mark == b"RIFF" and size < _UNKNOWN_WAV_BYTES
         return max(size / self._container.size, 1.0) if is_known else 1.0

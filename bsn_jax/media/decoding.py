@@ -132,7 +132,8 @@ def _with_sound(clip: Clip, frames: Iterator[Frame], track: SoundTrack) -> Itera
     """Gives each frame its sound. The recording ends with its pictures."""
     pieces, tape = track.pieces(), track.tape
     for frame in frames:
-        parts, now = [], frame.start
+        parts: list[Sound] = []
+        now = frame.start
         while now < frame.end or not parts:  # A picture may stand still for longer than a tape.
             start, now = now, min(now + PIECE_SECONDS, frame.end)
             while tape.reached < now and (piece := next(pieces, None)):

@@ -26,7 +26,7 @@ _MOST_WAITING = 64
 
 
 class LiveSound:
-    """Keeps the sound that comes between a live stream's pictures, and gives each picture its."""
+    """Keeps the sound that comes between a live stream's pictures, and hands it out with them."""
 
     def __init__(self, container: Any, pictures: Any, stream: Any) -> None:
         self._stream, self._tick = stream, float(pictures.time_base)
@@ -36,7 +36,7 @@ class LiveSound:
 
     def take(self, packet: av.Packet) -> None:
         """Takes a packet of any track. Sound that is damaged becomes silence."""
-        if packet.stream is self._stream:
+        if packet.stream_index == self._stream.index:
             with contextlib.suppress(av.FFmpegError):
                 for frame in self._stream.decode(packet):
                     for piece in self._gatherer.add(frame):

@@ -52,7 +52,7 @@ def plays_in_browsers(clip: Clip) -> bool:
 
 
 def write_preview(path: AnyPath, frames: Iterable[Frame]) -> None:
-    """Writes a small H.264 copy in which every frame keeps its time or, as FLAC, its sound alone."""
+    """Writes a small H.264 copy in which every frame keeps its time, or sound alone as FLAC."""
     if path.suffix == ".flac":
         with sound_writer(path, PLAYER_RATE) as write_sound:
             for sound in filter(None, (frame.sound for frame in frames)):

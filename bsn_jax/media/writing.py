@@ -30,7 +30,7 @@ PLAYER_RATE = 48_000
 class _SoundEncoder:
     """Adds a track to a container when its first sound comes, with that rate unless given one.
 
-    Players and most codecs know nothing of more than two channels, so those are mixed to two.
+    Only WAV keeps more than two channels. For the other codecs they are mixed down to two.
     """
 
     def __init__(self, container: Any, codec: str, rate: int | None) -> None:

@@ -7,9 +7,9 @@ import pytest
 
 import bsn_jax
 from bsn_jax import Dataset, EncoderConfig, InputError, read_results
+from bsn_jax.cli.main import main
 from bsn_jax.media.recordings import as_recording
 from bsn_jax.media.sound import Sound
-from bsn_jax.cli.main import main
 from tests.media import bursts, loud_span, piped, write_sound
 
 decoding = pytest.importorskip("bsn_jax.media.decoding")

@@ -9,7 +9,8 @@ from tests.report.driving import wait_until
 DARK_SPAN = """() => {
   const canvas = document.querySelector("#sound canvas"), { width, height } = canvas;
   const { data } = canvas.getContext("2d").getImageData(0, 0, width, height), dark = [];
-  for (let at = 0; at < data.length; at += 4) if (data[at + 3] > 200 && data[at] < 60) dark.push((at / 4) % width);
+  for (let at = 0; at < data.length; at += 4)
+    if (data[at + 3] > 200 && data[at] < 60) dark.push((at / 4) % width);
   return dark.length && [Math.min(...dark) / width, Math.max(...dark) / width];
 }"""
 
