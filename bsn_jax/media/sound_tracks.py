@@ -12,6 +12,8 @@ from bsn_jax.media.sound import JITTER_SECONDS, Piece, Sound, Tape
 
 PIECE_SECONDS, _LIVE_PIECE_SECONDS = 4.0, 0.05
 """A codec's frames are so short that handling each by itself would take longer than decoding."""
+_GAPLESS_FORMATS = ("flac", "ogg")
+"""Their readers skip damage with no other sign than a jump in time."""
 
 
 class Gatherer:
@@ -89,7 +91,8 @@ class SoundTrack:
                 if self.is_live:
                     ledger.take_faults()
                 elif (gap := step - last.sound.seconds) > JITTER_SECONDS:
-                    ledger.add_frame(time - gap, 0, gap, is_corrupt=False)
+                    is_lost = self._container.format.name in _GAPLESS_FORMATS
+                    ledger.add_frame(time - gap, gap * is_lost, gap, is_corrupt=is_lost)
             yield (last := Piece(time - origin, sound))
         if not last:
             raise InputError(f"{self._path} has no sound that can be decoded.")

@@ -90,6 +90,14 @@ def test_a_file_that_is_cut_off_or_no_sound_is_refused(tmp_path, ending):
         heard(None, path)
 
 
+def test_a_file_with_a_hole_is_refused(tmp_path):
+    path = write_sound(tmp_path / "a.flac", bursts([], 20, 8000, noise=0.1), 8000)
+    data, third = path.read_bytes(), path.stat().st_size // 3
+    path.write_bytes(data[:third] + bytes(third // 2) + data[third + third // 2 :])
+    with pytest.raises(InputError, match=r"damaged: 3\.\d s are lost"):
+        heard(None, path)
+
+
 def test_videos_are_paired_with_their_sound_by_id(tmp_path):
     for name in ("a.mp4", "b.mp4", "c.mp4"):
         flashing(tmp_path / name, "aac")
