@@ -127,6 +127,7 @@ DATA = (
         "features",
         "A folder with a file for each video, or one file. Repeat it to join by channel.",
     ),
+    switch("poses", "Describes tracked points by distances, speeds and angles.", True),
     Flag("curves", "A folder of ID.csv files with TEM's outputs, in place of features."),
     Flag("dataset", "The output of `bsn prepare`, in place of annotations and features."),
     SKIP_BAD,

@@ -63,7 +63,7 @@ def on_labels(
         {label.casefold() for label in classes} & names, "have the name of a class"
     )
     notes += _on_unlabelled(training + others, summaries)
-    return notes + _on_slips(of_segments) + _on_rates(summaries)
+    return notes + _on_slips(of_segments) + _on_rates(summaries) + _on_tracks(summaries)
 
 
 def _on_given_away(channels: Iterable[str], evidence: str) -> list[str]:
@@ -73,6 +73,23 @@ def _on_given_away(channels: Iterable[str], evidence: str) -> list[str]:
         f"These channels {evidence}: {named}. If they hold the labels, a model only copies them, "
         "and fails on recordings that have none. Remove them from the features."
     ]
+
+
+def _on_tracks(summaries: Mapping[str, InputSummary]) -> list[str]:
+    """Says how much of each animal's track is missing, and where an animal is never found."""
+    shares: dict[str, dict[str, float]] = collections.defaultdict(dict)
+    for name, summary in summaries.items():
+        for animal, share in summary.missing:
+            shares[animal or "the animal"][name] = share
+    lines, notes = [], []
+    for animal, by_video in shares.items():
+        worst = max(by_video, key=by_video.__getitem__)
+        mean = statistics.mean(by_video.values())
+        lines.append(f"{animal}: {mean:.0%}, and at most {by_video[worst]:.0%}, in {worst}")
+        if absent := [name for name, share in by_video.items() if share == 1]:
+            notes.append(f"Never found: {animal}, in {len(absent)} videos: {some_of(absent)}.")
+    heading = "These shares of the tracks' positions are missing or unsure:\n  "
+    return [heading + some_of(lines, 12, "\n  "), *notes[:12]] if lines else []
 
 
 def _on_rates(summaries: Mapping[str, InputSummary]) -> list[str]:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from bsn_jax.data.annotations.points import are_points, point_classes, segments_alone, with_points
 from bsn_jax.data.annotations.videos import Video, classes_of
+from bsn_jax.data.features.pose_description import is_described
 from bsn_jax.data.features.reading import InputSummary
 from bsn_jax.data.point_checks import describe_points, on_mixed_kinds, usual_gap
 from bsn_jax.data.timing import Timeline
@@ -159,7 +160,9 @@ def describe(videos: list[Video], summaries: Mapping[str, InputSummary]) -> list
             low, middle, high = (f"{round(n, 3):,.7g}" for n in np.quantile(numbers, [0, 0.5, 1]))
             lines.append(f"{name}: {low} to {high}, median {middle}")
     first = next(iter(summaries.values()), None)
-    if first and first.channels:
+    if first and is_described(first.names):
+        lines.append("Tracked points are described by distances, speeds and angles (`poses=`).")
+    elif first and first.channels:
         lines.append(
             f"{first.channels} channels{': ' * bool(first.names)}{some_of(first.names, 12)}"
         )

@@ -77,6 +77,8 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """Sentences on what the readers of the annotations passed over."""
     class_choice: ClassChoice = ALL_CLASSES
+    has_subjects: bool = False
+    """Whether each class is that of one animal."""
 
     @classmethod
     def open(
@@ -90,6 +92,7 @@ class Dataset:
         regions: RegionSource | None = None,
         dataset: PathName | None = None,
         columns: Mapping[str, str | int] | None = None,
+        poses: bool = True,
         skip_bad: bool = False,
         **timing: float | None,
     ) -> "Dataset":
@@ -111,6 +114,8 @@ class Dataset:
             dataset: A folder from `Dataset.save` or `bsn prepare`, in place of all the above.
             columns: By role, such as "label" or "start_frame", the header of a table's column or,
                 in a table without headers, its position from 1.
+            poses: Whether tracked points among the features are described by distances, speeds
+                and angles. If not, their columns are plain features.
             skip_bad: Whether videos with a missing or bad input are left out with a warning.
             **timing: `snippet_seconds` or `snippet_frames`, `offset_seconds` or `offset_frames`,
                 `fps`, and the `duration` of a single video. They win over the annotations.
@@ -125,6 +130,7 @@ class Dataset:
             truth, prepared, stride = open_prepared(path := as_path(dataset))
             return cls(in_one_spelling(truth), path, prepared, {}, stride, skip_bad)
         source, whole, is_one_video = open_inputs(features, curves, videos, audio)
+        source = source if poses or not source else source.without_poses()
         clips = in_regions(whole, regions)
         if not annotations:
             if columns:
@@ -133,7 +139,12 @@ class Dataset:
         truth, origin, paths, notes = open_annotations(annotations, columns or {}, given.fps, whole)
         data = cls._of(truth, origin, source, clips, given, skip_bad)
         notes += on_unlabelled_regions(data.ids, clips)
-        data = dataclasses.replace(data, annotation_paths=paths, notes=notes)
+        data = dataclasses.replace(
+            data,
+            annotation_paths=paths,
+            notes=notes,
+            has_subjects=bool((columns or {}).get("subject")),
+        )
         if not is_one_video:
             return data
         if not (matches := match_ids(input_ids := data._input_ids(), data.ids)):

@@ -57,6 +57,8 @@ class Statistics(NamedTuple):
     signal: float
     """How well a linear fit tells from the features when things happen in a clip, up to 1."""
     points: PointStatistics | None = None
+    pose_rows: int = 0
+    """If the channels describe poses, their speeds are taken across this many rows."""
 
     def in_steps(self, rescale_to: int, downsample: int) -> "Statistics":
         """Converts the durations, and the longest stretch and video, from snippets."""

@@ -32,7 +32,7 @@ from bsn_jax.temporal.network import Network
 from bsn_jax.temporal.predict.exporting import INPUT_TYPES, write_export
 from bsn_jax.temporal.predict.live import events_in_video
 from bsn_jax.temporal.predict.predictor import FEWEST_ROWS, Predictor, Query
-from bsn_jax.temporal.predict.single import predict_one
+from bsn_jax.temporal.predict.single import checked_features, predict_one
 from bsn_jax.temporal.predict.streams import Stream
 from bsn_jax.temporal.predict.writing import DatasetPass
 from bsn_jax.temporal.run_folder import read_run, save_run
@@ -195,6 +195,15 @@ class Model:
     def curves(self, features: Float[ArrayLike, "time channels"], length: Length) -> Curves:
         """Gives TEM's three curves, with a value for each time step, from `apply`'s arguments."""
         return self.network.curves(features, length)
+
+    def features_of(self, table: Any, **timing: float | None) -> Float[np.ndarray, "time channels"]:
+        """Gives the rows that `apply`, a stream and an export take. It describes any poses.
+
+        Args:
+            table: An array or a DataFrame, as `detect` takes it.
+            **timing: As in `propose`.
+        """
+        return checked_features(self.network, self.metadata, table, Timing(**timing)).values[:]
 
     def warm_up(self, *, max_proposals: int | None = None) -> None:
         """Compiles now, so that no later `detect`, `propose` or stream does, at any length.

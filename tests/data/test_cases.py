@@ -169,7 +169,7 @@ def test_tables_of_points():
 
 
 def sequences_of(case, folder="features"):
-    data = Dataset.open(FEATURES / case / "labels.csv", FEATURES / case / folder)
+    data = Dataset.open(FEATURES / case / "labels.csv", FEATURES / case / folder, poses=False)
     assert not data.check().errors
     return data.reader().scan()
 
@@ -181,7 +181,8 @@ def test_deeplabcut_tables_have_their_body_parts_as_channels():
 
 
 def only_input(path, **timing):
-    sequences, summaries = Dataset.open(features=FEATURES / path, **timing).reader().scan()
+    data = Dataset.open(features=FEATURES / path, poses=False, **timing)
+    sequences, summaries = data.reader().scan()
     return next(iter(sequences.values())), next(iter(summaries.values()))
 
 

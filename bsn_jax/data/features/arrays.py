@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bsn_jax.data.features.tables import TABLE_ENDINGS, Rows, read_feature_table
+from bsn_jax.data.features.pose_files import holds_poses, read_pose_table
+from bsn_jax.data.features.poses import PoseColumns
+from bsn_jax.data.features.tables import TABLE_ENDINGS, Rows, read_feature_table, tracked_rows
 from bsn_jax.data.features.torch_files import load_tensors
 from bsn_jax.data.files import AnyPath, on_disk
 from bsn_jax.errors import InputError, some_of
@@ -41,13 +43,30 @@ def read_rows(
     `is_transposed` tells from the stored shape whether it is channels × snippets.
     """
     origin = f"{path}, {key!r}," if key else path
-    if path.suffix.lower() in TABLE_ENDINGS:
-        table = read_feature_table(path)
+    if table := None if key else _table_in(path):
         return table._replace(values=as_rows(table.values, origin, rows))
     with _array_in(path, key, origin) as array:
         return Rows(
             as_rows(array, origin, rows, is_transposed(*_matrix_shape(array.shape, origin)))
         )
+
+
+def is_pose_file(path: AnyPath) -> bool:
+    """Tells a tracker's HDF5 file. One that is damaged is named when it is read."""
+    if path.suffix.lower() in HDF5_ENDINGS:
+        with contextlib.suppress(InputError), _opened(path) as content:
+            return holds_poses(content)
+    return False
+
+
+def _table_in(path: AnyPath) -> Rows | None:
+    if path.suffix.lower() in TABLE_ENDINGS:
+        return read_feature_table(path)
+    if not is_pose_file(path):
+        return None
+    with _opened(path) as content:
+        values, titles, animals, frames = read_pose_table(content, path)
+        return tracked_rows(values, titles, PoseColumns.of(titles, animals, True), frames)
 
 
 def stored_shape(path: AnyPath, key: str | None) -> tuple[int, ...]:
@@ -67,7 +86,7 @@ def _array_in(path: AnyPath, key: str | None, origin: object) -> Iterator[Any]:
 
 def video_keys(path: AnyPath) -> list[str]:
     """Returns the ids in a file that holds many videos, and none for a file that holds one."""
-    if path.suffix.lower() not in (".npz", *HDF5_ENDINGS):
+    if path.suffix.lower() not in (".npz", *HDF5_ENDINGS) or is_pose_file(path):
         return []
     with _opened(path) as content:
         keys = list(content.keys())

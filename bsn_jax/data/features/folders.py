@@ -16,11 +16,13 @@ from bsn_jax.data.features.arrays import (
     ALL_ROWS,
     ENDINGS,
     HDF5_ENDINGS,
+    is_pose_file,
     read_rows,
     stored_shape,
     video_keys,
 )
 from bsn_jax.data.features.curves import read_curves
+from bsn_jax.data.features.poses import Poses
 from bsn_jax.data.features.provenance import Provenance, read_provenance
 from bsn_jax.data.features.sources import Expected, InputKind, Loaded, Source, Stored
 from bsn_jax.data.features.tables import TABLE_ENDINGS, Rows, recording_of
@@ -47,7 +49,10 @@ class _Place(NamedTuple):
         return self.folder / self.names[0]
 
     def is_table(self) -> bool:
-        return self.names[0].lower().endswith(TABLE_ENDINGS)
+        name = self.names[0]
+        return name.lower().endswith(TABLE_ENDINGS) or (
+            not self.key and is_pose_file(self.folder / name)
+        )
 
     def is_large_array(self) -> bool:
         """Tells whether the file is large, and of a kind that can be read in parts."""
@@ -55,7 +60,7 @@ class _Place(NamedTuple):
         has_parts = path.suffix.lower() in (".npy", *HDF5_ENDINGS) and isinstance(path, Path)
         if not has_parts or self.is_extracted or not path.is_file():
             return False
-        return size_and_time(path)[0] > _LARGE_BYTES
+        return size_and_time(path)[0] > _LARGE_BYTES and not self.is_table()
 
     def provenance(self) -> Provenance | None:
         return read_provenance(self.path()) if self.is_extracted else None
@@ -118,9 +123,15 @@ def open_source(kind: InputKind, *paths: AnyPath) -> Source:
         lambda name: _origin(places_of(name)),
         reread if kind == "features" else None,
         lambda: (place.folder / name for place in places for name in place.names),
-        is_timed=kind == "features" and any(p.is_extracted or p.is_table() for p in places),
+        is_timed=kind == "features" and any(map(_may_be_timed, listings)),
         encoder_home=None if others else places[0].folder,
     )
+
+
+def _may_be_timed(listing: Mapping[str, _Place]) -> bool:
+    """Looks at one file of each kind, since a file of HDF5 has to be opened for that."""
+    kinds = {(Path(p.names[0]).suffix, p.is_extracted): p for p in listing.values()}
+    return any(place.is_extracted or place.is_table() for place in kinds.values())
 
 
 def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
@@ -151,11 +162,11 @@ def _places(kind: InputKind, path: AnyPath) -> Mapping[str, _Place]:
 
 
 def _without_earlier_poses(files: list[AnyPath]) -> list[AnyPath]:
-    """Drops DeepLabCut's HDF5 copies of tables, and tables that have a filtered version."""
-    tables = {file.stem for file in files if file.suffix == ".csv"}
+    """Drops a tracker's HDF5 copies of tables, and its files that have a filtered version."""
+    stems, tables = {f.stem for f in files}, {f.stem for f in files if f.suffix == ".csv"}
 
     def is_replaced(file: AnyPath) -> bool:
-        return f"{file.stem}_filtered" in tables or (file.suffix != ".csv" and file.stem in tables)
+        return f"{file.stem}_filtered" in stems or (file.suffix != ".csv" and file.stem in tables)
 
     return [f for f in files if recording_of(f.stem) == f.stem or not is_replaced(f)]
 
@@ -165,9 +176,11 @@ def _has_channels_first(places: Mapping[str, _Place]) -> bool:
 
     Videos differ in length but not in their channels, so the constant axis holds the channels.
     """
-    arrays = [place for place in places.values() if not (place.is_table() or place.is_extracted)]
+    arrays = [place for place in places.values() if not place.is_extracted]
     heights, widths = set(), collections.Counter[int]()
     for place in arrays[:: max(len(arrays) // _SHAPES_COMPARED, 1)] * (len(arrays) > 1):
+        if place.is_table():
+            continue
         try:
             height, width = stored_shape(place.path(), place.key)
         except InputError:
@@ -217,7 +230,17 @@ def _loaded(places: list[_Place], parts: list[Rows], timing: Timing, remembered:
                 resolve_timing(timing, remembered=remembered).of_even_snippets(len(values))
             ]
     encoder = "+".join(d.encoder if d else "" for d in described) * bool(extracted)
-    return Loaded(values, timelines[0], encoder, _joined_names(parts))
+    return Loaded(values, timelines[0], encoder, _joined_names(parts), _first_poses(parts))
+
+
+def _first_poses(parts: list[Rows]) -> Poses | None:
+    """Returns the first part's poses that has any, with their columns among the joined ones."""
+    first = 0
+    for part in parts:
+        if part.poses:
+            return part.poses._replace(columns=frozenset(first + c for c in part.poses.columns))
+        first += part.values.shape[1]
+    return None
 
 
 def _check_in_step(timelines: list[Timeline], rows: int) -> None:

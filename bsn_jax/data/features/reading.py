@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bsn_jax.data.bad_videos import BadVideos, Mapper
+from bsn_jax.data.features.pose_description import OF_ANIMAL, is_described
 from bsn_jax.data.features.provenance import ENDING, checksum
 from bsn_jax.data.features.sources import (
     NOTHING_EXPECTED,
@@ -41,6 +42,8 @@ class InputSummary(NamedTuple):
     names: tuple[str, ...] = ()
     """These are the names of the channels, if they have any."""
     checksum: int = 0
+    missing: tuple[tuple[str, float], ...] = ()
+    """For poses, this has each animal with the share of its positions that are missing."""
 
     @property
     def span(self) -> tuple[int, Timeline]:
@@ -60,6 +63,8 @@ class Reader:
         self.source, self.timings, self.bad = source, timings, BadVideos(len(timings), skip_bad)
         self.expected = expected
         self.streamed: dict[str, InputSummary] = {}
+        self._with_poses: set[str] = set()
+        """Their rows are described from the whole recording, and cannot be read by themselves."""
         self.stored_ids = match_ids(timings, source.ids)
         self.names = [name for name in timings if name in self.stored_ids]
         if missing := [name for name in timings if name not in self.stored_ids]:
@@ -109,6 +114,7 @@ class Reader:
                 progress.update(len(summaries))
         if not (summaries := {name: summaries[name] for name in self.names if name in summaries}):
             return {}, {}
+        self._with_poses |= {name for name, summary in summaries.items() if summary.missing}
         usual = self._usual(list(summaries.values()))
         good = {n: s for n, s in summaries.items() if self._fits(n, s, usual, "the other videos")}
         sequences = {n: self._sequence(n, s, usual, held.pop(n, None)) for n, s in good.items()}
@@ -135,9 +141,13 @@ class Reader:
 
     def _load(self, name: str) -> tuple[Any, InputSummary]:
         loaded = self.source.load(self.stored_ids[name], self.timings[name], self.expected)
+        loaded = loaded.as_expected(self.expected)
         inside = rows_between(loaded.values, 0, loaded.timeline.snippets_inside())
         rest = len(loaded.values) - len(inside), sys.intern(loaded.encoder), _shared(loaded.names)
-        return inside, InputSummary(len(inside), inside.shape[1], loaded.timeline, *rest)
+        missing = tuple(loaded.poses.missing().items()) if loaded.poses else ()
+        return inside, InputSummary(
+            len(inside), inside.shape[1], loaded.timeline, *rest, 0, missing
+        )
 
     def _usual(self, summaries: list[InputSummary]) -> Expected:
         """Returns the commonest encoder, its commonest width, and the commonest names for that."""
@@ -146,6 +156,12 @@ class Reader:
         [(channels, _)] = widths.most_common(1)
         named = collections.Counter(s.names for s in summaries if len(s.names) == channels)
         names = named.most_common(1)[0][0] if named else ()
+        if is_described(names):  # Recordings may differ in their animals' number and names.
+            shared = set(names).intersection(*(s.names for s in summaries if is_described(s.names)))
+            names = tuple(
+                name for name in names if name in shared or not name.startswith(OF_ANIMAL)
+            )
+            channels = len(names)
         if self.expected.names and (names or channels == len(self.expected.names)):
             names, channels = self.expected.names, len(self.expected.names)
         return Expected(channels=channels, names=names, encoder=encoder)
@@ -169,7 +185,8 @@ class Reader:
 
     def _reread(self, key: tuple[str, tuple[str, ...], tuple[str, ...]], rows: slice) -> np.ndarray:
         assert self.source.read_rows
-        values = self.source.read_rows(stored := self.stored_ids[key[0]], rows)
+        stored, is_whole = self.stored_ids[key[0]], key[0] in self._with_poses
+        values = self._load(key[0])[0][rows] if is_whole else self.source.read_rows(stored, rows)
         if len(values) != rows.stop - rows.start:
             raise InputError(f"{self.source.origin(stored)} changed while it was in use.")
         return in_order(values, *key[1:])
@@ -183,6 +200,12 @@ def misfit(summary: InputSummary, expected: Expected, owner: str) -> str | None:
             if summary.encoder
             else f"Features from `bsn extract` need the {ENDING} file that it put beside them."
         )
+    if (
+        is_described(expected.names)
+        and not is_described(summary.names)
+        and (summary.names or summary.channels != expected.channels)
+    ):
+        return f"has no tracked points, but those of {owner} are poses."
     if summary.names and expected.names:
         missing = some_of(sorted(set(expected.names) - set(summary.names)))
         found = f"It has: {some_of(summary.names)}."

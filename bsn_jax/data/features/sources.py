@@ -10,7 +10,9 @@ from jaxtyping import Float
 
 from bsn_jax.data.features.arrays import ALL_ROWS, as_rows
 from bsn_jax.data.features.encoder_folder import EncoderHome
-from bsn_jax.data.features.tables import channel_names
+from bsn_jax.data.features.pose_description import OF_ANIMAL, described, is_described
+from bsn_jax.data.features.poses import PoseColumns, Poses
+from bsn_jax.data.features.tables import Rows, channel_names, tracked_rows
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import UNKNOWN, Timeline, Timing, resolve_timing
 from bsn_jax.errors import InputError, blamed_on
@@ -69,6 +71,21 @@ class Loaded(NamedTuple):
     """This is the identity of the encoder that made the features, if it is one of ours."""
     names: tuple[str, ...] = ()
     """These are the channels' names, if they have any."""
+    poses: Poses | None = None
+    """If channels are tracked points, these are they."""
+
+    def as_expected(self, expected: "Expected") -> "Loaded":
+        """Describes any poses, unless they are for a model that learned their plain columns."""
+        is_plain = (expected.names or expected.channels) and not is_described(expected.names)
+        if not self.poses or is_plain:
+            return self
+        by_animal = not expected.names or any(k.startswith(OF_ANIMAL) for k in expected.names)
+        values, names = described(self.poses, self.timeline.snippet_seconds, by_animal)
+        rest = [column for column in range(len(self.names)) if column not in self.poses.columns]
+        values = values[: len(self.values)]
+        if rest:
+            values = np.hstack([values, self.values[:][:, rest]])
+        return self._replace(values=values, names=(*names, *(self.names[c] for c in rest)))
 
 
 class Expected(NamedTuple):
@@ -108,6 +125,10 @@ class Source:
     together: Together = contextlib.nullcontext
     """This is told the ids of such a group before they are loaded, so that it can share work."""
 
+    def without_poses(self) -> "Source":
+        """Returns a source whose tracked points are plain channels."""
+        return dataclasses.replace(self, load=lambda *given: self.load(*given)._replace(poses=None))
+
 
 def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:
     """Makes a source of arrays of snippets × channels. Like files, they are checked when read."""
@@ -115,18 +136,37 @@ def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:
     def origin(name: str) -> str:
         return f"The array of {name!r}" if name else f"The array of {kind}"
 
-    def read_rows(name: str, rows: slice) -> np.ndarray:
-        array = arrays[name] if hasattr(arrays[name], "shape") else np.asarray(arrays[name])
-        return as_rows(array, origin(name), rows)
+    def table_of(name: str, rows: slice = ALL_ROWS) -> Rows:
+        table = _with_poses(arrays[name]) or Rows(
+            arrays[name] if hasattr(arrays[name], "shape") else np.asarray(arrays[name]),
+            channel_names(getattr(arrays[name], "columns", ())),
+        )
+        return table._replace(values=as_rows(table.values, origin(name), rows))
 
     def load(name: str, timing: Timing, expected: Expected) -> Loaded:
-        values = read_rows(name, ALL_ROWS)
+        values, names, _, poses = table_of(name)
         if kind == "curves" and not 0 <= values.min() <= values.max() <= 1:
             raise InputError(f"{origin(name)} must hold probabilities, from 0 to 1.")
         with blamed_on(origin(name)):
             timeline = resolve_timing(timing, remembered=expected.stride).of_even_snippets(
                 len(values)
             )
-        return Loaded(values, timeline, names=channel_names(getattr(arrays[name], "columns", ())))
+        return Loaded(values, timeline, names=names, poses=poses)
+
+    def read_rows(name: str, rows: slice) -> np.ndarray:
+        return table_of(name, rows).values
 
     return Source(kind, "The mapping of arrays", list(arrays), load, origin, read_rows)
+
+
+def _with_poses(frame: Any) -> Rows | None:
+    """Reads a DataFrame of tracked points. DeepLabCut's has levels of columns, as its files do."""
+    columns = getattr(frame, "columns", ())
+    is_tracked = "bodyparts" in (levels := getattr(columns, "names", ()))
+    parts = [[*map(str, c)][levels[0] == "scorer" :] if is_tracked else [str(c)] for c in columns]
+    titles, animals = [" ".join(part) for part in parts], [" ".join(part[:-2]) for part in parts]
+    if not (points := PoseColumns.of(titles, animals, is_tracked)):
+        return None
+    # Earlier runs know these columns by the names that the DataFrame gives them.
+    rows = tracked_rows(np.array(frame, float), titles, points)
+    return rows._replace(names=channel_names(columns))

@@ -1,15 +1,16 @@
-"""Features in delimited text: with or without a header, with times, or from DeepLabCut."""
+"""Features in delimited text: with or without a header, with times, or from a tracker."""
 
 import itertools
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from bsn_jax.data.features.clocks import Clock, evened
 from bsn_jax.data.features.long_form import row_keys, widened
+from bsn_jax.data.features.poses import PoseColumns, Poses
 from bsn_jax.data.files import AnyPath, read_text
 from bsn_jax.data.sheets import TOP_ROWS, Sheet, parse_sheet
 from bsn_jax.data.tables import (
@@ -31,20 +32,24 @@ _KEYS = {*SUBJECT_COLUMNS, "id", "identity", "instance", "object_id", "sensor", 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _CONFIDENCE = re.compile(r"(likelihood|score|conf|confidence)$", re.IGNORECASE)
 _DEEPLABCUT_NAME = re.compile(r"(?<=.)(DLC|DeepCut)_\w.*shuffle\d.*")
+_SLEAP_NAME = re.compile(r"(?:.*?\.\d{3}_)?(?P<video>.+)\.analysis")
 
 
 class Rows(NamedTuple):
-    values: Float[np.ndarray, "snippets channels"]
+    values: Any
+    """These are snippets × channels."""
     names: tuple[str, ...] = ()
     """These are the names of the channels, in lower case, if the file has them."""
     clock: Clock | None = None
+    poses: Poses | None = None
+    """If channels are tracked points, these are they, without what fills their holes."""
 
 
 def read_feature_table(path: AnyPath) -> Rows:
     if not (sheet := parse_sheet(read_text(path), path)).rows:
         raise InputError(f"{path} is empty.")
     pose_header = _pose_header(sheet)
-    is_pose, (line, titles) = bool(pose_header), pose_header or _header(sheet)
+    is_pose, (line, titles, *animals) = bool(pose_header), pose_header or _header(sheet)
     header = [f"column {number}" for number in range(1, len(titles) + 1)]
     if not (table := table_of(_without_trimmings(sheet, line), header, line)).line_numbers:
         raise InputError(f"{path} has a header but no rows.")
@@ -65,15 +70,19 @@ def read_feature_table(path: AnyPath) -> Rows:
         raise InputError(f"{path} has no columns of features, beside its times.")
     values = np.stack([_channel(table, column) for column in channels], axis=1)
     titles = [titles[header.index(column)] for column in channels]
+    owners = [animals[0][header.index(column)] for column in channels] if animals else []
     if is_pose:
         values[values == -1] = np.nan  # DeepLabCut 3 marks a missing animal like this.
     if marks and keys:
         _, firsts = np.unique(marks.values, return_index=True)
+        owners = [key for key in sorted(set(keys)) for _ in titles]
         values, titles = widened(values, titles, marks.values, keys, table.origin)
         clocks = [clock._replace(values=clock.values[firsts]) for clock in clocks]
         table = table.at(firsts.tolist())
-    if is_pose or keys:
-        values = _without_holes(values, titles)
+    is_sleaps = {"track", "frame_idx"} <= {*names.values()}
+    points = PoseColumns.of(titles, owners, is_pose or is_sleaps)
+    if is_pose or keys or points:
+        values = _without_holes(values, titles, points)
     # A row without any value keeps its time. One that lacks only some is an error.
     is_empty = np.isnan(values).all(axis=1)
     for place in np.flatnonzero(np.isnan(values[~is_empty]).any(axis=0))[:1]:
@@ -81,7 +90,31 @@ def read_feature_table(path: AnyPath) -> Rows:
     if is_empty.all():
         raise InputError(f"{path} has no values in its rows.")
     timed = _timed(values, table, clocks) or _counted(values, table, sheet.blank_rows, line)
-    return Rows(timed[0], channel_names(titles), timed[1])
+    return _rows(*timed, titles, points)
+
+
+def tracked_rows(
+    values: Float[np.ndarray, "rows channels"],
+    titles: list[str],
+    points: PoseColumns | None,
+    frames: Float[np.ndarray, "rows"] | None = None,
+) -> Rows:
+    """Makes the rows of a tracker's table that is not text. `frames` numbers them."""
+    values = _without_holes(np.where(values == -1, np.nan, values), titles, points)
+    timed = (
+        (values, None) if frames is None or len(frames) < 2 else evened(values, frames, "frames")
+    )
+    return _rows(*timed, titles, points)
+
+
+def _rows(
+    values: Float[np.ndarray, "rows wide"],
+    clock: Clock | None,
+    titles: list[str],
+    points: PoseColumns | None,
+) -> Rows:
+    values, found = np.split(values, [len(titles)], axis=1)
+    return Rows(values, channel_names(titles), clock, points and points.poses(values, found > 0.99))
 
 
 def channel_names(titles: Iterable[object]) -> tuple[str, ...]:
@@ -92,7 +125,9 @@ def channel_names(titles: Iterable[object]) -> tuple[str, ...]:
 
 
 def recording_of(stem: str) -> str:
-    """Strips the network's name that DeepLabCut adds to the name of the video."""
+    """Strips what DeepLabCut and SLEAP add to the name of the video."""
+    if sleap := _SLEAP_NAME.fullmatch(stem):
+        return sleap["video"]
     return _DEEPLABCUT_NAME.sub("", stem)
 
 
@@ -125,26 +160,34 @@ def _without_trimmings(sheet: Sheet, header: int) -> Sheet:
     return sheet._replace(rows=rows)
 
 
-def _pose_header(sheet: Sheet) -> tuple[int, list[str]] | None:
-    """Joins DeepLabCut's header lines: any individual, the body part, and x, y or likelihood."""
+def _pose_header(sheet: Sheet) -> tuple[int, list[str], list[str]] | None:
+    """Joins DeepLabCut's header lines: any individual, the body part, and x, y or likelihood.
+
+    It returns the last line, the titles, and the individuals alone.
+    """
     levels = []
     for line, row in itertools.islice(sheet.rows.items(), TOP_ROWS):
         if (level := row[0].strip().lower()) in ("individuals", "bodyparts", "coords"):
             levels.append(filled(row)[1:])
         if level == "coords":
-            return line, ["frame", *(" ".join(parts) for parts in zip(*levels, strict=False))]
+            columns = [("frame",), *zip(*levels, strict=False)]
+            return line, [*map(" ".join, columns)], [" ".join(parts[:-2]) for parts in columns]
     return None
 
 
 def _without_holes(
-    values: Float[np.ndarray, "rows channels"], names: list[str]
-) -> Float[np.ndarray, "rows channels"]:
-    """Interpolates the positions where an animal was not found, with a likelihood of 0."""
+    values: Float[np.ndarray, "rows channels"], names: list[str], points: PoseColumns | None
+) -> Float[np.ndarray, "rows wide"]:
+    """Interpolates the positions where an animal was not found, with a likelihood of 0.
+
+    A further column for each of the `points` says whether it was found, and is timed with the rest.
+    """
+    found = points.are_found(values) if points else values[:, :0]
     for column, name in zip(values.T, names, strict=True):
         is_known, is_position = np.isfinite(column), not _CONFIDENCE.search(name)
         [holes], [known] = np.nonzero(~is_known), np.nonzero(is_known)
         column[holes] = np.interp(holes, known, column[known]) if is_position and len(known) else 0
-    return values
+    return np.hstack([values, found])
 
 
 def _is_value(cell: str) -> bool:

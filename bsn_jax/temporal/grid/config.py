@@ -37,7 +37,7 @@ _POWERS_PER_SNIPPET = 32
 """Bands may make a step this much wider for each snippet that its mean replaces."""
 _LEAST_OFFSET = 0.4
 """Any sensor's level differs from one recording to the next, in deviations."""
-_WEAK_SIGNAL, _DROPPED_BANDS = 0.15, 0.2
+_WEAK_SIGNAL, _DROPPED_BANDS, _DROPPED_MEASURES = 0.15, 0.2, 0.3
 _STEPS_IN_GAP, _STEPS_IN_TOLERANCE = 24, 4
 _WIDEST_GAP = 24
 """Points that are more steps apart are never confused, however loosely they are marked."""
@@ -169,7 +169,9 @@ class GridConfig(Config):
         limits = []
         if len(snippets.durations):
             short, usual = np.quantile(snippets.durations, [0.1, 0.5])
-            limits += [usual / 12, min(short, snippets.briefest_class) / 4.5]
+            brief = min(short, snippets.briefest_class)
+            # Steps that are finer than the poses' speeds show nothing more.
+            limits += [usual / 12, max(brief / 4.5, min(brief / 2.5, snippets.pose_rows))]
         if points := snippets.points:
             limits.append(points.gap / _STEPS_IN_GAP)
             limits.append(self.tolerance * points.rows_per_second / _STEPS_IN_TOLERANCE)
@@ -189,6 +191,8 @@ class GridConfig(Config):
         bands = min(quarter_octaves(factor), _POWERS_PER_SNIPPET * (factor - 1) // steps.channels)
         # Many channels repeat each other, and a network learns them by heart. Of few, each counts.
         dropped = round(float(np.clip(1 - _KEPT_CHANNELS / steps.channels, 0, 0.75)), 2)
+        if steps.pose_rows:  # Each measure says something new, and means the same in any scene.
+            dropped = min(dropped, _DROPPED_MEASURES)
         if steps.points and bands:  # A point has few steps to show in, and its bands repeat it.
             dropped = max(dropped, _DROPPED_BANDS)
         # Views vary the input as noise does, and there is more to learn from them.
@@ -226,7 +230,7 @@ class GridConfig(Config):
                 "grid.steps": max(100 * hundreds, 300 * variety),
                 "grid.learning_rate": round(3e-3 * pace, 4),
                 "grid.input_dropout": dropped,
-                "grid.input_offset": max(deviation, _LEAST_OFFSET),
+                "grid.input_offset": noise if steps.pose_rows else max(deviation, _LEAST_OFFSET),
                 "grid.noise": noise,
                 **{"grid.views": 0, "grid.mirror": False, "grid.move": False},
                 "detection.exclusive": not steps.has_overlaps,

@@ -39,18 +39,19 @@ def predict_one(
             return live_results(network, metadata, {"": clip}, query)[""]
         video = _encoded(metadata, *videos_and_audio(recording, audio), timing)
     else:
-        video = _checked(network, metadata, recording, timing)
+        video = checked_features(network, metadata, recording, timing)
     [prediction] = Predictor(network, metadata, [query]).predict([video], 1)
     return judged(video.id, video.values, prediction.results[0])
 
 
-def _checked(
+def checked_features(
     network: Network, metadata: Metadata, features: Any, timing: Timing
 ) -> FeatureSequence:
+    """Turns an array or a DataFrame into the rows that the network takes."""
     # Whoever hands in an array vouches for its encoder.
     expected = metadata.expected_input(network.channels)._replace(encoder="")
     source = array_source(network.input_kind, {"": features})
-    values, timeline, _, names = source.load("", timing, expected)
+    values, timeline, _, names, _ = source.load("", timing, expected).as_expected(expected)
     if not (names and expected.names):
         network.check_width(values.shape[1])
     summary = InputSummary(len(values), values.shape[1], timeline, 0, "", names)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bsn_jax.data.features.arrays import as_rows
+from bsn_jax.data.features.pose_description import is_described
 from bsn_jax.data.features.reading import in_order
 from bsn_jax.data.features.sources import FeatureSequence
 from bsn_jax.data.features.tables import channel_names
@@ -75,9 +76,14 @@ class Stream:
             raise InputError("This stream is closed.")
         if not len(rows):
             return NO_EVENTS
+        known = self._predictor.metadata.facts.channel_names
+        if is_described(known) and np.shape(rows)[1:] != (len(known),):
+            raise InputError(
+                "Poses are measured against their whole recording, so a stream takes the rows of "
+                "`model.features_of`. For live tracks, train with `poses=False`."
+            )
         values = as_rows(np.asarray(rows), "The array of rows")
         names = channel_names(getattr(rows, "columns", ()))
-        known = self._predictor.metadata.facts.channel_names
         if names and (missing := sorted(set(known) - set(names))):
             raise InputError(f"These rows lack the model's column {missing[0]!r}.")
         self._predictor.network.check_width((values := in_order(values, names, known)).shape[1])

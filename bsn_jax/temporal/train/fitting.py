@@ -26,6 +26,7 @@ def fit_model(
     tem: nn.Module | None = None,
     start: Model | None = None,
     encoder: Encoder | None = None,
+    channel_names: tuple[str, ...] = (),
 ) -> Model:
     """Runs the recipe's stages, from the weights of `start` if there is one."""
     classes, kinds = _classes_and_kinds(examples, kind != "curves" and config.classifier.enabled)
@@ -35,7 +36,8 @@ def fit_model(
             "point classes with `other_classes_than=`."
         )
     network = Network({}, config, kind, examples[0].values.shape[1], len(classes), tem, kinds=kinds)
-    model, trainer = Model(network, Metadata(classes)), trainer or Trainer()
+    model = Model(network, Metadata(classes)).with_facts(channel_names=channel_names)
+    trainer = trainer or Trainer()
     with matrix_precision(config.precision):
         if isinstance(config, GridConfig):
             model = train_grid(model, examples, trainer, start, encoder)

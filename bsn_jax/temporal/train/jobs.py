@@ -12,6 +12,7 @@ import numpy as np
 
 from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.encoder_folder import check_replaceable
+from bsn_jax.data.features.pose_description import is_described
 from bsn_jax.data.features.sources import Expected, FeatureSequence, InputKind
 from bsn_jax.data.files import AnyPath
 from bsn_jax.data.timing import Timing
@@ -24,6 +25,7 @@ from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.train.examples import Example, fingerprint, make_examples
+from bsn_jax.temporal.train.pose_channels import needed_channels, with_channels
 from bsn_jax.temporal.train.scoring import split_into_folds
 from bsn_jax.training import hosts
 from bsn_jax.training.fitting import Trainer
@@ -103,6 +105,11 @@ def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
     if job.start:
         _check_start(job.start, job.input_kind, examples, link, bool(job.folds))
     scored = [video for video in job.scored if video.id in sequences]
+    inputs, names = [sequences[video.id] for video in scored], first.names
+    if is_described(names) and not job.start:
+        kept = needed_channels(examples, names, data.has_subjects, trainer.seed)
+        examples = [with_channels(example, kept) for example in examples]
+        inputs, names = [with_channels(v, kept) for v in inputs], tuple(names[k] for k in kept)
     encoded_stride = Timing(snippet_seconds=examples[0].timeline.snippet_seconds)
     given_timing = dataclasses.replace(job.training.timing, duration=None, covered=None)
     return Prepared(
@@ -110,10 +117,10 @@ def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
         fingerprint(examples, {name: summary.checksum for name, summary in summaries.items()}),
         split_into_folds(examples, job.folds, trainer.seed) if job.folds else [],
         scored,
-        [sequences[video.id] for video in scored],
+        inputs,
         link,
         encoded_stride if link.identity else given_timing,
-        first.names,
+        names,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bsn_jax.data.annotations.videos import respelled
+from bsn_jax.data.features.pose_description import SPEED_SECONDS, is_described
 from bsn_jax.errors import InputError
 from bsn_jax.temporal.config import Config
 from bsn_jax.temporal.model import Model
@@ -43,7 +44,11 @@ def prepared(
     """
     given = model.config.flat()
     videos = [example for example in examples if not example.is_view]
-    config = model.config.chosen_for(statistics(videos, len(model.classes) > 1))
+    measured = statistics(videos, len(model.classes) > 1)
+    if is_described(model.facts.channel_names):
+        rows = SPEED_SECONDS / np.median([video.timeline.snippet_seconds for video in videos])
+        measured = measured._replace(pose_rows=max(round(rows), 1))
+    config = model.config.chosen_for(measured)
     corpus = Corpus.of(examples_in_steps(examples, config), trainer.memory)
     model = Model(model.network.replace(config=config).initialised(trainer.seed), model.metadata)
     model = model.with_facts(usual_steps=usual_steps(corpus.lengths.tolist()))

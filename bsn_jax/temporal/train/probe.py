@@ -54,9 +54,19 @@ class Probe(NamedTuple):
 
     def classes_confused_by(self, changed: Float[np.ndarray, "n channels"]) -> list[str]:
         """Names the classes that are told far worse once the changed rows are learned too."""
-        alone, together = self._explained([self.rows]), self._explained([self.rows, changed])
-        is_confused = (alone > _LEARNED) & (together < _KEPT * alone)
-        return [self.classes[index] for index in np.flatnonzero(is_confused)]
+        return self._lost(self._explained([self.rows]), self._explained([self.rows, changed]))
+
+    def classes_helped_by(self, extra: Float[np.ndarray, "n more"]) -> list[str]:
+        """Names the classes that are told far worse without these further channels."""
+        if not extra.size:
+            return []
+        return self._lost(
+            *(self._explained([x]) for x in (np.hstack([self.rows, extra]), self.rows))
+        )
+
+    def _lost(self, before: np.ndarray, after: np.ndarray) -> list[str]:
+        is_lost = (before > _LEARNED) & (after < _KEPT * before)
+        return [self.classes[index] for index in np.flatnonzero(is_lost)]
 
     def _explained(self, copies: list[np.ndarray]) -> Float[np.ndarray, "classes"]:
         """Cross-validates ridge regression that learns all copies, and is scored on the first."""

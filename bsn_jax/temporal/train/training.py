@@ -151,10 +151,8 @@ def _fit(
             job.tem,
             job.start,
             prepared.viewing_encoder,
-        )
-        model = model.replace(stride=prepared.stride).with_facts(
-            channel_names=prepared.channel_names
-        )
+            prepared.channel_names,
+        ).replace(stride=prepared.stride)
         # A fold's model only reads features, and so needs no copy of the encoder.
         return model.replace(encoder=prepared.encoder) if examples is prepared.examples else model
 
