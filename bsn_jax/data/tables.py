@@ -77,13 +77,14 @@ class Table:
         """
         cells = self.columns[name]
         try:
-            values = np.array(cells, np.float64) * unit
+            values = np.array([cell or "nan" for cell in cells], np.float64) * unit
         except ValueError:
             # Beside decimal commas, a point may group thousands; between commas, a comma may.
             marks = "." * any("," in cell for cell in cells) + "," * (self.delimiter == ",")
             values = np.array([_cell_value(cell, unit, marks) for cell in self.cells(name)])
         if not (good := np.isfinite(values)).all():
-            good |= np.array([optional and is_blank(cell) for cell in cells])
+            blanks = {cell for cell in set(itertools.compress(cells, ~good)) if is_blank(cell)}
+            good |= optional and np.array([cell in blanks for cell in cells])
             self.require(good, lambda row: f"{name} is {cells[row]!r}, {_fault(cells[row])}")
         return values
 

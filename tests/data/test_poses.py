@@ -157,7 +157,8 @@ def test_the_channels_grow_with_the_points_and_not_their_square():
 def test_earlier_runs_and_those_that_ask_get_the_plain_columns():
     folder = CASES / "dlc_minus_one/features"
     plain = Dataset.open(features=folder, fps=10, poses=False).reader().scan()
-    assert (names := plain[1]["pen"].names) == ("nose x", "nose y", "nose likelihood")
+    names = plain[1]["pen"].names
+    assert names == ("nose x", "nose y", "nose likelihood")
     for expected in (Expected(channels=3), Expected(channels=3, names=names)):
         [sequence] = Dataset.open(features=folder, fps=10).reader(expected).stream(["pen"])
         np.testing.assert_array_equal(sequence.values, plain[0]["pen"].values)

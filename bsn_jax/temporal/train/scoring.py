@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _DETECTIONS_PER_VIDEO = {"activitynet": 100, "thumos14": 200}
 """As in the paper."""
 _LEAST_POINT_SLOPE = 0.5
-"""Held-out videos with the wrong labels would flatten the scaling, and let every faint peak pass."""
+"""Wrong labels in a few held-out videos would flatten the scaling, and let faint peaks pass."""
 
 
 class Predictions(NamedTuple):
