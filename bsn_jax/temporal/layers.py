@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Key
 
 from bsn_jax.platforms import by_platform
@@ -104,9 +105,13 @@ def matrix_precision(name: str) -> contextlib.AbstractContextManager[Any]:
 
 
 def disturb_channels(
-    values: Float[Array, "time channels"], offset: float, dropout: float, key: Key[Array, ""]
+    values: Float[Array, "time channels"],
+    offset: float,
+    dropout: Float[np.ndarray, "channels"],
+    key: Key[Array, ""],
 ) -> Float[Array, "time channels"]:
     """Shifts each channel and drops some, for the whole time: a new scene differs like that."""
     (offset_key, dropout_key), shape = jax.random.split(key), (1, values.shape[1])
-    kept = jax.random.bernoulli(dropout_key, 1 - dropout, shape)
-    return (values + add_noise(jnp.zeros(shape), offset, offset_key)) * (kept / (1 - dropout))
+    chances = (1 - dropout[None]).astype(np.float32)
+    kept = jax.random.bernoulli(dropout_key, chances, shape)
+    return (values + add_noise(jnp.zeros(shape), offset, offset_key)) * (kept / chances)

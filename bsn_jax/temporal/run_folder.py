@@ -24,13 +24,15 @@ from bsn_jax.training.calibration import Calibration
 
 FORMAT_VERSION = 5
 """Format 4 lacks points, 2 also the fact `usual_steps`, and 1 all facts and the calibration."""
+_FORMAT_4_SETTINGS = {"grid.spared_channels": 0}
+"""This setting came with format 5. Earlier runs behave as if they had this value."""
 _FORMAT_3_SETTINGS = {
     "grid.levels": 32,
     "grid.bands": 0,
     "grid.change_lags": 4,
     "grid.change_floor": 0.05,
 }
-"""These settings came with format 4. Earlier runs behave as if they had these values."""
+"""The same goes for these, which came with format 4."""
 _FORMAT_1_SETTINGS = {
     "rescale_by_mean": False,
     "tem.classes": False,
@@ -38,7 +40,7 @@ _FORMAT_1_SETTINGS = {
     "grid.input_offset": 0.0,
     "detection.exclusive": False,
 }
-"""The same goes for these, which came with format 2."""
+"""These came with format 2."""
 
 
 def save_run(network: Network, metadata: Metadata, folder: AnyPath, overwrite: bool) -> None:
@@ -101,7 +103,7 @@ def read_run(folder: AnyPath, tem: nn.Module | None) -> tuple[Network, Metadata]
 
 
 def _config(description: dict[str, Any]) -> Config:
-    values = _FORMAT_1_SETTINGS | _FORMAT_3_SETTINGS | description["config"]
+    values = _FORMAT_1_SETTINGS | _FORMAT_3_SETTINGS | _FORMAT_4_SETTINGS | description["config"]
     if description["format_version"] < 4:
         # These networks never learned that flat input and noise are no long event.
         values["detection.longest"] = 0

@@ -106,6 +106,8 @@ class GridSettings(Settings):
     dropout: Annotated[float, Range(0, 0.9)] = 0.1
     input_dropout: Annotated[float, Range(0, 0.9)] | Auto = "auto"
     """The share of the input's channels that a crop goes without."""
+    spared_channels: CountOrZero | Auto = "auto"
+    """This many last channels are never dropped: a sound may show in only one or two of them."""
     input_offset: NonNegative | Auto = "auto"
     """The deviation of a constant that is added to each channel of a crop."""
     views: Annotated[int, Range(0, 63)] | Auto = "auto"
@@ -233,6 +235,7 @@ class GridConfig(Config):
                 "grid.input_offset": noise if steps.pose_rows else max(deviation, _LEAST_OFFSET),
                 "grid.noise": noise,
                 **{"grid.views": 0, "grid.mirror": False, "grid.move": False},
+                "grid.spared_channels": 0,
                 "detection.exclusive": not steps.has_overlaps,
                 "detection.longest": 0 if clips else math.ceil(steps.longest_stretch),
             }

@@ -42,6 +42,8 @@ class PointHead(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "size width"]) -> PointRates:
         zeros = nn.initializers.zeros
+        # With a layer of their own, the points ask less of the features that segments share.
+        x += nn.relu(nn.Dense(x.shape[1], name="hidden")(x))
         # The classes share a term, so rare ones learn from the others when something happens.
         shared = nn.Dense(2, kernel_init=zeros, name="shared")(x)
         evidence = shared[:, :1] + nn.Dense(self.classes, kernel_init=zeros, name="rates")(x)

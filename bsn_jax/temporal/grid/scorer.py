@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Key
 
 from bsn_jax.ops.bands import BAND_REACH
@@ -189,8 +190,13 @@ class GridScorer(Scorer):
             noise, offset, dropout = map(
                 resolved, (grid.noise, grid.input_offset, grid.input_dropout)
             )
+            channels = content.shape[1] // (1 + self.config.band_count)
+            is_spared = np.arange(content.shape[1]) % channels >= channels - resolved(
+                grid.spared_channels
+            )
+            content = add_noise(content, noise, content_key)
             content = disturb_channels(
-                add_noise(content, noise, content_key), offset, dropout, channel_key
+                content, offset, np.where(is_spared, 0, dropout), channel_key
             )
             change = add_noise(change, noise, change_key)
         arguments = self._joined(TemInputs(content, change))

@@ -22,7 +22,7 @@ from bsn_jax.temporal.train.crops import Crop, CropShape, Origin, crop_targets
 from bsn_jax.temporal.train.tiers import split_inputs
 from bsn_jax.training.tasks import Params
 
-_SHIFT_WEIGHT = 4.0
+_SHIFT_WEIGHT, _WEIGHT_OF_POINTS_BESIDE_SEGMENTS = 4.0, 0.75
 _SHAKE = 0.25
 """How far the ends of an instance move before it is classified, in durations."""
 _SMOOTHING = 0.15
@@ -106,7 +106,8 @@ class CropLosses:
         if scorer.kinds.has_segments:
             loss += self._segment_loss(params, fixed.prior, hidden, scene, pem_key, class_key)
         if scorer.point_head:
-            loss += self._point_loss(params, fixed.prior, hidden, crop)
+            weight = _WEIGHT_OF_POINTS_BESIDE_SEGMENTS if scorer.kinds.has_segments else 1.0
+            loss += weight * self._point_loss(params, fixed.prior, hidden, crop)
         # The curves are those of the segments, where there are any.
         shown = crop.valid if scorer.kinds.has_segments else crop.is_point
         labels = tem_labels(crop.instances, shown, len(logits), scorer.config.tem)

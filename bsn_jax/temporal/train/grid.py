@@ -56,6 +56,8 @@ def train_grid(
     split = hold_out(examples, _scorer(model).config.grid.held_out, trainer.seed, seen)
     checks_long_events = _scorer(model).config.detection.longest == "auto"
     grid = choose_views(_scorer(model).config.grid, examples, encoder, trainer.seed)
+    if encoder and encoder.config.inputs == "both":  # The sound's channels come last.
+        grid = grid.filled({"spared_channels": encoder.streams[-1].channels})
     model = model.replace(config=dataclasses.replace(_scorer(model).config, grid=grid))
     model, tasks = _prepared(model, split, trainer, start, encoder)
     config, optimizer = tasks.scorer.config.grid, _optimizers(tasks.scorer.config.grid)

@@ -14,7 +14,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.features.encoder_folder import check_replaceable
 from bsn_jax.data.features.pose_description import is_described
 from bsn_jax.data.features.sources import Expected, FeatureSequence, InputKind
-from bsn_jax.data.files import AnyPath
+from bsn_jax.data.files import AnyPath, read_json
 from bsn_jax.data.timing import Timing
 from bsn_jax.datasets.dataset import Dataset
 from bsn_jax.encoders.config import PREFIX, EncoderConfig
@@ -27,7 +27,7 @@ from bsn_jax.temporal.model import Model
 from bsn_jax.temporal.train.examples import Example, fingerprint, make_examples
 from bsn_jax.temporal.train.pose_channels import needed_channels, with_channels
 from bsn_jax.temporal.train.scoring import split_into_folds
-from bsn_jax.training import hosts
+from bsn_jax.training import hosts, run_files
 from bsn_jax.training.fitting import Trainer
 from bsn_jax.training.run import Run
 
@@ -95,6 +95,8 @@ class Prepared(NamedTuple):
 def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
     """Encodes any videos, reads all inputs, and refuses whatever training would fail on."""
     data = _encoded(job, job.encoder, run, trainer) if job.encoder else job.training
+    if run.is_finished and job.folder and _has_plain_channels(job.folder):
+        data = dataclasses.replace(data, source=data.require_source().without_poses())
     expected = Expected(names=job.start.facts.channel_names if job.start else ())
     sequences, summaries = data.read_checked(trainer.memory, hosts.spread, job.scored, expected)
     videos = [video for video in data.videos if video.id in sequences]
@@ -122,6 +124,12 @@ def prepare(job: Job, run: Run, trainer: Trainer) -> Prepared:
         encoded_stride if link.identity else given_timing,
         names,
     )
+
+
+def _has_plain_channels(folder: AnyPath) -> bool:
+    """Says whether the folder's model takes no described poses, and so is scored without them."""
+    facts = read_json(run_files.home_of(folder) / run_files.DESCRIPTION).get("facts", {})
+    return not is_described(tuple(facts.get("channel_names", ())))
 
 
 def _encoded(job: Job, encoder: Encoder | EncoderConfig, run: Run, trainer: Trainer) -> Dataset:
