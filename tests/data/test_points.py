@@ -160,7 +160,7 @@ def test_a_check_finds_points_in_another_unit(unit, error):
 
 
 def test_a_summary_counts_points_and_gives_them_no_seconds(tmp_path):
-    summary, segments = Summary(["dig", "hit"]), np.array([[1, 3.0], [2, 2], [5, 5]])
+    summary, segments = Summary(["dig", "hit"], ["hit"]), np.array([[1, 3.0], [2, 2], [5, 5]])
     summary.add("a", events := Result(segments, np.ones(3), ("dig", "hit", "hit")))
     summary.add("b", events.best(0))
     summary.write(tmp_path / "a.csv")

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from bsn_jax import Dataset, InputError
+from bsn_jax import Config, Dataset, InputError, Model, Network
 from bsn_jax.data.features.arrays import read_rows
 from bsn_jax.data.features.pose_description import IN_PICTURE, OF_ANIMAL, described
 from bsn_jax.data.features.poses import PoseColumns, Poses
@@ -17,6 +17,7 @@ from bsn_jax.temporal.train.pose_channels import needed_channels
 
 CASES = Path(__file__).parents[1] / "cases" / "features"
 POINTS = "body", "nose", "tail"
+LEVELS = "scorer", "individuals", "bodyparts", "coords"
 
 
 def walking(frames=300, animals=2, points=3, seed=0):
@@ -162,6 +163,28 @@ def test_earlier_runs_and_those_that_ask_get_the_plain_columns():
     for expected in (Expected(channels=3), Expected(channels=3, names=names)):
         [sequence] = Dataset.open(features=folder, fps=10).reader(expected).stream(["pen"])
         np.testing.assert_array_equal(sequence.values, plain[0]["pen"].values)
+
+
+class Table:
+    """Has what is read of a DataFrame, whose levels of columns are DeepLabCut's."""
+
+    def __init__(self, values, columns):
+        self.values, self.columns = values, type("Columns", (list,), {"names": LEVELS})(columns)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values.astype(dtype)
+
+
+def test_a_model_describes_a_data_frame_as_it_does_the_file(tmp_path):
+    positions = walking(80).round(2)
+    positions[10:20, 1, 2] = np.nan
+    write_deeplabcut(tmp_path / "a.csv", positions)
+    sequences, summaries = Dataset.open(features=tmp_path, fps=25).reader().scan()
+    names = summaries["a"].names[5:40]
+    model = Model(Network({}, Config(), "features", len(names))).with_facts(channel_names=names)
+    columns = [("DLC", a, point, axis) for a in "ab" for point in POINTS for axis in "xy"]
+    rows = model.features_of(Table(positions.reshape(80, -1), columns), snippet_seconds=0.04)
+    np.testing.assert_allclose(rows, sequences["a"].values[:, 5:40], atol=1e-5)
 
 
 def test_rows_that_stay_on_disk_are_those_of_the_whole():

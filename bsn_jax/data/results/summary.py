@@ -1,7 +1,7 @@
 """The table of how often, and for how long, each class happens in each video."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,29 +19,27 @@ SUMMARY_FORM = begins_like(f'{_HEADER}(,{UNJUDGED})?\r\n"')
 class Summary:
     """Gathers a row for each video and class, with the number of events and their seconds.
 
-    A class whose events are all points has no seconds.
+    The classes of `points` have no seconds.
     """
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._classes = classes or ("",)
+    def __init__(self, classes: Sequence[str], points: Collection[str] = ()) -> None:
+        self._classes, self._points = classes or ("",), points
         self._rows: list[list[Any]] = []
 
     def add(self, name: str, events: Result) -> None:
         for label in self._classes:
-            figures = ("", "") if events.unjudged else _figures(events, label)
+            count, seconds = ("", "") if events.unjudged else _figures(events, label)
+            figures = count, "" if label in self._points else seconds
             reason = as_text(events.unjudged or "")
             self._rows.append([as_text(name), as_text(label), *figures, reason])
 
     def write(self, path: AnyPath) -> None:
         """Writes the table. It has a column of reasons only if some video was not judged."""
         has_reasons = any(row[-1] for row in self._rows)
-        found = {label for _, label, count, *_ in self._rows if count}
-        points = found - {label for _, label, _, seconds, _ in self._rows if seconds}
-        rows = [[*row[:3], "" if row[1] in points else row[3], row[4]] for row in self._rows]
         with writing_text(path) as file:
             file.write(f"{_HEADER}{f',{UNJUDGED}' * has_reasons}\r\n")
             csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-                row if has_reasons else row[:-1] for row in sorted(rows, key=lambda r: r[:2])
+                row if has_reasons else row[:-1] for row in sorted(self._rows, key=lambda r: r[:2])
             )
 
 

@@ -101,7 +101,7 @@ class DatasetPass:
         clips: PathName | None = None,
     ) -> None:
         path, reader = as_path(output), self._reader
-        table = Summary(self._metadata.classes)
+        table = self._summary()
         curves_folder, summary_file, clips_folder = map(optional_path, (curves, summary, clips))
         if (summary or clips) and self._query.kind != "events":
             raise InputError("`summary=` and `clips=` are for events, and not for a ranked list.")
@@ -153,7 +153,7 @@ class DatasetPass:
         self, path: AnyPath, curves_folder: AnyPath | None, summary_file: AnyPath | None
     ) -> None:
         """Prints a live stream's events as they come. The files are written however it ends."""
-        query, table = self._query, Summary(self._metadata.classes)
+        query, table = self._query, self._summary()
         live = LivePass(self._network, self._metadata, self._live_clips())
         is_prompt = path == STANDARD_OUTPUT and query.kind == "events"
         kept = functools.cache(lambda: live.kept(query))
@@ -187,6 +187,15 @@ class DatasetPass:
                         write_curves(
                             _curves_file(curves_folder, name), values, edges / live.seconds
                         )
+
+    def _summary(self) -> Summary:
+        classes, network = self._metadata.classes, self._network
+        points = (
+            classes[network.first_point_class :]
+            if classes
+            else [""] * (not network.kinds.has_segments)
+        )
+        return Summary(classes, points)
 
     def _live_clips(self) -> dict[str, Clip]:
         return {

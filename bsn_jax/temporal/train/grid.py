@@ -122,7 +122,7 @@ def _validated(
     """
     config, kinds = tasks.scorer.config.grid, tasks.scorer.kinds
     total = done = resolved(config.steps)
-    if kinds.has_segments:
+    if tasks.holds_out_segments:
         model, validation = validation_run(model, tasks, task, optimizer, trainer)
         wanted, done = _steps_for_segments(validation, config), validation.step
         total = total if kinds.point_classes else wanted
@@ -136,7 +136,7 @@ def _compile_checks(model: Model, tasks: GridTasks, videos: list[Example]) -> No
     """Compiles on the cores that are idle while the training step is compiled and run."""
     if videos:
         with matrix_precision(model.config.precision):
-            if tasks.scorer.kinds.has_segments:
+            if tasks.holds_out_segments:
                 compile_check(model, tasks)
             predictor_for(uncalibrated(model)).warm_up([len(video.values) for video in videos])
 

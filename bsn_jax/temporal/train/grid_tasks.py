@@ -47,6 +47,10 @@ class GridTasks:
     def videos(self) -> range:
         return range(self.training.start, self.held_out.stop)
 
+    @property
+    def holds_out_segments(self) -> bool:
+        return bool((self.cropper.corpus.truth.valid & ~self._points)[self.held_out].any())
+
     @functools.cached_property
     def losses(self) -> CropLosses:
         # Together, a crop's steps weigh as much as its instances.

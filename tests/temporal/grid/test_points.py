@@ -156,6 +156,7 @@ def test_one_model_finds_both_kinds(model):
     assert not len(model.detect(features["0"], min_score=1).scores)
 
 
+@pytest.mark.slow
 def test_windows_and_streams_give_each_point_once(model, monkeypatch):
     rows = pulses(1, 1500, seed=3)[0]["0"]
     whole, stream = model.detect(rows), model.stream()
