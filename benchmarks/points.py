@@ -66,7 +66,7 @@ def _widened(rows: Rows) -> Rows:
 
 
 def _annotations(name: str, convert: Callable[[Rows], Rows]) -> Path:
-    content = json.loads((Path(_DATA.value, _DATASET.value) / "annotations.json").read_text())
+    content = json.loads((Path(str(_DATA.value), _DATASET.value) / "annotations.json").read_text())
     for video in content["database"].values():
         video["annotations"] = convert(video["annotations"])
     (path := Path(_WORKDIR.value, name, "annotations.json")).parent.mkdir(
@@ -77,7 +77,7 @@ def _annotations(name: str, convert: Callable[[Rows], Rows]) -> Path:
 
 
 def _input() -> tuple[str, Path]:
-    folder = Path(_DATA.value, _DATASET.value)
+    folder = Path(str(_DATA.value), _DATASET.value)
     kind = "videos" if (folder / "videos").exists() else "features"
     return kind, folder / kind
 

@@ -315,10 +315,9 @@ def suppress(
 
 def _best_of(lists: list[Found], capacity: int, count: Length) -> Found:
     """Merges lists into one of `capacity` rows, best first, of which `count` are filled."""
-    padding: Found = jax.tree.map(
-        lambda x: jnp.zeros_like(x, shape=(capacity, *x.shape[1:])), lists[0]
-    )
-    return first_rows(strongest(joined([*lists, padding]), capacity), count)
+    padding = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(capacity, *x.shape[1:])), lists[0])
+    rows: list[Found] = [*lists, padding]
+    return first_rows(strongest(joined(rows), capacity), count)
 
 
 def _with_constant_scale(video: Steps) -> Steps:

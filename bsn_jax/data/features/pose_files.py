@@ -46,7 +46,9 @@ def read_pose_table(file: Any, origin: object) -> PoseTable:
     # The first level is the network's name.
     animals = [str(column[1]) if len(column) == 4 else "" for column in columns]
     titles = [" ".join(map(str, column[1:])) for column in columns]
-    return PoseTable(values.astype(float), titles, animals, frames.astype(float))
+    return PoseTable(
+        np.where(values == -1, np.nan, values.astype(float)), titles, animals, frames.astype(float)
+    )
 
 
 def _data_frame(file: Any) -> Any:

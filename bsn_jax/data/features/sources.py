@@ -163,7 +163,7 @@ def _with_poses(frame: Any) -> Rows | None:
     """Reads a DataFrame of tracked points. DeepLabCut's has levels of columns, as its files do."""
     columns = getattr(frame, "columns", ())
     is_tracked = "bodyparts" in (levels := getattr(columns, "names", ()))
-    parts = [[*map(str, c)][levels[0] == "scorer" :] if is_tracked else [str(c)] for c in columns]
+    parts = [[*map(str, c)]["scorer" in levels :] if is_tracked else [str(c)] for c in columns]
     titles, animals = [" ".join(part) for part in parts], [" ".join(part[:-2]) for part in parts]
     if not (points := PoseColumns.of(titles, animals, is_tracked)):
         return None

@@ -100,11 +100,10 @@ def tracked_rows(
     frames: Float[np.ndarray, "rows"] | None = None,
 ) -> Rows:
     """Makes the rows of a tracker's table that is not text. `frames` numbers them."""
-    values = _without_holes(np.where(values == -1, np.nan, values), titles, points)
-    timed = (
-        (values, None) if frames is None or len(frames) < 2 else evened(values, frames, "frames")
-    )
-    return _rows(*timed, titles, points)
+    values = _without_holes(values, titles, points)
+    if frames is None or len(frames) < 2:
+        return _rows(values, None, titles, points)
+    return _rows(*evened(values, frames, "frames"), titles, points)
 
 
 def _rows(
