@@ -315,9 +315,12 @@ def suppress(
 
 def _best_of(lists: list[Found], capacity: int, count: Length) -> Found:
     """Merges lists into one of `capacity` rows, best first, of which `count` are filled."""
-    padding = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(capacity, *x.shape[1:])), lists[0])
-    rows: list[Found] = [*lists, padding]
-    return first_rows(strongest(joined(rows), capacity), count)
+
+    def padded(field: Array) -> Array:
+        return jnp.concatenate([field, jnp.zeros_like(field, shape=(capacity, *field.shape[1:]))])
+
+    found: Found = jax.tree.map(padded, joined(lists))
+    return first_rows(strongest(found, capacity), count)
 
 
 def _with_constant_scale(video: Steps) -> Steps:
