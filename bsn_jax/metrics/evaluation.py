@@ -21,6 +21,7 @@ from bsn_jax.metrics.events import are_all_points
 from bsn_jax.metrics.figures import (
     are_labelled,
     labels_of,
+    protocol_for_segments,
     score_results,
 )
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots

@@ -86,7 +86,7 @@ def test_webvtt_has_cues_in_order_of_time_with_plain_text(tmp_path):
     write_results(tmp_path / "{video}.vtt", [("../a", result)])
     assert (tmp_path / "%2E.%2Fa.vtt").read_text().split("\n\n") == [
         "WEBVTT",
-        "00:01:00.000 --> 00:01:01.000\n◆ a --&gt; b &lt;i&gt;&amp; (0.25)",
+        "00:01:00.000 --> 00:01:00.001\na --&gt; b &lt;i&gt;&amp; (0.25)",
         "01:01:01.500 --> 01:01:02.000\n=1+1 (0.90)\n",
     ]
 
