@@ -70,6 +70,7 @@ def test_flawed_instances_are_counted(data, bsn):
         assert f"24 instances {flaw}" in printed
 
 
+@pytest.mark.slow
 def test_all_problems_come_at_once_and_a_flag_skips_those_videos(data, bsn, refusal, tmp_path):
     (data / "features/synthetic_000.npy").unlink()
     np.save(data / "features/synthetic_001.npy", np.full((9, 8), np.nan))

@@ -11,6 +11,7 @@ from tests.test_stored import STORED
 FOUND = {"a": [(1, 2, "run", 0.9), (3, 4, "run", 0.8), (5, 6, "sit", 0.7), (8, 10, "sit", 0.6)]}
 
 
+@pytest.mark.slow
 def test_edits_by_mouse_are_what_training_reads(report, bsn, tmp_path, monkeypatch):
     old = {"old": [(2, 9, "run")]}
     page = report(old, FOUND | {"empty": [(0, 1, "run", 0.6)], "unseen": [], "old": []})

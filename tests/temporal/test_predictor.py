@@ -67,6 +67,7 @@ def test_the_ladder_of_lengths_begins_at_that_of_the_training_videos():
     assert batching.usual_steps([50] * 9 + [100_000]) == 256
 
 
+@pytest.mark.slow
 def test_the_length_of_a_list_is_traced_and_gives_the_pure_functions_rows():
     model, features = random_model("downsampled").with_facts(usual_steps=256), noise(200)
     for count in (3, 100):

@@ -22,6 +22,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", ["default", "paper"])
+@pytest.mark.slow
 def test_the_gradient_is_the_slope_of_the_scores_whatever_the_padding_holds(name):
     model, method = MODELS[name]()
     start, unravel = ravel_pytree((model, jnp.asarray(grid.noise(37))))

@@ -35,6 +35,7 @@ def test_random_networks_equal_pytorch_at_odd_sizes(tmp_path, bottleneck):
 
 
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+@pytest.mark.slow
 def test_pretrained_networks_equal_pytorch_on_photos(real_data, name):
     from huggingface_hub import hf_hub_download
 
