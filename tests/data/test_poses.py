@@ -183,7 +183,7 @@ def test_a_model_describes_a_data_frame_as_it_does_the_file(tmp_path):
     names = summaries["a"].names[5:40]
     model = Model(Network({}, Config(), "features", len(names))).with_facts(channel_names=names)
     columns = [("DLC", a, point, axis) for a in "ab" for point in POINTS for axis in "xy"]
-    rows = model.features_of(Table(positions.reshape(80, -1), columns), snippet_seconds=0.04)
+    rows = model.features_of(Table(positions.reshape(80, -1), columns), fps=25)
     np.testing.assert_allclose(rows, sequences["a"].values[:, 5:40], atol=1e-5)
 
 

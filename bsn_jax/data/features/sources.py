@@ -148,9 +148,10 @@ def array_source(kind: InputKind, arrays: Mapping[str, Any]) -> Source:
         if kind == "curves" and not 0 <= values.min() <= values.max() <= 1:
             raise InputError(f"{origin(name)} must hold probabilities, from 0 to 1.")
         with blamed_on(origin(name)):
-            timeline = resolve_timing(timing, remembered=expected.stride).of_even_snippets(
-                len(values)
-            )
+            timing = resolve_timing(timing, remembered=expected.stride)
+            if poses and timing.fps and not timing.duration:  # A tracker has a row for each frame.
+                timing = timing.filled_from(Timing(snippet_frames=1))
+            timeline = timing.of_even_snippets(len(values))
         return Loaded(values, timeline, names=names, poses=poses)
 
     def read_rows(name: str, rows: slice) -> np.ndarray:
