@@ -6,6 +6,7 @@ from bsn_jax.data.annotations.videos import Video
 from bsn_jax.data.results.reading import Result
 from bsn_jax.data.timing import Timing
 from bsn_jax.metrics.detection import THRESHOLDS, evaluate_detections
+from bsn_jax.metrics.figures import score_results
 from tests import reference
 from tests.helpers import random_segments
 
@@ -41,6 +42,8 @@ def test_map_equals_loops(protocol, seed):
         ]
         expected = [reference.average_precision(truths, rows, t) for t in THRESHOLDS[protocol]]
         np.testing.assert_allclose(found, expected)
+    notes = score_results(videos, results, protocol, "official").notes
+    assert "These labels are no class of the subset, and were not scored: 'z'" in notes
     assert 0 < scores.metrics()["mAP"] == pytest.approx(np.mean(list(scores.by_class().values())))
 
 

@@ -24,6 +24,11 @@ def features(framing):
     return framing.encode(scene(SWAYING), FPS)[0]
 
 
+@pytest.fixture(scope="module")
+def backwards(framing):
+    return framing.encode(scene(SWAYING)[::-1], FPS)[0][:, MOTION]
+
+
 def distance(first, second):
     return np.linalg.norm(first - second) / np.linalg.norm(second)
 
@@ -45,9 +50,9 @@ def grainy(frames):
     ],
     ids=["shaken", "small", "large", "bars", "dark", "grainy"],
 )
-def test_the_subjects_motion_is_the_same_however_it_is_filmed(framing, features, frames):
+def test_the_subjects_motion_is_the_same_however_it_is_filmed(framing, features, backwards, frames):
     found, expected = framing.encode(frames, FPS)[0][:, MOTION], features[:, MOTION]
-    assert distance(found, expected) < 0.35 * distance(expected[::-1], expected)
+    assert distance(found, expected) < 0.35 * distance(backwards, expected)
 
 
 def test_a_mirrored_view_is_like_the_mirrored_video(framing, features):
