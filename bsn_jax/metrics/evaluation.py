@@ -25,9 +25,7 @@ from bsn_jax.metrics.figures import (
     score_results,
 )
 from bsn_jax.metrics.plots import PLOT_FORM, write_plots
-from bsn_jax.metrics.recall import (
-    check_scorable,
-)
+from bsn_jax.metrics.recall import check_scorable
 from bsn_jax.metrics.scores import SCORES_FORM, Scores
 
 _OTHER_UNIT = 8

@@ -42,11 +42,6 @@ def labels_of(results: Mapping[str, Result]) -> set[str]:
     return set().union(*(result.labels or () for result in results.values()))
 
 
-def check_tolerance(tolerance: float) -> None:
-    if not 0 <= tolerance < math.inf:
-        raise InputError(f"`tolerance=` must be 0 or more seconds, not {tolerance}.")
-
-
 def score_results(
     videos: Sequence[Video],
     results: Mapping[str, Result],
@@ -60,7 +55,8 @@ def score_results(
     """Computes every figure from `results`, unless `detections` or `events` are given apart."""
     if not all(0 < threshold <= 1 for threshold in ious):
         raise InputError(f"iou takes numbers above 0 and up to 1, not {some_of(ious)}.")
-    check_tolerance(tolerance)
+    if not 0 <= tolerance < math.inf:
+        raise InputError(f"`tolerance=` must be 0 or more seconds, not {tolerance}.")
     protocols = *typing.get_args(Protocol), *typing.get_args(SpottingProtocol)
     budgets = typing.get_args(Budget)
     for name, value, known in (("protocol", protocol, protocols), ("budget", budget, budgets)):
@@ -161,8 +157,10 @@ def _with_precision(
     if classes & points:
         kinds["tolerances of"] = evaluate_points(videos, results, protocol, tolerance)
     at_thresholds, by_class, parts = dict[str, float](), dict[str, float](), []
+    mean = 0.0
     for name, kind in kinds.items():
-        at_thresholds |= {k: v for k, v in kind.metrics().items() if k != "mAP"}
+        at_thresholds |= kind.metrics()
+        mean += at_thresholds.pop("mAP") * (len(kind.classes) / len(classes))
         by_class |= kind.by_class()
         (low, high), unit = kind.thresholds[[0, -1]], {"s": " s", "f": " frames", "": ""}[kind.unit]
         parts.append(f"{len(kind.classes)} classes, at {name} {low:g} to {high:g}{unit}")
@@ -170,7 +168,5 @@ def _with_precision(
     labels = {k for found in results.values() for k in found.labels or [""] * len(found.scores)}
     if unknown := some_of(map(repr, sorted(labels - classes))):
         notes.append(f"These labels are no class of the subset, and were not scored: {unknown}")
-    means = [(kind.metrics()["mAP"], len(kind.classes)) for kind in kinds.values()]
-    mean = {"mAP": sum(value * (count / len(classes)) for value, count in means)}
-    figures = scores.figures | at_thresholds | mean | by_class
+    figures = scores.figures | at_thresholds | {"mAP": mean} | by_class
     return Scores(figures, notes, scores.recall, kinds.get("tIoU"))

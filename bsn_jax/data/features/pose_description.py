@@ -139,7 +139,7 @@ def _rate(values: Float[np.ndarray, "*rest frames"], frame_seconds: float) -> np
 
 
 def _body_length(anchors: Float[np.ndarray, "frames animals anchors axes"]) -> float:
-    """Finds the longest of the usual distances within an animal, or else a tenth of its range."""
+    """Finds the longest of the usual distances within an animal, or else a third of its spread."""
     sample = anchors[:: len(anchors) // 4096 + 1]
     distances = np.linalg.norm(sample[:, :, :, None] - sample[:, :, None], axis=-1)
     with warnings.catch_warnings(action="ignore"):  # A point may never have been found.
